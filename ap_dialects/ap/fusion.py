@@ -1,0 +1,200 @@
+"""Fusion regions, and the indexed accesses inside them."""
+
+from collections.abc import Sequence
+from typing import Self, cast
+
+from xdsl.dialects.builtin import (
+    I64,
+    DenseArrayBase,
+    IndexType,
+    MemRefType,
+    SymbolRefAttr,
+    TensorType,
+)
+from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
+
+from ap_dialects.ap.anchors import AnchorOp
+from ap_dialects.ap.base import Primitive, check, ints_attr
+from ap_dialects.expr import Expr
+from ap_dialects.index import ProgramOp, ProgramType
+from ap_dialects.index_translation import read_program
+from ap_dialects.indexing import Shape
+from ap_dialects.shape import DimsAttr
+from ap_dialects.tensors import INT64, dtype_of, shape_of
+
+
+@irdl_op_definition
+class FusionOp(IRDLOperation):
+    """Primitives that run as one kernel. Only its operands and results are in memory.
+
+    `slots` gives each result's slot in the arena, or -1 for an output of the model.
+    """
+
+    name = "ap.fusion"
+    inputs = var_operand_def(TensorType[Attribute])
+    outputs = var_result_def(TensorType[Attribute])
+    slots = opt_prop_def(DenseArrayBase[I64])
+    body = region_def("single_block")
+    traits = traits_def(Pure(), IsolatedFromAbove())
+
+    def __init__(self, inputs: Sequence[SSAValue], body: Region) -> None:
+        end = body.block.last_op
+        types = end.operand_types if end else ()
+        super().__init__(operands=[inputs], result_types=[types], regions=[body])
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        end = self.body.block.last_op
+        assert end is not None
+        return end.operands
+
+    @property
+    def anchors(self) -> list[AnchorOp]:
+        return [op for op in self.body.ops if isinstance(op, AnchorOp)]
+
+    def verify_(self) -> None:
+        block = self.body.block
+        check(isinstance(block.last_op, YieldOp), "the body must end in ap.yield")
+        check(block.arg_types == self.operand_types, "the body's arguments must match the operands")
+        types = tuple(value.type for value in self.yielded)
+        check(types == self.result_types, "the yielded values must match the results")
+        check(self.slots is None or len(self.slots) == len(types), "expected a slot per result")
+
+    def print(self, printer: Printer) -> None:
+        def print_binding(pair: tuple[SSAValue, SSAValue]) -> None:
+            printer.print_ssa_value(pair[0])
+            printer.print_string(" = ")
+            printer.print_ssa_value(pair[1])
+
+        with printer.in_parens():
+            printer.print_list(zip(self.body.block.args, self.inputs, strict=True), print_binding)
+        if self.slots is not None:
+            printer.print_string(f" slots {list(self.slots.get_values())}")
+        printer.print_string(" ")
+        printer.print_region(self.body, print_entry_block_args=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def parse_binding() -> tuple[Parser.Argument, SSAValue]:
+            argument = parser.parse_argument(expect_type=False)
+            parser.parse_punctuation("=")
+            operand = parser.parse_operand()
+            return argument.resolve(operand.type), operand
+
+        bindings = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
+        slots = None
+        if parser.parse_optional_keyword("slots"):
+            slots = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        op = cls([b[1] for b in bindings], parser.parse_region([b[0] for b in bindings]))
+        if slots is not None:
+            op.properties["slots"] = ints_attr(slots)
+        return op
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    """The results of a fusion."""
+
+    name = "ap.yield"
+    values = var_operand_def(TensorType[Attribute])
+    traits = traits_def(IsTerminator(), HasParent(FusionOp), Pure())
+
+    def __init__(self, values: Sequence[SSAValue]) -> None:
+        super().__init__(operands=[values])
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.values, printer.print_ssa_value)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand))
+
+
+class IndexedOp(Primitive):
+    """An op whose first operand is an index program."""
+
+    @property
+    def expression(self) -> Expr:
+        return read_program(cast(ProgramOp, self.operands[0].owner))
+
+    def check_program(self, rank: int) -> None:
+        program = self.operands[0].owner
+        check(
+            isinstance(program, ProgramOp) and len(program.arguments) == rank,
+            f"expected an index.program of {rank} coordinates",
+        )
+
+
+@irdl_op_definition
+class LoadOp(IndexedOp):
+    """Each element is the source's at the row-major offset that the program gives. With
+    `positions`, the program takes that tensor's element as one more coordinate, and it is a
+    run-time error for it not to be in the range from 0 to `limit`."""
+
+    name = "ap.load"
+    program = operand_def(ProgramType)
+    source = operand_def(TensorType[Attribute])
+    positions = opt_operand_def(TensorType[Attribute])
+    limit = opt_prop_def(DimsAttr)
+
+    def __init__(self, program: SSAValue, source: SSAValue, shape: Shape) -> None:
+        self._define([program, source], shape, dtype_of(source))
+
+    def verify_(self) -> None:
+        check(dtype_of(self.source) == self.dtype, "the element types differ")
+        check((self.positions is None) == (self.limit is None), "positions need a limit")
+        self.check_program(len(self.shape) + (self.positions is not None))
+        if self.positions is not None:
+            given = shape_of(self.positions), dtype_of(self.positions)
+            check(given == (self.shape, INT64), "expected an int64 position for each element")
+
+
+@irdl_op_definition
+class StoreOp(IndexedOp):
+    """Puts each element of `value` at the row-major offset that the program gives."""
+
+    name = "ap.store"
+    program = operand_def(ProgramType)
+    value = operand_def(TensorType[Attribute])
+
+    def __init__(self, program: SSAValue, value: SSAValue, shape: Shape) -> None:
+        self._define([program, value], shape, dtype_of(value))
+
+    def verify_(self) -> None:
+        check(dtype_of(self.value) == self.dtype, "the element types differ")
+        self.check_program(len(shape_of(self.value)))
+
+
+@irdl_op_definition
+class ChooseOp(IndexedOp):
+    """`below` where the program is negative, else `above`. Only the chosen one is evaluated, so
+    the other's loads may be out of range."""
+
+    name = "ap.choose"
+    program = operand_def(ProgramType)
+    below = operand_def(TensorType[Attribute])
+    above = operand_def(TensorType[Attribute])
+
+    def __init__(self, program: SSAValue, below: SSAValue, above: SSAValue) -> None:
+        self._define([program, below, above], shape_of(below), dtype_of(below))
+
+    def verify_(self) -> None:
+        self.check_program(len(self.shape))
+        for side in (self.below, self.above):
+            self.expect_result(shape_of(side), dtype_of(side))

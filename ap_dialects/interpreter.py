@@ -1,0 +1,287 @@
+"""The NumPy meaning of the primitives. It folds constants, and tests judge compiled code by it."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import (
+    Interpreter,
+    InterpreterFunctions,
+    PythonValues,
+    ReturnedValues,
+    impl,
+    impl_terminator,
+    register_impls,
+)
+from xdsl.interpreters.func import FuncFunctions
+from xdsl.ir import Operation
+from xdsl.utils.exceptions import InterpretationError
+
+from ap_dialects import ap, index
+from ap_dialects.expr import Expr
+from ap_dialects.index_translation import read_program
+from ap_dialects.indexing import Shape, at, axis_name
+from ap_dialects.program import main_of, origin
+from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.tensors import Array, shape_of
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    if np.any(b == 0):
+        raise InterpretationError("integer division by zero")
+    return a // b
+
+
+ELEMENTWISE: dict[type[Operation], Callable[..., Any]] = {
+    ap.AddOp: np.add,
+    ap.SubOp: np.subtract,
+    ap.MulOp: np.multiply,
+    ap.DivOp: np.divide,
+    ap.FloorDivOp: _floor_divide,
+    ap.PowOp: np.power,
+    ap.MaxOp: np.maximum,
+    ap.MinOp: np.minimum,
+    ap.AbsOp: np.abs,
+    ap.FloorOp: np.floor,
+    ap.RoundOp: np.rint,
+    ap.SqrtOp: np.sqrt,
+    ap.ExpOp: np.exp,
+    ap.LogOp: np.log,
+    ap.TanhOp: np.tanh,
+    ap.ErfOp: np.frompyfunc(math.erf, 1, 1),
+    ap.SinOp: np.sin,
+    ap.CosOp: np.cos,
+    ap.EqualOp: np.equal,
+    ap.LessOp: np.less,
+    ap.LessEqualOp: np.less_equal,
+    ap.AndOp: np.bitwise_and,
+    ap.OrOp: np.bitwise_or,
+    ap.XorOp: np.bitwise_xor,
+    ap.SelectOp: np.where,
+    ap.CastOp: np.asarray,
+}
+_COMBINERS: dict[ap.Combiner, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def _broadcast(a: Any, b: Any) -> Any:
+    return np.where(a == 1, b, a)
+
+
+def _varies(size: Any) -> int:
+    return int(size != 1)
+
+
+_INDEX_FUNCTIONS = {
+    "floordiv": np.floor_divide,
+    "mod": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "broadcast": _broadcast,
+    "varies": _varies,
+}
+
+
+def evaluate(value: Expr, symbols: Mapping[str, Any]) -> Any:
+    """The value of an expression whose symbols are integers or arrays of them."""
+    with np.errstate(divide="ignore"):
+        return value.evaluate(symbols, _INDEX_FUNCTIONS)
+
+
+def _with_elementwise(functions: Any) -> Any:
+    for kind in ELEMENTWISE:
+        setattr(functions, f"run_{kind.__name__}", impl(kind)(functions.elementwise))
+    return functions
+
+
+@register_impls
+@_with_elementwise
+@dataclass
+class PrimitiveFunctions(InterpreterFunctions):
+    """`sizes` holds the value of each symbolic dimension."""
+
+    sizes: Mapping[str, int] = field(default_factory=dict[str, int])
+
+    def concrete(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(int(evaluate(size, self.sizes)) for size in shape)
+
+    def tabulate(self, value: Expr, shape: Shape, *more: Array) -> Array:
+        """An expression at every coordinate of `shape`."""
+        sizes = self.concrete(shape)
+        grid = [*np.indices(sizes, sparse=True), *more]
+        symbols = {**self.sizes, **{axis_name(axis): part for axis, part in enumerate(grid)}}
+        return np.broadcast_to(np.asarray(evaluate(value, symbols), np.int64), sizes)
+
+    def elementwise(self, _: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+        with np.errstate(all="ignore"):
+            result = np.asarray(ELEMENTWISE[type(op)](*args))
+            return (result.astype(cast(ap.Primitive, op).dtype, copy=False),)
+
+    @impl(ap.ConstantOp)
+    def constant(self, _: Interpreter, op: ap.ConstantOp, args: PythonValues) -> PythonValues:
+        return (op.read(),)
+
+    @impl(ap.SplatOp)
+    def splat(self, _: Interpreter, op: ap.SplatOp, args: PythonValues) -> PythonValues:
+        return (np.broadcast_to(np.asarray(op.number, op.dtype), self.concrete(op.shape)),)
+
+    @impl(ap.IotaOp)
+    def iota(self, _: Interpreter, op: ap.IotaOp, args: PythonValues) -> PythonValues:
+        return (self.tabulate(op.element, op.shape),)
+
+    @impl(ap.ViewOp)
+    def view(self, _: Interpreter, op: ap.ViewOp, args: PythonValues) -> PythonValues:
+        shape, source = self.concrete(op.shape), np.ravel(args[0])
+        if 0 in shape:
+            return (np.empty(shape, source.dtype),)
+        strides = [op.offset.stride(axis_name(axis)) for axis in range(len(shape))]
+        if all(s is not None and not s.symbols for s in strides) and source.dtype != object:
+            # Weights are large, and strides spare them an index per element.
+            first = int(evaluate(at(op.offset, [0] * len(shape)), self.sizes))
+            steps = [int(cast(Expr, stride)) for stride in strides]
+            spans = [step * (size - 1) for step, size in zip(steps, shape, strict=True)]
+            ends = [first + sum(pick(span, 0) for span in spans) for pick in (min, max)]
+            _check_range(np.array(ends), source.size, op)
+            steps = [step * source.itemsize for step in steps]
+            return (as_strided(source[first:], shape, steps, writeable=False),)
+        offsets = _check_range(self.tabulate(op.offset, op.shape), source.size, op)
+        return (source[offsets.ravel()].reshape(shape),)
+
+    @impl(ap.ConcatOp)
+    def concat(self, _: Interpreter, op: ap.ConcatOp, args: PythonValues) -> PythonValues:
+        return (np.concatenate(args, op.axis),)
+
+    @impl(ap.GatherOp)
+    def gather(self, _: Interpreter, op: ap.GatherOp, args: PythonValues) -> PythonValues:
+        source, positions = args
+        _check_range(positions, source.shape[op.axis], op)
+        return (np.asarray(np.take(source, positions, op.axis)),)
+
+    @impl(ap.ReduceOp)
+    def reduce(self, _: Interpreter, op: ap.ReduceOp, args: PythonValues) -> PythonValues:
+        start, wide = ap.neutral(op.combiner, op.dtype), "float64" if op.dtype.kind == "f" else None
+        with np.errstate(all="ignore"):
+            combine = _COMBINERS[op.combiner].reduce
+            return (combine(args[0], op.axes, wide, keepdims=True, initial=start).astype(op.dtype),)
+
+    @impl(ap.MatmulOp)
+    def matmul(self, _: Interpreter, op: ap.MatmulOp, args: PythonValues) -> PythonValues:
+        with np.errstate(all="ignore"):
+            return (np.matmul(*args),)
+
+    @impl(ap.ConvOp)
+    def conv(self, _: Interpreter, op: ap.ConvOp, args: PythonValues) -> PythonValues:
+        (source, filter), shape = args, self.concrete(op.shape)
+        inputs, outputs = filter.shape[-2], shape[-1] // op.groups
+        result = np.zeros((*shape[:-1], op.groups, outputs), op.dtype)
+        for tap, patch in self._patches(op, source, 0):
+            grouped = patch.reshape(*shape[:-1], op.groups, inputs)
+            weights = filter[tap].reshape(inputs, op.groups, outputs)
+            with np.errstate(all="ignore"):
+                result += np.einsum("...gi,igo->...go", grouped, weights, optimize=True)
+        return (result.reshape(shape),)
+
+    @impl(ap.WindowOp)
+    def window(self, _: Interpreter, op: ap.WindowOp, args: PythonValues) -> PythonValues:
+        start = ap.neutral(op.combiner, op.dtype)
+        result = np.full(self.concrete(op.shape), start, op.dtype)
+        for _tap, patch in self._patches(op, args[0], start):
+            with np.errstate(all="ignore"):
+                result = _COMBINERS[op.combiner](result, patch)
+        return (result,)
+
+    def _patches(
+        self, op: ap.SlidingOp, source: Array, fill: float
+    ) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """For each tap of the window, the input that it meets at every output position."""
+        slides, sizes = op.slides, source.shape[1:-1]
+        source = np.pad(source, [(0, 0), *[(0, 1)] * len(slides), (0, 0)], constant_values=fill)
+        for tap in itertools.product(*(range(slide.size) for slide in slides)):
+            patch = source
+            for axis, slide in enumerate(slides):
+                first = evaluate(slide.position(0, tap[axis]), self.sizes)
+                positions = first + slide.stride * np.arange(self.concrete(op.shape)[axis + 1])
+                inside = (positions >= 0) & (positions < sizes[axis])
+                patch = np.take(patch, np.where(inside, positions, -1), axis + 1)
+            yield tap, patch
+
+    @impl(ap.FusionOp)
+    def fusion(self, interpreter: Interpreter, op: ap.FusionOp, args: PythonValues) -> PythonValues:
+        return interpreter.run_ssacfg_region(op.body, args)
+
+    @impl_terminator(ap.YieldOp)
+    def results(
+        self, _: Interpreter, op: ap.YieldOp, args: PythonValues
+    ) -> tuple[ReturnedValues, PythonValues]:
+        return ReturnedValues(args), ()
+
+    @impl(index.ProgramOp)
+    def program(self, _: Interpreter, op: index.ProgramOp, args: PythonValues) -> PythonValues:
+        return (read_program(op),)
+
+    @impl(ap.LoadOp)
+    def load(self, _: Interpreter, op: ap.LoadOp, args: PythonValues) -> PythonValues:
+        program, source, *positions = args
+        # The side of an `ap.choose` that is not taken may read out of range.
+        padded = np.append(source, np.zeros(1, op.dtype))
+        offsets = self.tabulate(program, op.shape, *positions)
+        return (np.asarray(np.take(padded, offsets, mode="clip")),)
+
+    @impl(ap.StoreOp)
+    def store(self, _: Interpreter, op: ap.StoreOp, args: PythonValues) -> PythonValues:
+        result = np.zeros(self.concrete(op.shape), op.dtype)
+        offsets = _check_range(self.tabulate(args[0], shape_of(op.value)), result.size, op)
+        result.reshape(-1)[offsets] = args[1]
+        return (result,)
+
+    @impl(ap.ChooseOp)
+    def choose(self, _: Interpreter, op: ap.ChooseOp, args: PythonValues) -> PythonValues:
+        return (np.where(self.tabulate(args[0], op.shape) < 0, args[1], args[2]),)
+
+
+def _check_range(positions: Array, size: int, op: Operation) -> Array:
+    if np.any((positions < 0) | (positions >= size)):
+        raise InterpretationError(f"{origin(op)} has an index out of range")
+    return positions
+
+
+def make_interpreter(module: ModuleOp, sizes: Mapping[str, int]) -> Interpreter:
+    interpreter = Interpreter(module)
+    interpreter.register_implementations(FuncFunctions())
+    interpreter.register_implementations(PrimitiveFunctions(sizes))
+    return interpreter
+
+
+_STATIC = make_interpreter(ModuleOp([]), {})
+
+
+def fold(op: Operation, operands: Sequence[Array]) -> Array:
+    """The result of a primitive whose shapes are static."""
+    return _STATIC.run_op(op, tuple(operands))[0]
+
+
+def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
+    """Run a module of primitives or fusions."""
+    main, sizes = main_of(module), dict[str, int]()
+    declared = [shape_of(argument) for argument in main.args]
+    for shape, array in zip(declared, inputs, strict=True):
+        for size, actual in zip(shape, array.shape, strict=True):
+            if size.atom is not None:
+                sizes.setdefault(size.atom, actual)
+            if evaluate(size, sizes) != actual:
+                raise InterpretationError(f"an input has the shape {array.shape}, not {shape}")
+    for (left, relation, right), source in ShapeManager.load(module).conditions.items():
+        a, b = evaluate(left, sizes), evaluate(right, sizes)
+        if not {"equals": a == b, "at_least": a >= b}.get(relation, a == b or 1 in (a, b)):
+            raise InterpretationError(f"{source} needs {a} {relation} {b}")
+    outputs = make_interpreter(module, sizes).call_op(main, tuple(inputs))
+    return [np.array(output, order="C") for output in outputs]

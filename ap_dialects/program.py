@@ -1,0 +1,81 @@
+"""A model as a module: one function `main`, whose attributes name its inputs and outputs."""
+
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FunctionType,
+    FusedLoc,
+    LocationAttr,
+    ModuleOp,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, Region
+
+from ap_dialects.errors import InvalidProgram
+
+MAIN = "main"
+
+
+def make_main(body: Block, inputs: Sequence[str], outputs: Sequence[str]) -> FuncOp:
+    main = FuncOp(MAIN, ((), ()), Region(body))
+    main.attributes["ap.inputs"] = ArrayAttr(map(StringAttr, inputs))
+    main.attributes["ap.outputs"] = ArrayAttr(map(StringAttr, outputs))
+    update_type(main)
+    return main
+
+
+def main_of(module: ModuleOp) -> FuncOp:
+    for op in module.ops:
+        if isinstance(op, FuncOp) and op.sym_name.data == MAIN:
+            return op
+    raise InvalidProgram(f"the module has no function @{MAIN}")
+
+
+def return_of(main: FuncOp) -> ReturnOp:
+    return cast(ReturnOp, main.body.block.last_op)
+
+
+def update_type(main: FuncOp) -> None:
+    types = main.body.block.arg_types, return_of(main).operand_types
+    main.function_type = FunctionType.from_lists(*types)
+
+
+def input_names(main: FuncOp) -> list[str]:
+    return _names(main, "input", len(main.args))
+
+
+def output_names(main: FuncOp) -> list[str]:
+    return _names(main, "output", len(return_of(main).operands))
+
+
+def _names(main: FuncOp, role: str, count: int) -> list[str]:
+    if (names := main.attributes.get(f"ap.{role}s")) is None:
+        return [f"{role}{number}" for number in range(count)]
+    return [name.data for name in cast(ArrayAttr[StringAttr], names)]
+
+
+def named_location(name: str) -> LocationAttr:
+    return NameLoc(StringAttr(name), NoneAttr())
+
+
+def fused_location(ops: Iterable[Operation]) -> LocationAttr:
+    names = dict.fromkeys(name for op in ops for name in origins(op.location))
+    return FusedLoc(ArrayAttr(map(named_location, names)), NoneAttr())
+
+
+def origins(location: Attribute) -> list[str]:
+    """The names of the Paddle ops behind a location."""
+    if isinstance(location, FusedLoc):
+        parts = cast(ArrayAttr[Attribute], location.locations)
+        return [name for part in parts for name in origins(part)]
+    return [location.desc.data] if isinstance(location, NameLoc) else []
+
+
+def origin(op: Operation) -> str:
+    """What to call an op in a message."""
+    return ", ".join(origins(op.location)) or op.name

@@ -1,0 +1,96 @@
+"""Tensor types, seen as a symbolic shape and a NumPy dtype."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import DYNAMIC_INDEX, NoneAttr, TensorType
+from xdsl.ir import Attribute, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ap_dialects.errors import Unsupported
+from ap_dialects.expr import Int
+from ap_dialects.indexing import Shape, exprs
+from ap_dialects.shape import DimsAttr
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype("bool")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+FLOAT32: DType = np.dtype("float32")
+
+MAX_RANK = 12
+MAX_SIZE = 2**48
+
+_ELEMENT_TYPES: dict[DType, Attribute] = {
+    BOOL: builtin.i1,
+    np.dtype("uint8"): builtin.IntegerType(8, builtin.Signedness.UNSIGNED),
+    np.dtype("int8"): builtin.i8,
+    INT32: builtin.i32,
+    INT64: builtin.i64,
+    FLOAT32: builtin.f32,
+    np.dtype("float64"): builtin.f64,
+}
+_DTYPES = {element: dtype for dtype, element in _ELEMENT_TYPES.items()}
+_NAMED = {dtype.name: dtype for dtype in _ELEMENT_TYPES}
+
+
+def named_dtype(name: str) -> DType:
+    if name not in _NAMED:
+        raise Unsupported(f"the element type {name} is not supported")
+    return _NAMED[name]
+
+
+def element_type(dtype: DType) -> Attribute:
+    return _ELEMENT_TYPES[dtype]
+
+
+def tensor_type(shape: Iterable[Int], dtype: DTypeLike) -> TensorType[Attribute]:
+    return _tensor_type(exprs(shape), np.dtype(dtype))
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
+    if len(shape) > MAX_RANK:
+        raise Unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
+    if any(abs(factor) > MAX_SIZE for size in shape for factor in size.terms.values()):
+        raise Unsupported(f"a tensor has the shape {format_shape(shape)}, past the limit of 2**48")
+    sizes = [DYNAMIC_INDEX if size.symbols else size.offset for size in shape]
+    encoding = DimsAttr(shape) if DYNAMIC_INDEX in sizes else NoneAttr()
+    return TensorType(element_type(named_dtype(dtype.name)), sizes, encoding)
+
+
+def is_tied(value: SSAValue) -> bool:
+    """Whether every dimension of a tensor is a constant or an expression."""
+    tensor = cast(TensorType[Attribute], value.type)
+    return isinstance(tensor.encoding, DimsAttr) or tensor.has_static_shape()
+
+
+def shape_of(value: SSAValue) -> Shape:
+    tensor = cast(TensorType[Attribute], value.type)
+    if isinstance(tensor.encoding, DimsAttr):
+        return tensor.encoding.data
+    if DYNAMIC_INDEX in (sizes := tensor.get_shape()):
+        raise VerifyException(f"{tensor} has dimensions with no symbols: run ap-infer-shapes")
+    return exprs(sizes)
+
+
+def dtype_of(value: SSAValue) -> DType:
+    element = cast(TensorType[Attribute], value.type).element_type
+    if (dtype := _DTYPES.get(element)) is None:
+        raise Unsupported(f"the element type {element} is not supported")
+    return dtype
+
+
+def static_shape(value: SSAValue) -> tuple[int, ...] | None:
+    shape = shape_of(value)
+    return None if any(size.symbols for size in shape) else tuple(map(int, shape))
+
+
+def format_shape(shape: Shape) -> str:
+    return f"[{', '.join(size.python() for size in shape)}]"

@@ -1,0 +1,107 @@
+"""The contents of constant tensors: inline when small, else a reference."""
+
+import hashlib
+import math
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from xdsl.dialects.builtin import BytesAttr, DenseIntOrFPElementsAttr, IntAttr, StringAttr
+from xdsl.ir import Attribute, Data, ParametrizedAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ap_dialects.errors import InvalidProgram
+from ap_dialects.files import atomic_write, private_cache_folder
+from ap_dialects.tensors import Array, DType, tensor_type
+
+MAX_INLINE = 16
+
+
+@irdl_attr_definition
+class FileAttr(ParametrizedAttribute):
+    """Row-major little-endian data at a byte offset in a file."""
+
+    name = "ap.file"
+    path: StringAttr
+    offset: IntAttr
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> list[Attribute]:
+        with parser.in_angle_brackets():
+            path = parser.parse_str_literal()
+            parser.parse_punctuation(",")
+            return [StringAttr(path), IntAttr(parser.parse_integer(allow_negative=False))]
+
+    def print_parameters(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            printer.print_attribute(self.path)
+            printer.print_string(f", {self.offset.data}")
+
+
+class Blob:
+    """An array that lives as long as the IR that holds it. It is hashed only if it is printed."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self.array)).hexdigest()[:32]
+
+
+@irdl_attr_definition
+class StoredAttr(Data[Blob]):
+    """Data that a pass computed. It is in memory, and printing it puts it in the cache folder
+    under its content hash, where parsing finds it."""
+
+    name = "ap.stored"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Blob:
+        with parser.in_angle_brackets():
+            digest = parser.parse_str_literal()
+        path = private_cache_folder("weights") / digest
+        if not re.fullmatch("[0-9a-f]{32}", digest) or not path.exists():
+            parser.raise_error(f"the cache folder holds no weight {digest}")
+        return Blob(np.fromfile(path, np.uint8))
+
+    def print_parameter(self, printer: Printer) -> None:
+        path = private_cache_folder("weights") / self.data.digest
+        if not path.exists():
+            with atomic_write(path) as file:
+                file.write(self.data.array.tobytes())
+        printer.print_string(f'<"{self.data.digest}">')
+
+
+Contents: TypeAlias = DenseIntOrFPElementsAttr | FileAttr | StoredAttr
+
+
+def contents_attr(array: Array) -> Contents:
+    # xDSL prints some floats as bit patterns that it does not read back, so those are stored.
+    if array.size > MAX_INLINE or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+        return StoredAttr(Blob(array))
+    tensor = cast(Any, tensor_type(array.shape, array.dtype))
+    return DenseIntOrFPElementsAttr(tensor, BytesAttr(array.tobytes()))
+
+
+def read_contents(contents: Attribute, shape: tuple[int, ...], dtype: DType) -> Array:
+    count = math.prod(shape)
+    if isinstance(contents, FileAttr):
+        path = Path(contents.path.data)
+        if path.stat().st_size < contents.offset.data + count * dtype.itemsize:
+            raise InvalidProgram(f"{path} is too short for the weights that it should hold")
+        array = np.fromfile(path, dtype, count, offset=contents.offset.data)
+    elif isinstance(contents, StoredAttr):
+        array = contents.data.array.view(dtype)
+    else:
+        raw = cast(DenseIntOrFPElementsAttr[Any], contents).data.data
+        array = (
+            np.frombuffer(raw, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
+        )
+    if array.size != count:
+        raise InvalidProgram(f"a constant of {count} elements is given {array.size}")
+    return array.reshape(shape)

@@ -1,0 +1,30 @@
+"""apc compiles a Paddle model to native code, and runs it with no Paddle installed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from apc.runtime.errors import Error, InputError, ModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from apc.api import compile
+    from apc.runtime.interface import TensorSpec
+    from apc.runtime.model import Model
+
+__all__ = [
+    "Error",
+    "InputError",
+    "Model",
+    "ModelError",
+    "TensorSpec",
+    "UnsupportedError",
+    "compile",
+]
+
+# Every start of xdsl-opt imports this package, so what needs NumPy and LLVM loads on first use.
+_LAZY = {"compile": "apc.api", "Model": "apc.runtime.model", "TensorSpec": "apc.runtime.interface"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'apc' has no attribute '{name}'")
+    return getattr(import_module(_LAZY[name]), name)

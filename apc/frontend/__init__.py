@@ -1,0 +1,1 @@
+"""Paddle's files to `pd_op`."""

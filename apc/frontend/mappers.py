@@ -1,0 +1,73 @@
+"""The registry of mappers, each of which turns one type of Paddle op into `pd_op` ops."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from xdsl.ir import SSAValue
+
+from ap_dialects.errors import InvalidProgram, Unsupported
+from apc.frontend.context import MappingContext
+from apc.frontend.source import Format, SourceOp
+
+MapFunction: TypeAlias = Callable[[MappingContext, SourceOp], SSAValue | Sequence[SSAValue]]
+MapFunctionT = TypeVar("MapFunctionT", bound=MapFunction)
+
+# Attributes that never change a result: bookkeeping, training, and hints for Paddle's own kernels.
+# The scales only count beside a reduced `mkldnn_data_type`, which is refused.
+_IRRELEVANT = frozenset(
+    """op_role op_role_var op_namescope op_callstack op_device struct_name name stop_gradient
+    persistable place place_type force_cpu is_test use_cudnn use_mkldnn use_onednn use_quantizer
+    use_addto exhaustive_search workspace_size_MB with_quant_attr out_threshold skip_quant
+    support_int8 force_fp32_output x_data_format y_data_format Scale_in Scale_out Scale_x Scale_y
+    Scale_in_eltwise Scale_weights scale_x scale_y scale_out fuse_alpha fuse_beta
+    fuse_brelu_threshold""".split()
+)
+
+
+@dataclass(frozen=True)
+class Mapper:
+    function: MapFunction
+    output: str
+    inplace: bool
+
+    def apply(self, context: MappingContext, op: SourceOp) -> None:
+        context.begin(op.label)
+        made = self.function(context, op)
+        results, names = (
+            [made] if isinstance(made, SSAValue) else made,
+            op.outputs.get(self.output, []),
+        )
+        if len(names) != len(results):
+            raise InvalidProgram(f"{op.label} has {len(names)} outputs for {len(results)} results")
+        for name, result in zip(names, results, strict=True):
+            context.bind(name, result, inplace=self.inplace)
+        _refuse_leftovers(op)
+
+
+def _refuse_leftovers(op: SourceOp) -> None:
+    op.ignore(*(name for name in list(op.attributes) if name in _IRRELEVANT))
+    for name in ("mkldnn_data_type", "onednn_data_type"):
+        if op.attributes.get(name) in ("", "float32"):
+            op.ignore(name)
+    for name, value in op.attributes.items():
+        if value or not name.startswith(("fuse_", "fused_")):  # these are off when empty or false
+            raise Unsupported(f"{op.label}: the attribute {name} = {value!r} is not supported")
+    if op.inputs:
+        raise Unsupported(f"{op.label}: the input {', '.join(op.inputs)} is not supported")
+
+
+MAPPERS: dict[tuple[Format, str], Mapper] = {}
+
+
+def maps(
+    *types: str, format: Format = "legacy", output: str = "Out", inplace: bool = False
+) -> Callable[[MapFunctionT], MapFunctionT]:
+    """Register a mapper. What it returns is bound to the variables in the slot `output`, which
+    with `inplace` may have had a value before."""
+
+    def register(function: MapFunctionT) -> MapFunctionT:
+        MAPPERS.update({(format, name): Mapper(function, output, inplace) for name in types})
+        return function
+
+    return register

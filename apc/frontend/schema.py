@@ -1,0 +1,65 @@
+"""The parts of Paddle's `framework.proto` that inference needs, built for the protobuf library."""
+
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from apc.frontend.source import Declaration
+
+# A field is `number name type`, and `*` after the type makes it repeated.
+_MESSAGES = {
+    "Program": "1 blocks Block*",
+    "Block": "3 vars Var*, 4 ops Op*",
+    "Var": "1 name string, 2 type VarType, 3 persistable bool",
+    "VarType": "1 type int32, 3 dense DenseTensor",
+    "DenseTensor": "1 tensor Tensor, 2 lod_level int32",
+    "Tensor": "1 data_type int32, 2 dims int64*",
+    "Op": "1 inputs Slot*, 2 outputs Slot*, 3 type string, 4 attrs Attr*",
+    "Slot": "1 parameter string, 2 arguments string*",
+    "Scalar": "1 type int32, 2 b bool, 3 i int64, 4 r double",
+    "Attr": "1 name string, 2 type int32, 3 i int32, 4 f float, 5 s string, 6 ints int32*,"
+    "7 floats float*, 8 strings string*, 10 b bool, 11 bools bool*, 12 block int32, 13 l int64,"
+    "14 blocks int32*, 15 longs int64*, 16 doubles double*, 17 var string, 18 vars string*,"
+    "19 double double, 20 scalar Scalar, 21 scalars Scalar*",
+}
+ATTRIBUTE_FIELDS = (
+    *("i", "f", "s", "ints", "floats", "strings", "b", "bools", "block", "l", "blocks", "longs"),
+    *("doubles", "var", "vars", "double", "scalar", "scalars"),
+)
+"""The field that holds an attribute's value, by the attribute's type."""
+
+DENSE_TENSOR = 7
+_DTYPES = {
+    **dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))),
+    **dict(enumerate(("uint8", "int8", "bfloat16", "complex64", "complex128"), 20)),
+}
+
+
+@cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(name="paddle.proto")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, label, kind in map(str.split, fields.split(",")):
+            field: Any = message.field.add(name=label, number=int(number))
+            field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
+            if (kind := kind.rstrip("*")) in _MESSAGES:
+                field.type, field.type_name = field.TYPE_MESSAGE, kind
+            else:
+                field.type = getattr(field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+def parse(message: str, data: bytes) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(message)).FromString(data)
+
+
+def dtype_name(code: int) -> str:
+    return _DTYPES.get(code, f"number {code}")
+
+
+def declaration(tensor: Any) -> Declaration:
+    return Declaration(dtype_name(tensor.data_type), tuple(tensor.dims))

@@ -1,0 +1,63 @@
+"""A Paddle program as read from either format, before any op is understood."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ap_dialects.errors import InvalidProgram, Unsupported
+
+Format = Literal["legacy", "pir"]
+
+
+class Declaration(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    """A negative size is unknown."""
+
+
+@dataclass
+class SourceOp:
+    """Mappers take the attributes and inputs that they understand, and what is left is refused.
+    PIR's operands have no names, so their slots are "0", "1", ..."""
+
+    type: str
+    number: int
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attributes: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        slots = [*(self.outputs.get(slot, []) for slot in ("Out", "Y")), *self.outputs.values()]
+        output = next((f", output '{names[0]}'" for names in slots if names), "")
+        self.label = f"{self.type} (op {self.number}{output})"
+
+    def take(self, name: str, default: Any = None) -> Any:
+        """An attribute, which is required if it has no default."""
+        if default is None and name not in self.attributes:
+            raise InvalidProgram(f"{self.label} lacks the attribute {name}")
+        return self.attributes.pop(name, default)
+
+    def expect(self, **values: Any) -> None:
+        """Attributes that are supported with only these values."""
+        for name, supported in values.items():
+            if (value := self.attributes.pop(name, supported)) != supported:
+                raise Unsupported(f"{self.label}: {name} = {value!r} is not supported")
+
+    def ignore(self, *names: str) -> None:
+        for name in names:
+            self.attributes.pop(name, None)
+            self.inputs.pop(name, None)
+
+
+@dataclass
+class SourceProgram:
+    path: Path
+    format: Format
+    ops: list[SourceOp] = field(default_factory=list[SourceOp])
+    feeds: list[tuple[str, str, Declaration]] = field(
+        default_factory=list[tuple[str, str, Declaration]]
+    )
+    """In order: the input's name, its variable, and its type."""
+    fetches: list[tuple[str, str]] = field(default_factory=list[tuple[str, str]])
+    """In order: the output's name and its variable."""
+    weights: dict[str, Declaration] = field(default_factory=dict[str, Declaration])

@@ -1,0 +1,1 @@
+"""Loads and runs a compiled model. Nothing here imports xDSL."""

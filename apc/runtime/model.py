@@ -1,0 +1,130 @@
+"""A compiled model, ready to run."""
+
+import os
+import struct
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from apc.runtime import pool_layout
+from apc.runtime.artifact import Artifact
+from apc.runtime.errors import InputError
+from apc.runtime.interface import Interface, Launch, TensorSpec
+from apc.runtime.memory import ALIGNMENT, Array, Recycler, address, aligned
+from apc.runtime.native import Library, Workspace
+from apc.runtime.sizes import compile_sizer, explain
+
+
+class Model:
+    """Made by `apc.compile`. One model serves every shape, and any number of calling threads."""
+
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        self.interface = Interface.parse(artifact.interface)
+        self.inputs, self.outputs, self.threads = (
+            self.interface.inputs,
+            self.interface.outputs,
+            threads,
+        )
+        self._constants = artifact.constants
+        if address(self._constants) % ALIGNMENT:
+            self._constants = aligned(artifact.constants.size)
+            self._constants[:] = artifact.constants
+        self._library = Library(artifact.code)
+        self._sizer = compile_sizer(self.interface, threads)
+        self._recyclers = [Recycler(spec.dtype) for spec in self.outputs]
+        words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
+        self._pack = struct.Struct(f"{words}Q").pack
+        self._idle: list[Workspace] = []
+
+    def run(self, feed: Mapping[str, ArrayLike]) -> list[Array]:
+        """The outputs in the model's order. They are the caller's to keep."""
+        return self._run(feed, 0)
+
+    def profile(self, feed: Mapping[str, ArrayLike]) -> list[tuple[Launch, float]]:
+        """Run once, and give each launch with its time in seconds. The first one's time includes
+        the checks on entry."""
+        stamps = np.zeros((len(self.interface.launches), 2), np.int64)
+        start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        self._run(feed, address(stamps))
+        seconds = np.diff(stamps @ np.array([10**9, 1]), prepend=start) / 1e9
+        return list(zip(self.interface.launches, seconds.tolist(), strict=True))
+
+    def _run(self, feed: Mapping[str, Any], trace: int) -> list[Array]:
+        try:
+            arrays = [_as_input(spec, feed[spec.name]) for spec in self.inputs]
+        except (KeyError, IndexError, TypeError):
+            raise self._wrong_names(feed) from None
+        if len(feed) != len(arrays):
+            raise self._wrong_names(feed)
+        if (sizes := self._sizer(*[array.shape for array in arrays])) is None:
+            raise explain(self.interface, [array.shape for array in arrays])
+        symbols, shapes, arena_bytes = sizes
+        space = self._workspace()
+        try:
+            try:
+                outputs = list(map(Recycler.empty, self._recyclers, shapes))
+                if arena_bytes >= space.capacity:
+                    space.reserve(arena_bytes + 1)
+            except (MemoryError, OverflowError, ValueError):
+                given = ", ".join(
+                    f"'{s.name}' {a.shape}" for s, a in zip(self.inputs, arrays, strict=True)
+                )
+                raise InputError(f"there is not enough memory for the inputs {given}") from None
+            blocks = map(address, (*arrays, *outputs))
+            frame = self._pack(
+                space.pool, address(self._constants), space.arena, *blocks, self.threads, *symbols
+            )
+            space.words[pool_layout.TRACE] = trace
+            failure = self._library.main(frame)
+        finally:
+            self._idle.append(space)
+        if failure:
+            raise InputError(self.interface.failures[failure - 1])
+        return outputs
+
+    def _workspace(self) -> Workspace:
+        try:
+            while (space := self._idle.pop()).process != os.getpid():
+                pass
+        except IndexError:
+            return Workspace(self._library, self.threads)
+        return space
+
+    def _wrong_names(self, feed: object) -> InputError:
+        wanted = ", ".join(f"'{spec.name}'" for spec in self.inputs) or "none"
+        if not isinstance(feed, Mapping):
+            return InputError(
+                f"expected a dict from input names to arrays; the inputs are {wanted}"
+            )
+        given = ", ".join(map(repr, feed)) or "none"
+        return InputError(f"the model's inputs are {wanted}, but was given {given}")
+
+
+def _as_input(spec: TensorSpec, value: Any) -> Array:
+    if (
+        type(value) is np.ndarray
+        and value.dtype is spec.dtype
+        and value.flags.c_contiguous
+        and value.flags.aligned
+    ):
+        return value
+    try:
+        array = np.asarray(value)
+        both_integers = array.dtype.kind in "iu" and spec.dtype.kind in "iu"
+        if not both_integers and not np.can_cast(array.dtype, spec.dtype, "same_kind"):
+            raise InputError(
+                f"input '{spec.name}' has dtype {array.dtype}, but the model needs {spec.dtype}"
+            )
+        converted = np.require(array, spec.dtype, "CAE")
+    except (MemoryError, ValueError, TypeError) as error:
+        raise InputError(
+            f"input '{spec.name}' cannot be made a {spec.dtype} array: {error}"
+        ) from None
+    if both_integers and array.dtype != spec.dtype and not np.array_equal(array, converted):
+        raise InputError(
+            f"input '{spec.name}' holds {array.dtype} values that do not fit {spec.dtype}"
+        )
+    return converted

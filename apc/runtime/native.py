@@ -1,0 +1,51 @@
+"""A model's code in this process, with the threads and memory that run it."""
+
+import ctypes
+import os
+import weakref
+from typing import Any
+
+from apc.runtime import pool_layout as layout
+from apc.runtime.memory import address, aligned
+from apc.runtime.processor import llvm
+
+_ENTRY = "apc_main"
+
+
+class Library:
+    """Linked object code. ctypes releases the GIL for each call."""
+
+    def __init__(self, code: bytes) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self._engine = llvm.create_lljit_compiler()
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in (_ENTRY, layout.START, layout.STOP):
+            builder.export_symbol(name)
+        self._linked: Any = builder.link(self._engine, "model")
+        word, pointer = ctypes.c_int64, ctypes.c_void_p
+        self.main = ctypes.CFUNCTYPE(word, ctypes.c_char_p)(self._linked[_ENTRY])
+        self.start = ctypes.CFUNCTYPE(None, pointer, word)(self._linked[layout.START])
+        self.stop = ctypes.CFUNCTYPE(None, pointer)(self._linked[layout.STOP])
+
+
+class Workspace:
+    """A thread pool and an arena, for one run at a time. The arena only grows."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self.words = aligned((layout.SHARES + threads * layout.SHARE_WORDS) * 8).view("int64")
+        self.words[:] = 0
+        self.pool, self.process = address(self.words), os.getpid()
+        self.reserve(0)
+        library.start(self.pool, threads)
+        weakref.finalize(self, _stop, library, self.words, self.process).atexit = False
+
+    def reserve(self, size: int) -> None:
+        self.capacity, self._arena = 0, None  # freed first, so that both are never held
+        self._arena = aligned(size)
+        self.arena, self.capacity = address(self._arena), size
+
+
+def _stop(library: Library, words: Any, process: int) -> None:
+    if process == os.getpid():  # a forked child has none of the threads
+        library.stop(address(words))

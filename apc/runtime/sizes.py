@@ -1,0 +1,118 @@
+"""From the shapes of the inputs to every size that a run needs.
+
+This is done in Python's unbounded integers, before native code runs, so no size can overflow.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from apc.runtime.errors import InputError
+from apc.runtime.interface import Condition, Interface
+
+Shape: TypeAlias = tuple[int, ...]
+
+MAX_ELEMENTS = 2**40
+"""For an input, counting a size of 0 as 1."""
+_SEARCH = 256
+"""How far from a wrong size to look for one that would do."""
+
+
+def _broadcast(*sizes: int) -> int:
+    for size in sizes:
+        if size != 1:
+            return size
+    return 1
+
+
+def _varies(size: int) -> int:
+    return int(size != 1)
+
+
+_FUNCTIONS = {"broadcast": _broadcast, "varies": _varies}
+
+
+def _tuple(items: Sequence[object]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any, Any, int] | None]:
+    """A function of the input shapes that gives the symbols' values, the outputs' shapes and the
+    arena's size, or None if the shapes do not fit. Its source holds only numbers and the compiler's
+    own symbols, never a model's names."""
+    parameters = [f"shape{number}" for number in range(len(interface.inputs))]
+    lines, tests, bound = list[str](), list[str](), set[str]()
+    for parameter, spec in zip(parameters, interface.inputs, strict=True):
+        names: list[str] = []
+        for axis, size in enumerate(spec.shape):
+            if size in interface.symbols and size not in bound:
+                bound.add(str(size))
+                names.append(str(size))
+            else:
+                names.append(f"{parameter}_{axis}")
+                tests.append(f"{names[-1]} == {size}")
+        lines.append(f"if len({parameter}) != {len(names)}: return None")
+        lines.append(f"{_tuple(names)} = {parameter}")
+        if names:
+            tests.append(f"{' * '.join(f'({name} or 1)' for name in names)} <= {MAX_ELEMENTS}")
+    tests += [condition.test for condition in interface.conditions]
+    lines += [f"if not ({test}): return None" for test in tests]
+    outputs = _tuple([_tuple(spec.shape) for spec in interface.outputs])
+    lines.append(f"return {_tuple(interface.symbols)}, {outputs}, {interface.arena_bytes}")
+    scope: dict[str, Any] = {**_FUNCTIONS, "threads": threads}
+    exec("\n    ".join([f"def sizer({', '.join(parameters)}):", *lines]), scope)
+    return scope["sizer"]
+
+
+def explain(interface: Interface, shapes: Sequence[Shape]) -> InputError:
+    """Why shapes do not fit."""
+    values: dict[str, int] = {}
+    places: dict[str, tuple[str, Shape, int]] = {}
+    for spec, shape in zip(interface.inputs, shapes, strict=True):
+        subject = f"input '{spec.name}' has shape {shape}, but"
+        if len(shape) != len(spec.shape):
+            return InputError(f"{subject} the model needs {len(spec.shape)} axes: {spec}")
+        if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
+            return InputError(f"{subject} the limit is 2**40 elements")
+        for axis, (size, actual) in enumerate(zip(spec.shape, shape, strict=True)):
+            if isinstance(size, str) and size in interface.symbols and size not in values:
+                values[size], places[size] = actual, (spec.name, shape, axis)
+            elif actual != (needed := _evaluate(str(size), values)):
+                name, _, other = places.get(str(size), ("", (), 0))
+                like = f", like axis {other} of input '{name}'" if name else ""
+                return InputError(f"{subject} the model needs axis {axis} to be {needed}{like}")
+    broken = next(c for c in interface.conditions if not _evaluate(c.test, values))
+    involved = [symbol for symbol in values if symbol in _names(broken)]
+    subjects = dict.fromkeys(f"input '{places[s][0]}' has shape {places[s][1]}" for s in involved)
+    left, right = _evaluate(broken.left, values), _evaluate(broken.right, values)
+    message = f"{' and '.join(subjects)}, but then {broken.origin} meets a size of {left}, which must be {broken.wording} {right}."
+    for symbol in involved:
+        if fitting := _nearest(interface, values, symbol):
+            name, _, axis = places[symbol]
+            return InputError(
+                f"{message} For axis {axis} of '{name}', {' or '.join(map(str, fitting))} would do."
+            )
+    return InputError(message)
+
+
+def _evaluate(expression: str, values: dict[str, int]) -> int:
+    return eval(expression, dict(_FUNCTIONS), dict(values))
+
+
+def _names(condition: Condition) -> tuple[str, ...]:
+    return compile(condition.test, "condition", "eval").co_names
+
+
+def _nearest(interface: Interface, values: dict[str, int], symbol: str) -> list[int]:
+    """The closest values below and above that meet every condition on a symbol."""
+    test = " and ".join(f"({c.test})" for c in interface.conditions if symbol in _names(c))
+
+    def fits(value: int) -> bool:
+        try:
+            return bool(_evaluate(test, values | {symbol: value}))
+        except ZeroDivisionError:
+            return False
+
+    given = values[symbol]
+    sides = range(given - 1, max(given - _SEARCH, 1), -1), range(given + 1, given + _SEARCH)
+    return [found for side in sides if (found := next(filter(fits, side), None)) is not None]

@@ -1,0 +1,46 @@
+"""What this package adds to `xdsl-opt`. Nothing is imported until it is used."""
+
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+from xdsl.universe import Universe
+
+
+def _lazy(paths: dict[str, str]) -> dict[str, Callable[[], Any]]:
+    return {name: partial(resolve_name, path) for name, path in paths.items()}
+
+
+UNIVERSE = Universe(
+    all_dialects=_lazy(
+        {
+            "ap": "ap_dialects.ap:AP",
+            "index": "ap_dialects.index:Index",
+            "pd_op": "ap_dialects.pd_op:PdOp",
+            "shape": "ap_dialects.shape:Shape",
+        }
+    ),
+    all_passes=_lazy(
+        {
+            "ap-infer-shapes": "ap_passes.shapes.inference:InferShapesPass",
+            "ap-decompose": "ap_passes.decompose.decomposer:DecomposePass",
+            "ap-simplify": "ap_passes.simplify.patterns:SimplifyPass",
+            "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
+            "ap-fold-affine": "ap_passes.simplify.affine:FoldAffinePass",
+            "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
+            "ap-fuse": "ap_passes.fuse.rules:FusePass",
+            "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",
+            "ap-plan-memory": "ap_passes.memory.plan:PlanMemoryPass",
+            "ap-schedule-cpu": "ap_passes.cpu.schedule:ScheduleCpuPass",
+            "ap-lower-to-llvm": "ap_passes.lower.to_llvm:LowerToLlvmPass",
+            "ap-cpu": "ap_passes.pipelines:CpuPipeline",
+        }
+    ),
+    all_frontends=_lazy(
+        {
+            "pdmodel": "apc.frontend.importer:PaddleFrontend",
+            "json": "apc.frontend.importer:PirFrontend",
+        }
+    ),
+)

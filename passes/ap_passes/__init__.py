@@ -1,0 +1,1 @@
+"""Every transformation, a folder per stage. `pipelines` lists them in order."""

@@ -1,0 +1,68 @@
+"""The pass that replaces Paddle's ops by primitives."""
+
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ap_dialects import ap, pd_op
+from ap_dialects.errors import InvalidProgram
+from ap_dialects.pd_op.base import PaddleOp
+from ap_dialects.program import origin
+from ap_dialects.shape_manager import ShapeManager
+from ap_passes.decompose.contents import Contents
+from ap_passes.decompose.registry import trace
+from ap_passes.decompose.tensor import Tracer
+from ap_passes.rewriting import rewrite
+
+
+def as_constant(parameter: pd_op.ParameterOp) -> ap.ConstantOp:
+    return ap.ConstantOp.create(
+        result_types=parameter.result_types,
+        properties={"value": parameter.value},
+        location=parameter.location,
+    )
+
+
+@dataclass
+class Decompose(RewritePattern):
+    shapes: ShapeManager
+    target: str
+    contents: Contents = field(default_factory=Contents)
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, pd_op.ParameterOp):
+            rewriter.replace(op, as_constant(op))
+        if not isinstance(op, PaddleOp):
+            return
+        made: list[Operation] = []
+        tracer = Tracer(self.shapes, self.contents, op.location, made.append)
+        results = trace(tracer, type(op), op.arguments, op.settings, self.target)
+        if results is None:
+            for unused in made:
+                unused.drop_all_references()
+            return
+        values = [result.value for result in results]
+        if tuple(value.type for value in values) != op.result_types:
+            found = ", ".join(str(value.type) for value in values)
+            declared = ", ".join(map(str, op.result_types))
+            raise InvalidProgram(
+                f"{origin(op)} is declared as {declared}, but decomposes to {found}"
+            )
+        rewriter.replace(op, made, values)
+
+
+@dataclass(frozen=True)
+class DecomposePass(ModulePass):
+    """Replace each op that has a decomposition for the target, or a general one, by primitives."""
+
+    name = "ap-decompose"
+    target: str = "cpu"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        shapes = ShapeManager.load(op)
+        rewrite(op, [Decompose(shapes, self.target)])
+        shapes.save(op)

@@ -1,0 +1,52 @@
+"""The decomposition of each op, in general and for particular targets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from xdsl.utils.exceptions import VerifyException
+
+from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.pd_op.base import Argument, PaddleOp
+from ap_passes.decompose.tensor import Tensor, Tracer
+
+Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
+RuleT = TypeVar("RuleT", bound=Rule)
+
+_RULES: dict[tuple[type[PaddleOp], str | None], Rule] = {}
+
+
+def decomposes(*ops: type[PaddleOp], target: str | None = None) -> Callable[[RuleT], RuleT]:
+    """Register a rule. It takes the op's operands in order, or the `Tracer` if there are none,
+    and its attributes by name. It returns the results, or None to leave the op alone."""
+
+    def register(rule: RuleT) -> RuleT:
+        _RULES.update({(op, target): rule for op in ops})
+        return rule
+
+    return register
+
+
+def trace(
+    tracer: Tracer,
+    op: type[PaddleOp],
+    arguments: Sequence[Argument],
+    settings: Mapping[str, Any],
+    target: str | None = None,
+) -> list[Tensor] | None:
+    """Run the op's rule for the target, or else its general one."""
+    rule = _RULES.get((op, target)) or _RULES.get((op, None))
+    if rule is None:
+        return None
+    operands = [
+        [Tensor(tracer, v) for v in a] if isinstance(a, list) else a and Tensor(tracer, a)
+        for a in arguments
+    ]
+    try:
+        results = rule(*(operands or [tracer]), **settings)
+    except (InvalidProgram, Unsupported) as error:
+        raise type(error)(f"{tracer.origin}: {error}") from error
+    except (VerifyException, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # A rule is a formula, and trips like this over ranks or attributes that make no sense.
+        message = f"{tracer.origin}: its operands or attributes do not fit the op ({error})"
+        raise InvalidProgram(message) from error
+    return [results] if isinstance(results, Tensor) else None if results is None else list(results)

@@ -1,0 +1,153 @@
+"""Convolution and its transpose."""
+
+from collections.abc import Sequence
+
+from ap_dialects import ap, pd_op
+from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
+from ap_dialects.indexing import Shape, exprs
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import matmul
+from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
+from ap_passes.decompose.tensor import Tensor
+
+
+def padded_slides(
+    x: Tensor,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: str,
+) -> list[tuple[ap.Slide, Expr]]:
+    """For each spatial axis of a channels-last x, the slide and the padding behind."""
+    if len(paddings) == len(window):
+        paddings = [pad for pad in paddings for _ in range(2)]
+    if min([*window, *strides, *dilations]) < 1 or len(paddings) != 2 * len(window):
+        raise InvalidProgram("the window's sizes, strides, dilations or paddings are not valid")
+    if min(paddings) < 0:
+        raise Unsupported("negative padding")
+    result: list[tuple[ap.Slide, Expr]] = []
+    columns = zip(x.shape[1:-1], window, strides, dilations, strict=True)
+    for axis, (length, size, stride, dilation) in enumerate(columns):
+        pads = {"EXPLICIT": paddings[2 * axis : 2 * axis + 2], "VALID": (0, 0), "SAME": (0, 0)}
+        before, after = exprs(pads[algorithm])
+        if algorithm == "SAME":
+            needed = (ceil_div(length, stride) - 1) * stride + size - length
+            both = x.tracer.size(maximum(needed, 0))
+            before, after, dilation = both // 2, both - both // 2, 1
+        result.append((ap.Slide(size, stride, dilation, before), after))
+    return result
+
+
+def convolve(
+    x: Tensor, filter: Tensor, slides: list[ap.Slide], sizes: Shape, groups: int
+) -> Tensor:
+    """Operands are laid out as `ap.conv` has them. A pointwise convolution is a matrix product."""
+    x = x.with_shape([*x.shape[:-1], filter.shape[-2] * groups])
+    columns = list(zip(slides, x.shape[1:-1], sizes, strict=True))
+    if groups > 1 or not all(s.size == 1 and s.stays_inside(i, o) for s, i, o in columns):
+        return x.tracer.emit(ap.ConvOp(x.value, filter.value, slides, sizes, groups))
+    sampled = x.view(
+        lambda i: [i[0], *(c * s.stride for c, s in zip(i[1:-1], slides, strict=True)), i[-1]],
+        [x.shape[0], *sizes, x.shape[-1]],
+    )
+    return matmul(sampled, filter.reshape(filter.shape[-2:]))
+
+
+@decomposes(pd_op.Conv2dOp, pd_op.DepthwiseConv2dOp)
+def conv(
+    x: Tensor,
+    filter: Tensor,
+    *,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    padding_algorithm: str,
+    dilations: Sequence[int],
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    x, window = to_channels_last(x, data_format), [int(size) for size in filter.shape[2:]]
+    padded = padded_slides(x, window, strides, dilations, paddings, padding_algorithm)
+    sizes: list[Expr] = []
+    for length, (slide, after) in zip(x.shape[1:-1], padded, strict=True):
+        room, reach = length + slide.before + after, (slide.size - 1) * slide.dilation + 1
+        x.tracer.at_least(length, 1)
+        if padding_algorithm == "SAME":
+            sizes.append(ceil_div(length, slide.stride))
+        else:
+            x.tracer.at_least(room, reach)
+            sizes.append((room - reach) // slide.stride + 1)
+    filter = filter.transpose(*range(2, filter.rank), 1, 0)
+    if filter.shape[-2] == 1 and 1 < groups < int(filter.shape[-1]):
+        # Depthwise with a multiplier: repeat each channel.
+        multiplier = filter.shape[-1] // groups
+        x = x.with_shape([*x.shape[:-1], groups])
+        x = x.along(-1, lambda channel: channel // multiplier, groups * multiplier)
+        groups = int(filter.shape[-1])
+    result = convolve(x, filter, [slide for slide, _ in padded], tuple(sizes), groups)
+    return from_channels_last(result, data_format)
+
+
+@decomposes(pd_op.Conv2dTransposeOp)
+def conv_transpose(
+    x: Tensor,
+    filter: Tensor,
+    output_size: Tensor | None,
+    *,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    padding_algorithm: str,
+    dilations: Sequence[int],
+    groups: int,
+    data_format: str,
+    output_padding: Sequence[int],
+) -> Tensor:
+    """Output `stride * q + phase` is an ordinary convolution at q with the taps of that phase.
+    So one convolution computes all the phases as channels, and a view interleaves them."""
+    x, window = to_channels_last(x, data_format), [int(size) for size in filter.shape[2:]]
+    padded = padded_slides(x, window, strides, dilations, paddings, padding_algorithm)
+    asked = output_size.sizes() if output_size else ()
+    sizes: list[Expr] = []
+    steps: list[Expr] = []
+    slides: list[ap.Slide] = []
+    for axis, (slide, after) in enumerate(padded):
+        length, reach = x.shape[axis + 1], (slide.size - 1) * slide.dilation + 1
+        x.tracer.at_least(length, 1)
+        least = (length - 1) * slide.stride + reach - slide.before - after
+        size = asked[axis] if asked else least + (output_padding[axis] if output_padding else 0)
+        x.tracer.at_least(size, least)
+        x.tracer.at_least(size, 1)
+        taps = -(-reach // slide.stride)
+        filter = _dilated(filter, axis + 2, slide.dilation)
+        filter = filter.pad(axis + 2, 0, taps * slide.stride - reach)
+        sizes.append(size)
+        steps.append(ceil_div(size + slide.before, slide.stride))
+        slides.append(ap.Slide(taps, 1, 1, expr(taps - 1)))
+
+    (rows, columns), inputs, outputs = strides, filter.shape[0] // groups, filter.shape[1]
+    height, width = (slide.size for slide in slides)
+    split = filter.reshape([groups, inputs, outputs, height, rows, width, columns])
+    flipped = split.along(3, lambda t: height - 1 - t, height).along(
+        5, lambda t: width - 1 - t, width
+    )
+    phased = flipped.transpose(3, 5, 1, 0, 4, 6, 2)
+    phased = phased.reshape([height, width, inputs, groups * rows * columns * outputs])
+
+    def interleave(i: Sequence[Expr]) -> list[Int]:
+        row, column = i[1] + padded[0][0].before, i[2] + padded[1][0].before
+        phase = (i[3] // outputs * rows + row % rows) * columns + column % columns
+        return [i[0], row // rows, column // columns, phase * outputs + i[3] % outputs]
+
+    phases = convolve(x, phased, slides, tuple(steps), groups)
+    result = phases.view(interleave, [x.shape[0], *sizes, outputs * groups])
+    return from_channels_last(result, data_format)
+
+
+def _dilated(x: Tensor, axis: int, dilation: int) -> Tensor:
+    """x with `dilation - 1` zeros between neighbours."""
+    if dilation == 1:
+        return x
+    spaced = x.unsqueeze(axis + 1).pad(axis + 1, 0, dilation - 1)
+    merged = spaced.reshape([*x.shape[:axis], x.shape[axis] * dilation, *x.shape[axis + 1 :]])
+    return merged.along(axis, lambda i: i, merged.shape[axis] - dilation + 1)

@@ -1,0 +1,267 @@
+"""Tensors that record primitives as NumPy-like code runs on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ap_dialects import ap
+from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.expr import Expr, Int, expr, product, varies
+from ap_dialects.indexing import Index, Shape, coordinates, exprs, replaced, reshape_index
+from ap_dialects.program import origins
+from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.tensors import Array, DType, dtype_of, format_shape, shape_of
+from ap_passes.decompose.contents import Contents
+
+Operand: TypeAlias = "Tensor | Expr | float"
+
+
+@dataclass
+class Tracer:
+    """Collects the primitives of one op, and the conditions that they put on sizes."""
+
+    shapes: ShapeManager
+    contents: Contents
+    location: LocationAttr
+    insert: Callable[[Operation], object]
+
+    @property
+    def origin(self) -> str:
+        return ", ".join(origins(self.location)) or "an op"
+
+    def emit(self, op: ap.Primitive) -> Tensor:
+        try:
+            op.verify_()
+        except VerifyException as error:
+            raise Unsupported(str(error)) from error
+        op.location = self.location
+        self.insert(op)
+        return Tensor(self, op.results[0])
+
+    def constant(self, array: Array) -> Tensor:
+        return self.emit(ap.ConstantOp(array))
+
+    def full(self, value: Operand, shape: Iterable[Int], dtype: DType) -> Tensor:
+        shape = tuple(map(self.size, shape))
+        if isinstance(value, Tensor):
+            return value.cast(dtype).broadcast_to(shape)
+        if isinstance(value, Expr) and value.symbols:
+            return self.iota(value, shape).cast(dtype)
+        return self.emit(ap.SplatOp(int(value) if isinstance(value, Expr) else value, shape, dtype))
+
+    def iota(self, value: Int, shape: Iterable[Int]) -> Tensor:
+        return self.emit(ap.IotaOp(value, shape))
+
+    def size(self, value: Int) -> Expr:
+        """A size in its simplest form, which must not be negative."""
+        self.at_least(value, 0)
+        return self.shapes.ranges.simplify(expr(value))
+
+    def at_least(self, left: Int, right: Int) -> None:
+        self.shapes.require_at_least(expr(left), expr(right), self.origin)
+
+    def equal(self, left: Int, right: Int) -> Expr:
+        return self.shapes.require_equal(expr(left), expr(right), self.origin)
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        def meet(left: Expr, right: Expr) -> Expr:
+            return self.shapes.require_broadcast(left, right, self.origin)
+
+        rank = max(map(len, shapes))
+        padded = [exprs([1] * (rank - len(shape))) + shape for shape in shapes]
+        return tuple(reduce(meet, sizes) for sizes in zip(*padded, strict=True))
+
+
+def _binary(
+    kind: type[ap.ElementwiseOp], swap: bool = False
+) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        return elementwise(kind, other, self) if swap else elementwise(kind, self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    tracer: Tracer
+    value: SSAValue
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.value)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.value)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    __add__ = __radd__ = _binary(ap.AddOp)
+    __mul__ = __rmul__ = _binary(ap.MulOp)
+    __sub__, __rsub__ = _binary(ap.SubOp), _binary(ap.SubOp, swap=True)
+    __truediv__, __rtruediv__ = _binary(ap.DivOp), _binary(ap.DivOp, swap=True)
+    __lt__, __gt__ = _binary(ap.LessOp), _binary(ap.LessOp, swap=True)
+    __le__, __ge__ = _binary(ap.LessEqualOp), _binary(ap.LessEqualOp, swap=True)
+    __and__, __or__, __xor__ = _binary(ap.AndOp), _binary(ap.OrOp), _binary(ap.XorOp)
+    equals, maximum, minimum = _binary(ap.EqualOp), _binary(ap.MaxOp), _binary(ap.MinOp)
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    def apply(self, kind: type[ap.FloatFunctionOp]) -> Tensor:
+        return self.tracer.emit(kind(self.value))
+
+    def cast(self, dtype: DType) -> Tensor:
+        return self if dtype == self.dtype else self.tracer.emit(ap.CastOp(self.value, dtype))
+
+    def where(self, chosen: Operand, otherwise: Operand) -> Tensor:
+        return elementwise(ap.SelectOp, self, chosen, otherwise)
+
+    def elements(self) -> list[Any]:
+        """The elements, which constants and shapes must decide."""
+        contents = self.tracer.contents.of(self.value)
+        if contents is None:
+            raise Unsupported("a size, axis or scale that depends on data is not supported")
+        return contents.ravel().tolist()
+
+    def sizes(self) -> Shape:
+        return exprs(self.elements())
+
+    def integers(self) -> list[int]:
+        return [int(size) for size in self.sizes()]
+
+    def scalar(self) -> Operand:
+        """The one element, as a number or an expression where it is known."""
+        contents = self.tracer.contents.of(self.value)
+        return self.reshape(()) if contents is None else contents.item()
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """`axis`, which may count from the end, among this tensor's axes and `extra` new ones."""
+        rank = self.rank + extra
+        if not -rank <= axis < rank:
+            raise InvalidProgram(f"a tensor of rank {rank} has no axis {axis}")
+        return axis % rank
+
+    def view(self, index: Callable[[Index], Sequence[Int]], shape: Iterable[Int]) -> Tensor:
+        """`index` maps the result's coordinates to this tensor's, and must stay in range."""
+        shape = exprs(shape)
+        view = ap.ViewOp(self.value, index(coordinates(len(shape))), shape)
+        if view.is_identity:
+            view.drop_all_references()
+            return self
+        return self.tracer.emit(view)
+
+    def along(self, axis: int, index: Callable[[Expr], Int], size: Int) -> Tensor:
+        shape = replaced(self.shape, axis, size)
+        return self.view(lambda i: replaced(i, axis, index(i[axis])), shape)
+
+    def reshape(self, shape: Iterable[Int]) -> Tensor:
+        shape = tuple(map(self.tracer.size, shape))
+        self.tracer.equal(product(self.shape), product(shape))
+        return self.view(lambda _: reshape_index(self.shape, shape), shape)
+
+    def transpose(self, *order: int) -> Tensor:
+        axes = [self.axis(axis) for axis in order]
+        if sorted(axes) != list(range(self.rank)):
+            raise InvalidProgram(f"{list(order)} is not a permutation of {self.rank} axes")
+        shape = [self.shape[axis] for axis in axes]
+        return self.view(lambda i: [i[axes.index(axis)] for axis in range(self.rank)], shape)
+
+    def move_axis(self, source: int, destination: int) -> Tensor:
+        order = list(range(self.rank))
+        order.insert(self.axis(destination), order.pop(source))
+        return self.transpose(*order)
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        axis = self.axis(axis, extra=1)
+        shape = [*self.shape[:axis], 1, *self.shape[axis:]]
+        return self.view(lambda i: i[:axis] + i[axis + 1 :], shape)
+
+    def squeeze(self, axes: Iterable[int]) -> Tensor:
+        dropped = {self.axis(axis) for axis in axes}
+        for axis in dropped:
+            self.tracer.equal(self.shape[axis], 1)
+        kept = [axis for axis in range(self.rank) if axis not in dropped]
+        return self.view(
+            lambda i: [i[kept.index(axis)] if axis in kept else 0 for axis in range(self.rank)],
+            [self.shape[axis] for axis in kept],
+        )
+
+    def broadcast_to(self, shape: Shape) -> Tensor:
+        """`shape` must come from `Tracer.broadcast`. A size that may be 1 gets a stride that is
+        0 in that case."""
+        if (skipped := len(shape) - self.rank) < 0:
+            raise InvalidProgram(
+                f"{format_shape(self.shape)} has more axes than {format_shape(shape)}"
+            )
+
+        def stride(size: Expr, target: Expr) -> Int:
+            return (
+                1 if size == target or self.tracer.shapes.equal(size, 1) is False else varies(size)
+            )
+
+        strides = list(map(stride, self.shape, shape[skipped:]))
+        return self.view(
+            lambda i: [c * s for c, s in zip(i[skipped:], strides, strict=True)], shape
+        )
+
+    def with_shape(self, shape: Iterable[Int]) -> Tensor:
+        """This tensor, whose sizes must equal those given."""
+        shape = exprs(shape)
+        if len(shape) != self.rank:
+            raise InvalidProgram(f"expected {format_shape(shape)}, not {format_shape(self.shape)}")
+        for size, expected in zip(self.shape, shape, strict=True):
+            self.tracer.equal(size, expected)
+        return self.view(lambda i: i, shape)
+
+    def pad(self, axis: int, before: Int, after: Int, value: Operand = 0) -> Tensor:
+        ends = [replaced(self.shape, axis, size) for size in (before, after)]
+        first, last = (self.tracer.full(value, shape, self.dtype) for shape in ends)
+        return concat([first, self, last], axis)
+
+    def reduce(self, combiner: ap.Combiner, axes: Iterable[int]) -> Tensor:
+        """The axes stay, with size 1."""
+        wide = {axis for axis in map(self.axis, axes) if self.shape[axis] != 1}
+        return self.tracer.emit(ap.ReduceOp(self.value, combiner, wide)) if wide else self
+
+    def mean(self, axes: Sequence[int]) -> Tensor:
+        return self.reduce("add", axes) / product(self.shape[axis] for axis in axes)
+
+    def take(self, positions: Tensor, axis: int) -> Tensor:
+        positions = positions.cast(np.dtype("int64"))
+        return self.tracer.emit(ap.GatherOp(self.value, positions.value, self.axis(axis)))
+
+
+def elementwise(kind: type[ap.ElementwiseOp], *operands: Operand) -> Tensor:
+    """Broadcasts as NumPy does. Numbers take the type of the last tensor."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    tracer, dtype = tensors[-1].tracer, tensors[-1].dtype
+    shape = tracer.broadcast(*(tensor.shape for tensor in tensors))
+    full = [
+        operand.broadcast_to(shape)
+        if isinstance(operand, Tensor)
+        else tracer.full(operand, shape, dtype)
+        for operand in operands
+    ]
+    return tracer.emit(kind(*(tensor.value for tensor in full)))
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    tracer, axis = parts[0].tracer, parts[0].axis(axis)
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    columns = zip(*(replaced(part.shape, axis, 0) for part in parts), strict=True)
+    common = [reduce(tracer.equal, sizes) for sizes in columns]
+    parts = [part.with_shape(replaced(common, axis, part.shape[axis])) for part in parts]
+    if len(parts) == 1:
+        return parts[0]
+    return tracer.emit(ap.ConcatOp([part.value for part in parts], axis))

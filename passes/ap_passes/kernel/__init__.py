@@ -1,0 +1,1 @@
+"""What schedules write kernels with, on any target."""

@@ -1,0 +1,55 @@
+"""Loop nests with as few loops as the accesses allow."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ap_dialects.expr import Expr, Int, expr, product
+from ap_dialects.indexing import Shape, axis_name, unflatten
+from ap_passes.kernel.builder import Builder
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Some axes of a shape as loops. Neighbouring axes that every access walks with one stride
+    are one loop, whose position is given to the innermost of them."""
+
+    axes: tuple[int, ...]
+    sizes: Shape
+
+    @staticmethod
+    def over(shape: Shape, axes: Iterable[int], accesses: Sequence[Expr]) -> "Loops":
+        kept, sizes = list[int](), list[Expr]()
+        for axis in (axis for axis in axes if shape[axis] != 1):
+            if kept and all(_continues(a, kept[-1], axis, shape[axis]) for a in accesses):
+                kept[-1], sizes[-1] = axis, sizes[-1] * shape[axis]
+            else:
+                kept.append(axis)
+                sizes.append(shape[axis])
+        return Loops(tuple(kept), tuple(sizes))
+
+    @property
+    def count(self) -> Expr:
+        return product(self.sizes)
+
+    def split(self, inner: int = 1) -> tuple["Loops", "Loops"]:
+        """All but the innermost loops, and those."""
+        cut = max(len(self.axes) - inner, 0)
+        return Loops(self.axes[:cut], self.sizes[:cut]), Loops(self.axes[cut:], self.sizes[cut:])
+
+    def locate(self, k: Builder, position: Int) -> dict[int, Expr]:
+        """The coordinates of one of the `count` steps."""
+        if len(self.axes) <= 1:
+            return dict.fromkeys(self.axes, expr(position))
+        parts = unflatten(k.let(position, 0, self.count - 1), self.sizes)
+        return {a: k.let(p, 0, n - 1) for a, p, n in zip(self.axes, parts, self.sizes, strict=True)}
+
+
+def index_of(rank: int, *parts: dict[int, Expr]) -> list[Expr]:
+    """A full index from the coordinates of some axes. The others are 0."""
+    merged = {axis: value for part in parts for axis, value in part.items()}
+    return [merged.get(axis, expr(0)) for axis in range(rank)]
+
+
+def _continues(access: Expr, outer: int, inner: int, inner_size: Expr) -> bool:
+    slow, fast = access.stride(axis_name(outer)), access.stride(axis_name(inner))
+    return slow is not None and fast is not None and slow == fast * inner_size

@@ -1,0 +1,241 @@
+"""The code for a fusion's trivial ops, at whatever coordinates a schedule asks for.
+
+A schedule writes the anchor's loop nest. It gets the anchor's operands from `Body.at(...).read`,
+and hands over the anchor's result to get the epilogue and the stores.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias, cast
+
+from xdsl.ir import Operation, SSAValue
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int
+from ap_dialects.indexing import Index, at, axis_name, exprs, identity, offset_of
+from ap_dialects.program import origin
+from ap_dialects.tensors import Array, dtype_of, shape_of
+from ap_passes.kernel.builder import Builder, Memory
+from ap_passes.kernel.lanes import Lanes
+from ap_passes.kernel.math import ELEMENTWISE, floor_divide
+from ap_passes.kernel.values import Value
+
+Source: TypeAlias = Value | Callable[["Point"], Value]
+
+
+@dataclass
+class Body:
+    fusion: ap.FusionOp
+    memory: Callable[[SSAValue], Memory]
+    """Where an operand or a result of the fusion is."""
+    fail: Callable[[Builder, str], None]
+    """Emits code that makes the run end with this error."""
+    _expressions: dict[Operation, Expr] = field(default_factory=dict[Operation, Expr])
+
+    @cached_property
+    def stores(self) -> list[ap.StoreOp]:
+        return [cast(ap.StoreOp, value.owner) for value in self.fusion.yielded]
+
+    def expression(self, op: Operation) -> Expr:
+        if op not in self._expressions:
+            found = op.element if isinstance(op, ap.IotaOp) else cast(ap.IndexedOp, op).expression
+            self._expressions[op] = found
+        return self._expressions[op]
+
+    def outside(self, value: SSAValue) -> SSAValue:
+        """The operand behind an argument of the region, or the result behind a store."""
+        if value in self.fusion.yielded:
+            return self.fusion.results[self.fusion.yielded.index(value)]
+        return self.fusion.inputs[self.fusion.body.block.args.index(value)]
+
+    def cone(self, values: Iterable[SSAValue]) -> list[Operation]:
+        """The trivial ops that compute these values."""
+        found: dict[Operation, None] = {}
+        pending = list(values)
+        while pending:
+            op = pending.pop().owner
+            if isinstance(op, ap.Primitive) and not isinstance(op, ap.AnchorOp) and op not in found:
+                found[op] = None
+                pending += op.operands
+        return list(found)
+
+    def accesses(self, values: Iterable[SSAValue]) -> list[Expr]:
+        """Every expression in the coordinates that computing these values involves."""
+        ops = [op for op in self.cone(values) if isinstance(op, ap.IndexedOp | ap.IotaOp)]
+        return [self.expression(op) for op in ops if not _reads_anchor(op)]
+
+    def cuts(self, values: Iterable[SSAValue], axis: int) -> list[int]:
+        """The positions along an axis where one part of a concat ends and the next begins."""
+        guards = [self.expression(op) for op in self.cone(values) if isinstance(op, ap.ChooseOp)]
+        own = axis_name(axis)
+        return [-g.offset for g in guards if g.symbols == {own} and g.stride(own) == 1]
+
+    def cost(self, values: Iterable[SSAValue]) -> int:
+        """About how many vector instructions computing these values takes."""
+        ops = [op for op in self.cone(values) if not isinstance(op, ap.SplatOp)]
+        return sum(14 if isinstance(op, ap.FloatFunctionOp | ap.PowOp) else 1 for op in ops)
+
+    def plain_load(self, value: SSAValue) -> ap.LoadOp | None:
+        op = value.owner
+        return op if isinstance(op, ap.LoadOp) and op.positions is None else None
+
+    def constant(self, value: SSAValue) -> Array | None:
+        """The elements of a value that is a constant operand, unchanged."""
+        load, shape = self.plain_load(value), shape_of(value)
+        if load is None or self.expression(load) != offset_of(identity(shape), shape, shape):
+            return None
+        source = self.outside(load.source).owner
+        return (
+            source.read() if isinstance(source, ap.ConstantOp) and source.shape == shape else None
+        )
+
+    def at(
+        self, lanes: Lanes, index: Sequence[Int], given: Mapping[SSAValue, Source] | None = None
+    ) -> "Point":
+        """`index` may involve `lanes.index`. `given` holds the anchors' results."""
+        return Point(self, lanes, exprs(index), dict(given or {}))
+
+
+def _reads_anchor(op: Operation) -> bool:
+    return isinstance(op, ap.LoadOp) and isinstance(op.source.owner, ap.AnchorOp)
+
+
+@dataclass
+class Point:
+    """One vector of coordinates."""
+
+    body: Body
+    lanes: Lanes
+    index: Index
+    known: dict[SSAValue, Source]
+
+    def read(self, value: SSAValue) -> Value:
+        """A scalar if the value is the same in every lane."""
+        found = self.known.get(value) or self._compute(cast(ap.Primitive, value.owner))
+        result = self.known[value] = found if isinstance(found, Value) else found(self)
+        return result
+
+    def vector(self, value: SSAValue) -> Value:
+        return self.read(value).spread(self.lanes.width)
+
+    def store(self, stores: Iterable[ap.StoreOp] | None = None) -> None:
+        """Compute the fusion's results here, and write them."""
+        for store in self.body.stores if stores is None else stores:
+            memory = self.body.memory(self.body.outside(store.result))
+            self.lanes.write(memory, self._here(store), self.read(store.value))
+
+    def _here(self, op: Operation, *more: Expr) -> Expr:
+        return self.lanes.k.ranges.simplify(at(self.body.expression(op), (*self.index, *more)))
+
+    def _compute(self, op: ap.Primitive) -> Value:
+        match op:
+            case ap.SplatOp():
+                return self.lanes.k.constant(op.number, op.dtype)
+            case ap.IotaOp():
+                return self.lanes.tabulate(self._here(op))
+            case ap.LoadOp() if _reads_anchor(op):
+                return self.read(op.source)
+            case ap.LoadOp():
+                return self._load(op)
+            case ap.ChooseOp():
+                return self._choose(op)
+            case ap.CastOp():
+                return self.read(op.operands[0]).cast(op.dtype)
+            case ap.FloorDivOp():
+                return self._floor_divide(op)
+            case ap.AddOp() if product := self._product_in(op):
+                addend = op.operands[op.operands[0] is product.result]
+                a, b = map(self.read, product.operands)
+                return a.fma(b, self.read(addend))
+            case _:
+                return ELEMENTWISE[type(op)](*[self.read(operand) for operand in op.operands])
+
+    def _product_in(self, op: ap.AddOp) -> ap.MulOp | None:
+        """A product that only this sum uses, so that nothing sees it rounded."""
+        owners = (v.owner for v in op.operands if v.has_one_use() and v not in self.known)
+        return next((owner for owner in owners if isinstance(owner, ap.MulOp)), None)
+
+    def _fork(self, lanes: Lanes | None = None) -> "Point":
+        """For a nested block, whose values the code after it cannot use."""
+        return Point(self.body, lanes or self.lanes, self.index, dict(self.known))
+
+    def _by_lane(self, value: SSAValue) -> Value:
+        def element(lane: Expr) -> Value:
+            index = tuple(self.lanes.at(part, lane) for part in self.index)
+            shared = {
+                v: s for v, s in self.known.items() if not isinstance(s, Value) or s.width == 1
+            }
+            for vector, staged in vectors.items():
+                shared[vector] = k.load(staged + lane)
+            return Point(self.body, Lanes(k), index, shared).read(value)
+
+        k, vectors = self.lanes.k, dict[SSAValue, Memory]()
+        needed = {operand for op in self.body.cone([value]) for operand in op.operands}
+        for vector, source in self.known.items():
+            if vector in needed and isinstance(source, Value) and source.width > 1:
+                k.store(vectors.setdefault(vector, k.stack(source.width, source.dtype)), source)
+        return self.lanes.assemble(dtype_of(value), element)
+
+    def _load(self, op: ap.LoadOp) -> Value:
+        k, memory = self.lanes.k, self.body.memory(self.body.outside(op.source))
+        if op.positions is None or op.limit is None:
+            return self.lanes.read(memory, self._here(op))
+        position, limit = self.read(op.positions), op.limit.data[0]
+        if position.width > 1:
+            return self._by_lane(op.result)
+
+        def inside() -> list[Value]:
+            offset = self._here(op, k.as_index(position, 0, limit - 1))
+            return [self.lanes.read(memory, offset).spread(self.lanes.width)]
+
+        def outside() -> list[Value]:
+            self.body.fail(k, f"{origin(op)} has an index that is out of range")
+            return [k.constant(0, op.dtype).spread(self.lanes.width)]
+
+        in_range = position.compare("ge", 0) & position.compare("lt", k.integer(limit))
+        return k.branch(in_range, inside, outside)[0]
+
+    def _floor_divide(self, op: ap.FloorDivOp) -> Value:
+        k, (a, b) = self.lanes.k, map(self.read, op.operands)
+        if b.width > 1:
+            return self._by_lane(op.result)
+        if not b.number:
+            k.branch(b.compare("eq", 0), lambda: self.body.fail(k, f"{origin(op)} divides by zero"))
+        return floor_divide(a, b)
+
+    def _choose(self, op: ap.ChooseOp) -> Value:
+        k, lanes, guard = self.lanes.k, self.lanes, self._here(op)
+
+        def side(value: SSAValue) -> Callable[[], list[Value]]:
+            return lambda: [self._fork().vector(value)]
+
+        if k.ranges.proves(guard, -1) or k.ranges.proves(0, guard):
+            return self.read(op.above if k.ranges.proves(0, guard) else op.below)
+        if lanes.name not in (coarse := k.ranges.simplify(guard // lanes.width)).symbols:
+            guard = coarse
+        if lanes.name not in guard.symbols:
+            return k.branch(k.at_most((guard, -1)), side(op.below), side(op.above))[0]
+
+        each = {lane: lanes.at(guard, lane) for lane in lanes.active}
+        below = tuple(lane for lane, g in each.items() if k.ranges.proves(g, -1))
+        above = tuple(lane for lane, g in each.items() if k.ranges.proves(0, g))
+        if len(below + above) == len(each) and not (below and above):
+            return self.read(op.below if below else op.above)
+        if len(below + above) == len(each) and lanes.count is None:
+            low = self._fork(replace(lanes, only=below)).read(op.below)
+            return low.merged(
+                self._fork(replace(lanes, only=above)).read(op.above), above, lanes.width
+            )
+        if guard.stride(lanes.name) is None:
+            return self._by_lane(op.result)
+        ends = each[lanes.active[0]], each[lanes.active[-1]]
+        return k.branch(
+            k.at_most(*((end, -1) for end in ends)),
+            side(op.below),
+            lambda: k.branch(
+                k.at_most(*((0, end) for end in ends)),
+                side(op.above),
+                lambda: [self._by_lane(op.result)],
+            ),
+        )[0]

@@ -1,0 +1,116 @@
+"""Elementwise primitives as vector code. The float32 functions are fits from
+`scripts/fit_math.py`; the rest call the C library."""
+
+import operator
+from collections.abc import Callable, Sequence
+from math import inf, log, nan
+
+from xdsl.dialects import math
+from xdsl.ir import Operation
+
+from ap_dialects import ap
+from ap_dialects.tensors import FLOAT32, INT32
+from ap_passes.kernel.values import Value
+
+_EXP = (1.0, 0.999999947, 0.499993769, 0.166669349, 0.0418751111, 0.00833332666)
+_LOG = (
+    *(-0.499999959, 0.333336661, -0.250013962, 0.199725541),
+    *(-0.165812448, 0.148202942, -0.142126997, 0.089019135),
+)
+_TANH = (
+    (0.999999979, 0.133810153, 0.00349557579, 2.06088803e-05, 1.33543884e-08),
+    (1.0, 0.467143309, 0.0258769353, 0.000328561465, 7.77644485e-07),
+)
+_ERF = (
+    (1.12837914, 0.193544765, 0.0531016832, 0.00388332404, 0.000284564347, 1.98677105e-06),
+    (1.0, 0.504857138, 0.115349856, 0.0152072129, 0.00118556417, 3.74199744e-05),
+)
+_LN2_HIGH = 0.693359375  # nine bits, so that its multiples are exact
+_LN2_LOW = log(2) - _LN2_HIGH
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.fma(x, coefficient)
+    return result
+
+
+def exp(x: Value) -> Value:
+    """2**(n - 1) * 2 * exp(r) with x = n * ln 2 + r. Results under 2e-38 become 0."""
+    x = x.maximum(-87.5).minimum(89)
+    magic = 1.5 * 2**23 + 126  # adding it rounds to an integer, biased for the exponent field
+    shifted = x.fma(1 / log(2), magic)
+    n = shifted - magic
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    power = (shifted.convert("bitcast", INT32) << 23).convert("bitcast", FLOAT32)
+    return _polynomial(r, [2 * c for c in _EXP]) * power
+
+
+def logarithm(x: Value) -> Value:
+    """n * ln 2 + log(1 + f) with x = 2**n * (1 + f), and 1 + f from sqrt(1/2) to sqrt(2)."""
+    tiny, root_half = x.compare("lt", 2.0**-126), 0x3F3504F3
+    bits = tiny.where(x * 2.0**23, x).convert("bitcast", INT32) - root_half
+    n = (bits >> 23).cast(FLOAT32) - tiny.where(x.like(23), 0)
+    f = ((bits & 0x7FFFFF) + root_half).convert("bitcast", FLOAT32) - 1
+    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (f * f).fma(_polynomial(f, _LOG), f)))
+    special = x.compare("eq", 0).where(x.like(-inf), x.compare("lt", 0).where(x.like(nan), x))
+    return (x.compare("gt", 0) & x.compare("lt", inf)).where(result, special)
+
+
+def _saturating(x: Value, limit: float, fit: Sequence[Sequence[float]]) -> Value:
+    """An odd function that tends to 1. Its fit is just past 1 at the limit, so it gets there."""
+    x = x.maximum(-limit).minimum(limit)
+    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in fit)
+    return (x * numerator / denominator).maximum(-1).minimum(1)
+
+
+def _function(
+    kind: type[Operation], fast: Callable[[Value], Value] | None = None
+) -> Callable[..., Value]:
+    def emit(x: Value, *others: Value) -> Value:
+        return fast(x) if fast and x.dtype == FLOAT32 else x.apply(kind, *others)
+
+    return emit
+
+
+def _comparison(relation: str) -> Callable[[Value, Value], Value]:
+    return lambda a, b: a.compare(relation, b)
+
+
+ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
+    ap.AddOp: operator.add,
+    ap.SubOp: operator.sub,
+    ap.MulOp: operator.mul,
+    ap.DivOp: operator.truediv,
+    ap.PowOp: _function(math.PowFOp),
+    ap.MaxOp: Value.maximum,
+    ap.MinOp: Value.minimum,
+    ap.AbsOp: _function(math.AbsFOp),
+    ap.FloorOp: _function(math.FloorOp),
+    ap.RoundOp: _function(math.RoundEvenOp),
+    ap.SqrtOp: _function(math.SqrtOp),
+    ap.ExpOp: _function(math.ExpOp, exp),
+    ap.LogOp: _function(math.LogOp, logarithm),
+    ap.TanhOp: _function(math.TanhOp, lambda x: _saturating(x, 9.125, _TANH)),
+    ap.ErfOp: _function(math.ErfOp, lambda x: _saturating(x, 4, _ERF)),
+    ap.SinOp: _function(math.SinOp),
+    ap.CosOp: _function(math.CosOp),
+    ap.EqualOp: _comparison("eq"),
+    ap.LessOp: _comparison("lt"),
+    ap.LessEqualOp: _comparison("le"),
+    ap.AndOp: operator.and_,
+    ap.OrOp: operator.or_,
+    ap.XorOp: operator.xor,
+    ap.SelectOp: Value.where,
+}
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    """Never traps: by 0 it gives a, and the least integer by -1 wraps."""
+    if a.dtype.itemsize < 4:
+        return floor_divide(a.cast(INT32), b.cast(INT32)).cast(a.dtype)
+    if b.number is not None and b.number > 0:
+        return a / b
+    by_minus_one = b.compare("eq", -1)
+    return by_minus_one.where(0 - a, a / (by_minus_one | b.compare("eq", 0)).where(b.like(1), b))

@@ -1,0 +1,93 @@
+"""Keeps tensors in the order that their producers write them.
+
+Convolutions are channels-last, so decomposition wraps each in two transposes. Sinking a
+transpose through the ops that follow it lets it cancel against the next one.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from ap_dialects import ap
+from ap_dialects.ap.base import int_attr, ints_attr
+from ap_dialects.indexing import axis_name, coordinates
+from ap_dialects.tensors import shape_of
+from ap_passes.rewriting import emit, emit_view, rewrite
+from ap_passes.simplify.patterns import simplifications
+
+
+def _memory_order(value: SSAValue) -> list[int] | None:
+    """The value's axes, outermost in memory first. None if it has no say: a constant, or a
+    broadcast."""
+    shape, view = shape_of(value), value.owner
+    source = view.source if isinstance(view, ap.ViewOp) else value
+    if isinstance(source.owner, ap.ConstantOp | ap.SplatOp | ap.IotaOp):
+        return None
+    if not isinstance(view, ap.ViewOp):
+        return list(range(len(shape)))
+    depth: dict[int, tuple[int, int]] = {}
+    for axis in (axis for axis, size in enumerate(shape) if size != 1):
+        name = axis_name(axis)
+        feeds = [number for number, part in enumerate(view.index) if name in part.symbols]
+        if not feeds:
+            return None
+        stride = view.index[feeds[-1]].stride(name)
+        depth[axis] = feeds[-1], -abs(stride.offset if stride and not stride.symbols else 0)
+    # Axes of size 1 go where the source has them, which makes a transpose's inverse exact.
+    units = [axis for axis in range(len(shape)) if axis not in depth]
+    places = [axis for axis, size in enumerate(shape_of(source)) if size == 1]
+    if len(shape_of(source)) != len(shape) or len(places) != len(units):
+        places = units
+    unit_axes, wide_axes = iter(units), iter(sorted(depth, key=depth.__getitem__))
+    return [next(unit_axes if place in places else wide_axes) for place in range(len(shape))]
+
+
+def _transposed(rewriter: PatternRewriter, value: SSAValue, order: list[int]) -> SSAValue:
+    own, shape = coordinates(len(order)), shape_of(value)
+    index = tuple(own[order.index(axis)] for axis in range(len(order)))
+    return emit_view(rewriter, value, index, tuple(shape[axis] for axis in order))
+
+
+def _is_input(value: SSAValue) -> bool:
+    view = value.owner
+    return isinstance(view.source.owner if isinstance(view, ap.ViewOp) else view, Block)
+
+
+class SinkTranspose(RewritePattern):
+    """An op runs in the memory order of its first computed operand."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: ap.ElementwiseOp | ap.ConcatOp | ap.ReduceOp, rewriter: PatternRewriter
+    ) -> None:
+        orders = map(_memory_order, sorted(op.operands, key=_is_input))
+        order = next((order for order in orders if order is not None), None)
+        if order is None or order == sorted(order):
+            return
+        operands = [_transposed(rewriter, operand, order) for operand in op.operands]
+        shape = tuple(op.shape[axis] for axis in order)
+        if isinstance(op, ap.ConcatOp):
+            moved = op.rebuilt(operands, shape, axis=int_attr(order.index(op.axis)))
+        elif isinstance(op, ap.ReduceOp):
+            moved = op.rebuilt(operands, shape, axes=ints_attr(sorted(map(order.index, op.axes))))
+        else:
+            moved = op.rebuilt(operands, shape)
+        back = [order.index(axis) for axis in range(len(order))]
+        rewriter.replace(op, [], [_transposed(rewriter, emit(rewriter, moved), back)])
+
+
+@dataclass(frozen=True)
+class AssignLayoutsPass(ModulePass):
+    """Run elementwise ops, concats and reductions in their operands' memory order, so that a
+    convolutional network stays channels-last from its first layer to its last."""
+
+    name = "ap-assign-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, [*simplifications(), SinkTranspose()])
+        cse(op)

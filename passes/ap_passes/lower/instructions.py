@@ -1,0 +1,337 @@
+"""Each op of a scheduled kernel as `llvm` ops. A memref is a bare pointer, and an index an i64.
+
+xDSL's `llvm` dialect lacks a few instructions, or allows them only on scalars. Each of those is a
+call to a declared function `ap.<instruction>.<types>`, which the back end defines and inlines.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias, cast
+
+from xdsl.dialects import arith, llvm, math, memref, vector
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    VectorType,
+    i1,
+    i8,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.type import get_element_type_or_self
+
+from ap_dialects import ap, index
+
+POINTER = llvm.LLVMPointerType()
+
+
+def lower_type(type: Attribute) -> Attribute:
+    return i64 if isinstance(type, IndexType) else POINTER if isinstance(type, MemRefType) else type
+
+
+def _mangled(type: Attribute) -> str:
+    if isinstance(type, VectorType):
+        vector_type = cast(VectorType[Attribute], type)
+        return f"v{vector_type.get_shape()[0]}{vector_type.element_type}"
+    return "p0" if type == POINTER else str(type)
+
+
+@cache
+def _integer(value: int, bits: int = 64) -> Attribute:
+    return IntegerAttr(value, bits)
+
+
+@cache
+def _indices(*values: int) -> Attribute:
+    return DenseArrayBase.from_list(i32, values)
+
+
+_WRAPS = {"overflowFlags": _integer(0, 32)}
+
+
+class Writer:
+    """Appends `llvm` ops to a block. Constants go to the function's entry block, once each."""
+
+    def __init__(self, entry: Block, declared: dict[str, llvm.LLVMFunctionType]) -> None:
+        self.entry = self.block = entry
+        self._declared = declared
+        self._constants: dict[tuple[Attribute | None, Attribute], SSAValue] = {}
+
+    def add(self, op: Operation) -> SSAValue:
+        self.block.add_op(op)
+        return op.results[0] if op.results else cast(SSAValue, None)
+
+    def emit(
+        self,
+        kind: type[Operation],
+        operands: Sequence[SSAValue],
+        type: Attribute | None,
+        properties: Mapping[str, Attribute] = {},
+    ) -> SSAValue:
+        types = [] if type is None else [type]
+        return self.add(kind.create(operands=operands, result_types=types, properties=properties))
+
+    def at_entry(self, op: Operation) -> SSAValue:
+        first = self.entry.first_op
+        self.entry.insert_op_before(op, first) if first else self.entry.add_op(op)
+        return op.results[0]
+
+    def constant(self, value: Attribute | None, type: Attribute) -> SSAValue:
+        """None is an undefined value."""
+        if (value, type) not in self._constants:
+            made = llvm.UndefOp(type) if value is None else llvm.ConstantOp(value, type)
+            self._constants[value, type] = self.at_entry(made)
+        return self._constants[value, type]
+
+    def integer(self, value: int, bits: int = 64) -> SSAValue:
+        return self.constant(_integer(value, bits), i64 if bits == 64 else i32)
+
+    def alloca(self, count: int, element: Attribute) -> SSAValue:
+        size = self.integer(count)
+        self.entry.insert_op_after(
+            array := llvm.AllocaOp(size, element, 64), cast(Operation, size.owner)
+        )
+        return array.res
+
+    def call(self, name: str, arguments: Sequence[SSAValue], type: Attribute | None) -> SSAValue:
+        return self.add(llvm.CallOp(name, *arguments, return_type=type))
+
+    def external(
+        self, name: str, arguments: Sequence[SSAValue], type: Attribute | None
+    ) -> SSAValue:
+        if name not in self._declared:
+            self._declared[name] = llvm.LLVMFunctionType([a.type for a in arguments], type)
+        return self.call(name, arguments, type)
+
+    def missing(self, instruction: str, arguments: Sequence[SSAValue], type: Attribute) -> SSAValue:
+        return self.external(
+            f"ap.{instruction}.{_mangled(type)}.{_mangled(arguments[0].type)}", arguments, type
+        )
+
+    def intrinsic(
+        self,
+        name: str,
+        arguments: Sequence[SSAValue],
+        type: Attribute | None,
+        *overloads: Attribute,
+    ) -> SSAValue:
+        full = ".".join(["llvm", name, *map(_mangled, overloads or [arguments[0].type])])
+        return self.add(llvm.CallIntrinsicOp(full, arguments, [] if type is None else [type]))
+
+    def element(self, base: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
+        properties = {
+            "rawConstantIndices": _indices(llvm.GEP_USE_SSA_VAL),
+            "elem_type": element,
+            "noWrapFlags": _integer(0, 32),
+        }
+        return self.emit(llvm.GEPOp, [base, offset], POINTER, properties)
+
+    def untyped(self, address: SSAValue) -> SSAValue:
+        """The exporter gives a computed address a pointee type, which stores and calls check."""
+        return self.emit(llvm.BitcastOp, [address], POINTER)
+
+    def load(self, address: SSAValue, type: Attribute) -> SSAValue:
+        return self.emit(llvm.LoadOp, [address], type, {"alignment": _integer(1)})
+
+    def store(self, value: SSAValue, address: SSAValue) -> SSAValue:
+        return self.emit(
+            llvm.StoreOp, [value, self.untyped(address)], None, {"alignment": _integer(1)}
+        )
+
+    def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
+        type = VectorType(i1, a.type.shape) if isinstance(a.type, VectorType) else i1
+        code = _integer(llvm.ICmpPredicateFlag(predicate).to_int())
+        return self.emit(llvm.ICmpOp, [a, b], type, {"predicate": code})
+
+
+Lowering: TypeAlias = Callable[[Writer, Any, list[SSAValue], Attribute], SSAValue]
+"""Takes the op, its lowered operands and its lowered result type."""
+
+
+def _same(kind: type[Operation], properties: Mapping[str, Attribute] = {}) -> Lowering:
+    return lambda w, op, operands, type: w.emit(kind, operands, type, properties)
+
+
+def _intrinsic(name: str) -> Lowering:
+    return lambda w, op, operands, type: w.intrinsic(name, operands, type)
+
+
+def _constant(
+    w: Writer, op: arith.ConstantOp | index.ConstantOp, _: list[SSAValue], type: Attribute
+) -> SSAValue:
+    value = op.properties["value"]
+    return (
+        w.integer(op.value.value.data)
+        if isinstance(op, index.ConstantOp)
+        else w.constant(value, type)
+    )
+
+
+def _floor_divide(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    """a / b, less one where there is a remainder and its sign is not b's."""
+    a, b = operands
+    zero, remainder = w.emit(llvm.ZeroOp, [], type), w.emit(llvm.SRemOp, operands, type)
+    inexact = w.compare("ne", remainder, zero)
+    opposed = w.compare("slt", w.emit(llvm.XOrOp, [remainder, b], type), zero)
+    less = w.emit(llvm.SExtOp, [w.emit(llvm.AndOp, [inexact, opposed], inexact.type)], type)
+    return w.emit(llvm.AddOp, [w.emit(llvm.SDivOp, [a, b], type), less], type, _WRAPS)
+
+
+def _erf(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    return w.missing("erf", operands, type)
+
+
+def _compare(w: Writer, op: ap.CompareOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    if op.on_floats:
+        return w.missing(f"fcmp_{op.predicate.data}", operands, type)
+    return w.compare(op.predicate.data, *operands)
+
+
+def _blend(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    return (
+        w.emit(llvm.SelectOp, operands, type)
+        if operands[0].type == i1
+        else w.missing("select", operands, type)
+    )
+
+
+_CONVERSIONS: dict[str, type[Operation]] = {
+    "sext": llvm.SExtOp,
+    "zext": llvm.ZExtOp,
+    "trunc": llvm.TruncOp,
+    "fpext": llvm.FPExtOp,
+    "fptrunc": llvm.FPTruncOp,
+    "sitofp": llvm.SIToFPOp,
+    "bitcast": llvm.BitcastOp,
+}
+
+
+def _convert(w: Writer, op: ap.ConvertOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    if op.kind.data in _CONVERSIONS:
+        return w.emit(_CONVERSIONS[op.kind.data], operands, type)
+    return w.missing(op.kind.data, operands, type)
+
+
+def _insert(w: Writer, op: vector.InsertOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    lane = w.integer(op.static_position.get_values()[0])
+    return w.emit(llvm.InsertElementOp, [operands[1], operands[0], lane], type)
+
+
+def _extract(
+    w: Writer, op: vector.ExtractOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
+    return w.missing(
+        "extractelement", [*operands, w.integer(op.static_position.get_values()[0])], type
+    )
+
+
+def _broadcast(
+    w: Writer, op: vector.BroadcastOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
+    width, scalar = op.vector.type.get_shape()[0], operands[0].owner
+    if isinstance(scalar, llvm.ConstantOp) and isinstance(scalar.value, FloatAttr | IntegerAttr):
+        numbers = [cast(Any, scalar.value).value.data] * width
+        return w.constant(DenseIntOrFPElementsAttr.from_list(cast(Any, type), numbers), type)
+    first = w.emit(llvm.InsertElementOp, [w.constant(None, type), *operands, w.integer(0)], type)
+    return w.emit(llvm.ShuffleVectorOp, [first, first], type, {"mask": _indices(*[0] * width)})
+
+
+def _shuffle(
+    w: Writer, op: vector.ShuffleOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
+    # The exporter cannot write an undefined lane, so such a lane repeats a defined one.
+    picks = op.mask.get_values()
+    mask = _indices(*(pick if pick >= 0 else max(picks) for pick in picks))
+    return w.emit(llvm.ShuffleVectorOp, operands, type, {"mask": mask})
+
+
+def _address(w: Writer, base: SSAValue, offset: SSAValue, accessed: Attribute) -> SSAValue:
+    return w.element(base, offset, get_element_type_or_self(accessed))
+
+
+def _load(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    return w.load(_address(w, operands[0], operands[1], type), type)
+
+
+def _store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribute) -> SSAValue:
+    value, base, offset = operands
+    return w.store(value, _address(w, base, offset, value.type))
+
+
+def _masked_load(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    base, offset, *rest = operands
+    return w.intrinsic("masked.load", [_address(w, base, offset, type), *rest], type, type, POINTER)
+
+
+def _masked_store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribute) -> SSAValue:
+    base, offset, mask, value = operands
+    return w.intrinsic(
+        "masked.store",
+        [value, _address(w, base, offset, value.type), mask],
+        None,
+        value.type,
+        POINTER,
+    )
+
+
+def _alloca(w: Writer, op: memref.AllocaOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
+    return w.alloca(op.memref.type.get_shape()[0], op.memref.type.element_type)
+
+
+LOWERINGS: dict[type[Operation], Lowering] = {
+    index.ConstantOp: _constant,
+    index.AddOp: _same(llvm.AddOp, _WRAPS),
+    index.MulOp: _same(llvm.MulOp, _WRAPS),
+    index.DivUOp: _same(llvm.UDivOp),
+    index.RemUOp: _same(llvm.URemOp),
+    index.FloorDivSOp: _floor_divide,
+    index.MinSOp: _intrinsic("smin"),
+    index.MaxSOp: _intrinsic("smax"),
+    arith.ConstantOp: _constant,
+    arith.IndexCastOp: lambda w, op, operands, type: operands[0],
+    arith.AddiOp: _same(llvm.AddOp, _WRAPS),
+    arith.SubiOp: _same(llvm.SubOp, _WRAPS),
+    arith.MuliOp: _same(llvm.MulOp, _WRAPS),
+    arith.FloorDivSIOp: _floor_divide,
+    arith.AndIOp: _same(llvm.AndOp),
+    arith.OrIOp: _same(llvm.OrOp),
+    arith.XOrIOp: _same(llvm.XOrOp),
+    arith.ShLIOp: _same(llvm.ShlOp, _WRAPS),
+    arith.ShRSIOp: _same(llvm.AShrOp),
+    arith.AddfOp: _same(llvm.FAddOp),
+    arith.SubfOp: _same(llvm.FSubOp),
+    arith.MulfOp: _same(llvm.FMulOp),
+    arith.DivfOp: _same(llvm.FDivOp),
+    math.FmaOp: _intrinsic("fmuladd"),
+    math.PowFOp: _intrinsic("pow"),
+    math.AbsFOp: _intrinsic("fabs"),
+    math.FloorOp: _intrinsic("floor"),
+    math.RoundEvenOp: _intrinsic("nearbyint"),
+    math.SqrtOp: _intrinsic("sqrt"),
+    math.ExpOp: _intrinsic("exp"),
+    math.LogOp: _intrinsic("log"),
+    math.TanhOp: _intrinsic("tanh"),
+    math.SinOp: _intrinsic("sin"),
+    math.CosOp: _intrinsic("cos"),
+    math.ErfOp: _erf,
+    ap.CompareOp: _compare,
+    ap.BlendOp: _blend,
+    ap.ConvertOp: _convert,
+    vector.BroadcastOp: _broadcast,
+    vector.ShuffleOp: _shuffle,
+    vector.InsertOp: _insert,
+    vector.ExtractOp: _extract,
+    vector.LoadOp: _load,
+    vector.StoreOp: _store,
+    vector.MaskedLoadOp: _masked_load,
+    vector.MaskedStoreOp: _masked_store,
+    memref.LoadOp: _load,
+    memref.StoreOp: _store,
+    memref.AllocaOp: _alloca,
+    memref.ViewOp: lambda w, op, operands, type: w.element(operands[0], operands[1], i8),
+}

@@ -1,0 +1,61 @@
+"""Running rewrite patterns."""
+
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from ap_dialects import ap
+from ap_dialects.indexing import Index, Shape, compose
+from ap_dialects.program import main_of
+
+
+class _FirstThatApplies(RewritePattern):
+    def __init__(self, patterns: Iterable[RewritePattern]) -> None:
+        self.patterns = list(patterns)
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, ap.Primitive) and op.results[0].first_use is None:
+            rewriter.erase(op)
+            return
+        for pattern in self.patterns:
+            pattern.match_and_rewrite(op, rewriter)
+            if rewriter.has_done_action:
+                return
+
+
+def rewrite(
+    module: ModuleOp,
+    patterns: Iterable[RewritePattern],
+    *,
+    reverse: bool = False,
+    once: bool = False,
+) -> None:
+    """Apply patterns to `main` until none applies, or in one sweep. Unused primitives are erased."""
+    walker = PatternRewriteWalker(
+        _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
+    )
+    walker.rewrite_region(main_of(module).body)
+
+
+def emit(rewriter: PatternRewriter, op: ap.Primitive, like: Operation | None = None) -> SSAValue:
+    """Insert an op, which takes the location of `like` if it has none."""
+    if like is not None and isinstance(op.location, UnknownLoc):
+        op.location = like.location
+    return rewriter.insert(op).results[0]
+
+
+def emit_view(rewriter: PatternRewriter, source: SSAValue, index: Index, shape: Shape) -> SSAValue:
+    """Insert a view, composed with the view that it is of."""
+    if isinstance(inner := source.owner, ap.ViewOp):
+        source, index = inner.source, compose(inner.index, index, shape)
+    view = ap.ViewOp(source, index, shape)
+    if view.is_identity:
+        view.drop_all_references()
+        return source
+    return emit(rewriter, view)
+
+
+def users(value: SSAValue) -> list[Operation]:
+    return list(dict.fromkeys(use.operation for use in value.uses))

@@ -1,0 +1,1 @@
+"""Symbolic shapes for Paddle's ops."""

@@ -1,0 +1,1 @@
+"""Folding and other rewrites that make a graph of primitives cheaper."""

@@ -1,0 +1,134 @@
+"""Constant folding, and the algebra of views."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.utils.exceptions import InterpretationError
+
+from ap_dialects import ap
+from ap_dialects.expr import expr
+from ap_dialects.indexing import at, ranges_of, replaced
+from ap_dialects.interpreter import fold
+from ap_dialects.tensors import shape_of, static_shape
+from ap_passes.rewriting import emit, emit_view, rewrite
+
+MAX_GENERATED = 4096
+"""A constant that is larger than what it is made from is only stored up to this size."""
+
+
+def replace(rewriter: PatternRewriter, old: Operation, new: ap.Primitive) -> None:
+    rewriter.replace(old, [], [emit(rewriter, new, like=old)])
+
+
+class FoldConstants(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, ap.Primitive) or not op.operands:
+            return
+        sources = [operand.owner for operand in op.operands]
+        known = [s for s in sources if isinstance(s, ap.ConstantOp | ap.SplatOp | ap.IotaOp)]
+        if len(known) < len(sources):
+            return
+        splats = [source for source in known if isinstance(source, ap.SplatOp)]
+        try:
+            if isinstance(op, ap.ElementwiseOp | ap.ViewOp) and len(splats) == len(known):
+                numbers = [np.asarray(splat.number, splat.dtype) for splat in splats]
+                number = numbers[0] if isinstance(op, ap.ViewOp) else fold(op, numbers)
+                replace(rewriter, op, ap.SplatOp(number.item(), op.shape, op.dtype))
+            elif self._is_worth_storing(op, known):
+                replace(
+                    rewriter, op, ap.ConstantOp(fold(op, [fold(source, []) for source in known]))
+                )
+        except InterpretationError:
+            return  # it fails at run time too, where that is reported
+
+    @staticmethod
+    def _is_worth_storing(
+        op: ap.Primitive, sources: list[ap.ConstantOp | ap.SplatOp | ap.IotaOp]
+    ) -> bool:
+        shapes = [static_shape(value) for value in (op.result, *op.operands)]
+        if None in shapes or any(isinstance(s, ap.IotaOp) and _has_sizes(s) for s in sources):
+            return False
+        if isinstance(op, ap.ViewOp) and any(name[0] != "i" for name in op.offset.symbols):
+            return False
+        counts = [math.prod(shape or ()) for shape in shapes]
+        pairs = zip(sources, counts[1:], strict=True)
+        stored = sum(count for source, count in pairs if isinstance(source, ap.ConstantOp))
+        if isinstance(op, ap.ViewOp):
+            return counts[0] <= stored
+        return max(counts) <= max(MAX_GENERATED, 16 * stored)
+
+
+def _has_sizes(iota: ap.IotaOp) -> bool:
+    return any(name[0] != "i" for name in iota.element.symbols)
+
+
+class SingleValueToSplat(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.ConstantOp | ap.IotaOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, ap.IotaOp):
+            if not op.element.symbols:
+                replace(rewriter, op, ap.SplatOp(int(op.element), op.shape, op.dtype))
+        elif all(size == 1 for size in op.shape):
+            replace(rewriter, op, ap.SplatOp(op.read().item(), op.shape, op.dtype))
+
+
+class SimplifyView(RewritePattern):
+    """Views compose, and a view that stays within one part of a concat reads that part."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.ViewOp, rewriter: PatternRewriter) -> None:
+        source = op.source.owner
+        if op.is_identity or isinstance(source, ap.ViewOp):
+            rewriter.replace(op, [], [emit_view(rewriter, op.source, op.index, op.shape)])
+        elif isinstance(source, ap.IotaOp):
+            replace(rewriter, op, ap.IotaOp(at(source.element, op.index), op.shape))
+        elif isinstance(source, ap.ConcatOp):
+            ranges, start = ranges_of(op.shape), expr(0)
+            for part in source.parts:
+                position, size = op.index[source.axis] - start, shape_of(part)[source.axis]
+                if ranges.within(position, size):
+                    index = replaced(op.index, source.axis, position)
+                    rewriter.replace(op, [], [emit_view(rewriter, part, index, op.shape)])
+                    return
+                start += size
+
+
+class DropNeutralOperand(RewritePattern):
+    """x + 0, x - 0, x * 1 and x / 1."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp, rewriter: PatternRewriter
+    ) -> None:
+        neutral, (left, right) = int(isinstance(op, ap.MulOp | ap.DivOp)), op.operands
+        sides = (
+            [(left, right), (right, left)]
+            if isinstance(op, ap.AddOp | ap.MulOp)
+            else [(left, right)]
+        )
+        for kept, other in sides:
+            if isinstance(other.owner, ap.SplatOp) and other.owner.number == neutral:
+                rewriter.replace(op, [], [kept])
+                return
+
+
+def simplifications() -> list[RewritePattern]:
+    return [FoldConstants(), SingleValueToSplat(), SimplifyView(), DropNeutralOperand()]
+
+
+@dataclass(frozen=True)
+class SimplifyPass(ModulePass):
+    """Fold constants, compose views, and share what is computed twice."""
+
+    name = "ap-simplify"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, simplifications())
+        cse(op)
