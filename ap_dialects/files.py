@@ -27,6 +27,11 @@ def private_cache_folder(name: str) -> Path:
 @contextmanager
 def atomic_write(path: Path) -> Generator[BinaryIO]:
     """Readers of `path` see its old content or all of the new, never a part."""
+    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:

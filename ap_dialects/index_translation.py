@@ -1,6 +1,5 @@
 """Between expressions and `index` ops. Index programs and kernels share this one translator."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -110,11 +109,11 @@ def write_program(value: Expr, shape: Shape) -> index.ProgramOp:
 
 
 _MEANINGS: dict[type[Operation], Callable[[Expr, Expr], Expr]] = {
-    index.AddOp: operator.add,
-    index.MulOp: operator.mul,
-    index.DivUOp: operator.floordiv,
-    index.FloorDivSOp: operator.floordiv,
-    index.RemUOp: operator.mod,
+    index.AddOp: Expr.__add__,
+    index.MulOp: Expr.__mul__,
+    index.DivUOp: Expr.__floordiv__,
+    index.FloorDivSOp: Expr.__floordiv__,
+    index.RemUOp: Expr.__mod__,
     index.MinSOp: minimum,
     index.MaxSOp: maximum,
 }

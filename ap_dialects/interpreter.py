@@ -74,7 +74,7 @@ _COMBINERS: dict[ap.Combiner, np.ufunc] = {
 
 
 def _broadcast(a: Any, b: Any) -> Any:
-    return np.where(a == 1, b, a)
+    return cast(Array, np.where(a == 1, b, a))
 
 
 def _varies(size: Any) -> int:
@@ -245,7 +245,7 @@ class PrimitiveFunctions(InterpreterFunctions):
 
     @impl(ap.ChooseOp)
     def choose(self, _: Interpreter, op: ap.ChooseOp, args: PythonValues) -> PythonValues:
-        return (np.where(self.tabulate(args[0], op.shape) < 0, args[1], args[2]),)
+        return (cast(Array, np.where(self.tabulate(args[0], op.shape) < 0, args[1], args[2])),)
 
 
 def _check_range(positions: Array, size: int, op: Operation) -> Array:

@@ -30,6 +30,11 @@ def format_exprs(values: Sequence[Expr]) -> str:
     return ", ".join(map(str, values))
 
 
+def parse_value(parser: Parser) -> SSAValue:
+    """A value that is defined above, so that its type need not be written."""
+    return parser.expect(parser.parse_optional_operand, "expected an operand")
+
+
 def _parse_term(parser: AttrParser) -> Expr:
     value = _parse_factor(parser)
     while True:
@@ -53,7 +58,7 @@ def _parse_factor(parser: AttrParser) -> Expr:
         value = parse_expr(parser)
         parser.parse_punctuation(")")
         return value
-    name = parser.parse_identifier(" in an expression")
+    name = parser.parse_identifier(context_msg=" in an expression")
     if name in get_args(Kind):
         return apply(cast(Kind, name), list(parse_exprs(parser, parser.Delimiter.PAREN)))
     return symbol(name)
@@ -72,7 +77,7 @@ class CompactOp(IRDLOperation):
     @classmethod
     def parse_head(cls, parser: Parser) -> tuple[list[SSAValue], dict[str, Attribute]]:
         operands = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, parser.parse_operand
+            parser.parse_optional_operand, lambda: parse_value(parser)
         )
         return operands or [], {}
 

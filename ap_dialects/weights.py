@@ -50,7 +50,7 @@ class Blob:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(np.ascontiguousarray(self.array)).hexdigest()[:32]
+        return hashlib.sha256(np.ravel(self.array).data).hexdigest()[:32]
 
 
 @irdl_attr_definition

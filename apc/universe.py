@@ -29,7 +29,7 @@ UNIVERSE = Universe(
             "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
             "ap-fold-affine": "ap_passes.simplify.affine:FoldAffinePass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
-            "ap-fuse": "ap_passes.fuse.rules:FusePass",
+            "ap-fuse": "ap_passes.fuse.fuse_pass:FusePass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",
             "ap-plan-memory": "ap_passes.memory.plan:PlanMemoryPass",
             "ap-schedule-cpu": "ap_passes.cpu.schedule:ScheduleCpuPass",

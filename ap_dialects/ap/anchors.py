@@ -68,7 +68,7 @@ class ReduceOp(_CombiningOp):
         shape = shape_of(self.source)
         in_range = [axis for axis in range(len(shape)) if axis in self.axes]
         check(
-            0 < len(self.axes) and in_range == list(self.axes), "expected ascending axes in range"
+            len(self.axes) > 0 and in_range == list(self.axes), "expected ascending axes in range"
         )
         self.expect_result(_reduced_shape(shape, self.axes), self.dtype)
 

@@ -29,7 +29,7 @@ from ap_dialects.indexing import (
     simplified,
 )
 from ap_dialects.shape import DimsAttr
-from ap_dialects.syntax import format_exprs, parse_expr, parse_exprs
+from ap_dialects.syntax import format_exprs, parse_expr, parse_exprs, parse_value
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, element_type, shape_of, static_shape
 from ap_dialects.weights import FileAttr, StoredAttr, contents_attr, read_contents
 
@@ -159,7 +159,7 @@ class ViewOp(Primitive):
 
     @classmethod
     def parse_head(cls, parser: Parser) -> tuple[list[SSAValue], dict[str, Attribute]]:
-        source = parser.parse_operand()
+        source = parse_value(parser)
         return [source], {"indices": DimsAttr(parse_exprs(parser, parser.Delimiter.SQUARE))}
 
 

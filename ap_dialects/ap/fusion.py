@@ -6,9 +6,6 @@ from typing import Self, cast
 from xdsl.dialects.builtin import (
     I64,
     DenseArrayBase,
-    IndexType,
-    MemRefType,
-    SymbolRefAttr,
     TensorType,
 )
 from xdsl.ir import Attribute, Region, SSAValue
@@ -18,7 +15,6 @@ from xdsl.irdl import (
     operand_def,
     opt_operand_def,
     opt_prop_def,
-    prop_def,
     region_def,
     traits_def,
     var_operand_def,
@@ -35,6 +31,7 @@ from ap_dialects.index import ProgramOp, ProgramType
 from ap_dialects.index_translation import read_program
 from ap_dialects.indexing import Shape
 from ap_dialects.shape import DimsAttr
+from ap_dialects.syntax import parse_value
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 
@@ -93,7 +90,7 @@ class FusionOp(IRDLOperation):
         def parse_binding() -> tuple[Parser.Argument, SSAValue]:
             argument = parser.parse_argument(expect_type=False)
             parser.parse_punctuation("=")
-            operand = parser.parse_operand()
+            operand = parse_value(parser)
             return argument.resolve(operand.type), operand
 
         bindings = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
@@ -123,7 +120,9 @@ class YieldOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls(parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand))
+        return cls(
+            parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_value(parser))
+        )
 
 
 class IndexedOp(Primitive):

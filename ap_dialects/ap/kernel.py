@@ -1,8 +1,8 @@
 """What scheduled code needs beyond xDSL's dialects: launches, and the comparisons, selections
 and conversions that xDSL's `arith` only allows on scalars."""
 
-from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, StringAttr, SymbolRefAttr
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
+from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,

@@ -32,7 +32,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.syntax import CompactOp
+from ap_dialects.syntax import CompactOp, parse_value
 
 Argument: TypeAlias = SSAValue | list[SSAValue] | None
 
@@ -106,8 +106,8 @@ class PaddleOp(CompactOp):
             if parser.parse_optional_keyword("none"):
                 return None
             square = parser.Delimiter.SQUARE
-            group = parser.parse_optional_comma_separated_list(square, parser.parse_operand)
-            return parser.parse_operand() if group is None else group
+            group = parser.parse_optional_comma_separated_list(square, lambda: parse_value(parser))
+            return parse_value(parser) if group is None else group
 
         return _segmented(parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument))
 
@@ -135,7 +135,7 @@ def declare(
 def coerce(name: str, value: Any, default: Any) -> Any:
     """`value` as the type of `default`."""
     kinds: dict[type, tuple[type, ...]] = {float: (int, float), bool: (int,), tuple: (list, tuple)}
-    kind = cast(type, type(default))
+    kind: type = default.__class__
     if not isinstance(value, kinds.get(kind, kind)):
         raise InvalidProgram(f"the attribute {name} is {value!r}, which is not a {kind.__name__}")
     return kind(value)

@@ -155,7 +155,8 @@ row(
     pd_op.EmbeddingOp,
     "Ids",
     "W",
-    ignore="is_sparse is_distributed remote_prefetch trainer_id slot height_sections epmap table_names",
+    ignore="is_sparse is_distributed remote_prefetch trainer_id slot height_sections epmap "
+    "table_names",
 )
 
 

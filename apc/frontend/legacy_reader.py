@@ -42,7 +42,7 @@ def _read_op(number: int, op: Any) -> SourceOp:
     )
     attributes: dict[str, Any] = {}
     for attribute in op.attrs:
-        field = schema.ATTRIBUTE_FIELDS[attribute.type]
+        field = schema.ATTRIBUTE_FIELDS[int(attribute.type)]
         value = getattr(attribute, field)
         if field in ("var", "vars"):  # an attribute that a tensor gives
             inputs[attribute.name] = [value] if field == "var" else list(value)

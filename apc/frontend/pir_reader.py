@@ -43,7 +43,7 @@ def read_pir(path: Path, data: bytes) -> SourceProgram:
             program.weights[op["A"][3]] = _declaration(op["O"]["TT"])
             continue
         inputs = [variables[operand["%"]] for operand in op["I"]]
-        outputs = [_variables(result) for result in op["O"]]
+        outputs: list[list[str]] = [_variables(result) for result in op["O"]]
         attributes = {entry["N"]: _attribute(entry["AT"]) for entry in op["A"]}
         match op["#"]:
             case "0.combine":
@@ -51,15 +51,15 @@ def read_pir(path: Path, data: bytes) -> SourceProgram:
             case "0.split":
                 outputs = [[name] for name in inputs[0]]
             case "0.slice":
-                outputs = [[inputs[0][attributes["index"]]]]
+                outputs = [[inputs[0][int(attributes["index"])]]]
             case "1.data" | "1.feed":
                 declaration = _declaration(op["O"][0]["TT"])
                 program.feeds.append((attributes["name"], outputs[0][0], declaration))
             case "1.fetch":
                 fetches.append((attributes["col"], attributes["name"], inputs[0][0]))
             case kind:
-                slots = [{str(i): v for i, v in enumerate(side) if v} for side in (inputs, outputs)]
-                program.ops.append(SourceOp(kind.removeprefix("1."), number, *slots, attributes))
+                ins, outs = ({str(i): v for i, v in enumerate(s) if v} for s in (inputs, outputs))
+                program.ops.append(SourceOp(kind.removeprefix("1."), number, ins, outs, attributes))
         variables.update(zip((result["%"] for result in op["O"]), outputs, strict=True))
     program.fetches = [(name, variable) for _, name, variable in sorted(fetches)]
     return program
@@ -73,7 +73,7 @@ def _variables(result: Any) -> list[str]:
 
 def _declaration(tensor: Any) -> Declaration:
     element, shape = tensor["D"][:2]
-    return Declaration(_DTYPES.get(element["#"], element["#"]), tuple(map(int, shape)))
+    return Declaration(_DTYPES.get(element["#"], str(element["#"])), tuple(map(int, shape)))
 
 
 def _attribute(attribute: Any) -> Any:

@@ -4,7 +4,7 @@ import os
 import struct
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,7 +65,7 @@ class Model:
         space = self._workspace()
         try:
             try:
-                outputs = list(map(Recycler.empty, self._recyclers, shapes))
+                outputs: list[Array] = list(map(Recycler.empty, self._recyclers, shapes))
                 if arena_bytes >= space.capacity:
                     space.reserve(arena_bytes + 1)
             except (MemoryError, OverflowError, ValueError):
@@ -73,7 +73,7 @@ class Model:
                     f"'{s.name}' {a.shape}" for s, a in zip(self.inputs, arrays, strict=True)
                 )
                 raise InputError(f"there is not enough memory for the inputs {given}") from None
-            blocks = map(address, (*arrays, *outputs))
+            blocks: list[int] = [address(array) for array in arrays + outputs]
             frame = self._pack(
                 space.pool, address(self._constants), space.arena, *blocks, self.threads, *symbols
             )
@@ -99,7 +99,7 @@ class Model:
             return InputError(
                 f"expected a dict from input names to arrays; the inputs are {wanted}"
             )
-        given = ", ".join(map(repr, feed)) or "none"
+        given = ", ".join(map(repr, cast(Mapping[object, object], feed))) or "none"
         return InputError(f"the model's inputs are {wanted}, but was given {given}")
 
 
@@ -112,13 +112,13 @@ def _as_input(spec: TensorSpec, value: Any) -> Array:
     ):
         return value
     try:
-        array = np.asarray(value)
+        array: Array = np.asarray(cast(Any, value))
         both_integers = array.dtype.kind in "iu" and spec.dtype.kind in "iu"
         if not both_integers and not np.can_cast(array.dtype, spec.dtype, "same_kind"):
             raise InputError(
                 f"input '{spec.name}' has dtype {array.dtype}, but the model needs {spec.dtype}"
             )
-        converted = np.require(array, spec.dtype, "CAE")
+        converted = np.require(array, spec.dtype, ["C", "A"])
     except (MemoryError, ValueError, TypeError) as error:
         raise InputError(
             f"input '{spec.name}' cannot be made a {spec.dtype} array: {error}"

@@ -85,7 +85,10 @@ def explain(interface: Interface, shapes: Sequence[Shape]) -> InputError:
     involved = [symbol for symbol in values if symbol in _names(broken)]
     subjects = dict.fromkeys(f"input '{places[s][0]}' has shape {places[s][1]}" for s in involved)
     left, right = _evaluate(broken.left, values), _evaluate(broken.right, values)
-    message = f"{' and '.join(subjects)}, but then {broken.origin} meets a size of {left}, which must be {broken.wording} {right}."
+    message = (
+        f"{' and '.join(subjects)}, but then {broken.origin} meets a size of {left}, "
+        f"which must be {broken.wording} {right}."
+    )
     for symbol in involved:
         if fitting := _nearest(interface, values, symbol):
             name, _, axis = places[symbol]

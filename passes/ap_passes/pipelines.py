@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
-from ap_passes.fuse.rules import FusePass
+from ap_passes.fuse.fuse_pass import FusePass
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.layout.assign import AssignLayoutsPass
 from ap_passes.lower.to_llvm import LowerToLlvmPass

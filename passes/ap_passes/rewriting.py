@@ -32,7 +32,7 @@ def rewrite(
     reverse: bool = False,
     once: bool = False,
 ) -> None:
-    """Apply patterns to `main` until none applies, or in one sweep. Unused primitives are erased."""
+    """Apply patterns to `main` until none applies, or in one sweep. Dead primitives go."""
     walker = PatternRewriteWalker(
         _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
     )

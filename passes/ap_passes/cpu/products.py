@@ -71,6 +71,10 @@ def left_operand(k: Kernel, operand: SSAValue, rows: Expr, place: RowPlace, most
     for row in k.loop(rows):
         for depth, lanes in k.sweep(shape[-1], dtype, cuts=body.cuts([operand], last)):
             lanes.write(staged, row * pitch + depth, read(row, depth, lanes))
+    return staged_rows(k, staged, pitch)
+
+
+def staged_rows(k: Kernel, staged: Memory, pitch: Expr) -> Left:
     return lambda row, depth: k.load(staged + row * pitch + depth)
 
 
@@ -229,7 +233,7 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
                 k.branch(
                     is_inside(k, positions, source[1:-1]), lambda: copy(True), lambda: copy(False)
                 )
-        left: Left = lambda row, depth: k.load(staged + row * pitch + depth)
+        left = staged_rows(k, staged, pitch)
         consume = epilogue(k, op, place, group * columns)
         tiling.multiply(k, count, panels, left, packed + group * tiling.packed_size, consume)
 

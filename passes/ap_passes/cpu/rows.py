@@ -15,7 +15,7 @@ from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.body import Body, Point, Source
 from ap_passes.kernel.builder import Memory
-from ap_passes.kernel.lanes import Lanes, Run, runs
+from ap_passes.kernel.lanes import Lanes, Run, runs, sweep
 from ap_passes.kernel.values import Value
 
 BLOCK = 4096
@@ -134,8 +134,8 @@ class RowProgram:
             known |= {value: partial(recall, memory) for value, memory in saved.items()}
         for step in k.loop(outer.count) if self.results else ():
             place = outer.locate(k, step)
-            for position, lanes in k.sweep(
-                length, self.reductions[0].dtype, vectors=VECTORS, cuts=cuts
+            for position, lanes in sweep(
+                k, 0, length, self.native * VECTORS, self.native, cuts, overlap=False
             ):
                 finish(point_at(place, position, lanes))
 

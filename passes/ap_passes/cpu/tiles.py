@@ -47,9 +47,13 @@ class Tiling:
             needed = -(-(columns.static or 48 * native) // native)
             tiles = -(-(rows.static or 840) // height)
             panels = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
-            return tiles * sum(
-                max(height * v, height + v, _FMAS_IN_FLIGHT) + 0.1 * (height + v) for v in panels
+            busy = sum(
+                max(height * v, height + v, _FMAS_IN_FLIGHT + 2) + 0.1 * (height + v)
+                for v in panels
             )
+            return (
+                tiles * busy * (1.02 if needed % vectors else 1)
+            )  # a second width doubles the code
 
         fitting = [
             (height, vectors)
@@ -88,7 +92,8 @@ class Tiling:
             for depth in k.loop(self.depth):
                 line = packed + (panel * self.depth + depth) * self.width
                 if count != self.width:
-                    k.store(line, k.constant(0, self.dtype).spread(self.width))
+                    for start in range(0, self.width, self.native):
+                        k.store(line + start, k.constant(0, self.dtype).spread(self.native))
                 for position, lanes in sweep(k, 0, count, self.width, self.native):
                     lanes.write(
                         line, position, element(depth, panel * self.width + position, lanes)
@@ -148,36 +153,54 @@ class Tiling:
     ) -> None:
         """A short tile repeats its last row, unless taking its rows one at a time is cheaper."""
 
+        def keep(row: Int, vectors: Sequence[Value]) -> None:
+            for number, value in enumerate(vectors):
+                k.store(sums + row * self.width + number * self.native, value)
+
         def together() -> None:
             rows = [first + minimum(row, height - 1) for row in range(self.rows)]
-            for row, value in enumerate(self._accumulate(k, rows, 1, width, left, right)):
-                k.store(sums + row * self.width, value)
+            for row, vectors in enumerate(self._accumulate(k, rows, 1, width, left, right)):
+                keep(row, vectors)
 
         def singly() -> None:
             ways = max(_FMAS_IN_FLIGHT * self.native // width, 1)
             for row in k.loop(height):
-                k.store(
-                    sums + row * self.width,
-                    *self._accumulate(k, [first + row], ways, width, left, right),
-                )
+                keep(row, *self._accumulate(k, [first + row], ways, width, left, right))
 
         few = k.at_most((height, self.rows // 3)) if self.rows > 1 else True
         k.branch(few if self.rows == 1 or typical(self.depth) >= 64 else False, singly, together)
 
     def _accumulate(
         self, k: Kernel, rows: Sequence[Expr], ways: int, width: int, left: Left, right: Memory
-    ) -> list[Value]:
-        """Each row's sums. With several `ways`, that many partial sums share the depth."""
+    ) -> list[list[Value]]:
+        """Each row's vectors of sums. Several `ways` take turns along the depth."""
+        vectors = width // self.native
 
         def step(depth: Expr, sums: Sequence[Value]) -> list[Value]:
-            weights = k.load(right + depth * self.width, width)
-            return [left(row, depth).fma(weights, s) for row, s in zip(rows, sums, strict=True)]
+            weights = [
+                k.load(right + depth * self.width + v * self.native, self.native)
+                for v in range(vectors)
+            ]
+            factors = (left(row, depth) for row in rows)
+            products = ((factor, weight) for factor in factors for weight in weights)
+            return [a.fma(b, s) for (a, b), s in zip(products, sums, strict=True)]
 
         def steps(group: Expr, sums: list[Value]) -> list[Value]:
-            return [step(group * ways + way, [sums[way]])[0] for way in range(ways)]
+            return [
+                s
+                for way in range(ways)
+                for s in step(group * ways + way, sums[way * vectors :][:vectors])
+            ]
 
-        zero = k.constant(0, self.dtype).spread(width)
-        if ways == 1 or k.ranges.proves(self.depth, ways):
-            return k.fold(self.depth, [zero] * len(rows), step)
-        first, *others = k.fold(self.depth // ways, [zero] * ways, steps)
-        return k.fold(self.depth, [sum(others, first)], step, self.depth // ways * ways)
+        sums, done = (
+            [k.constant(0, self.dtype).spread(self.native)] * (vectors * len(rows)),
+            expr(0),
+        )
+        if ways > 1 and not k.ranges.proves(self.depth, ways):
+            partial, done = (
+                k.fold(self.depth // ways, sums * ways, steps),
+                self.depth // ways * ways,
+            )
+            sums = [sum(partial[v + vectors :: vectors], partial[v]) for v in range(vectors)]
+        sums = k.fold(self.depth, sums, step, done)
+        return [sums[row * vectors :][:vectors] for row in range(len(rows))]

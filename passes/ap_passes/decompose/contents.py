@@ -1,7 +1,6 @@
 """The elements of small tensors, as far as constants and shapes decide them."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +16,10 @@ from ap_dialects.tensors import Array, static_shape
 MAX_ELEMENTS = 256
 
 _SYMBOLIC: dict[type[Operation], Callable[..., Expr]] = {
-    ap.AddOp: operator.add,
-    ap.SubOp: operator.sub,
-    ap.MulOp: operator.mul,
-    ap.FloorDivOp: operator.floordiv,
+    ap.AddOp: Expr.__add__,
+    ap.SubOp: Expr.__sub__,
+    ap.MulOp: Expr.__mul__,
+    ap.FloorDivOp: Expr.__floordiv__,
     ap.MaxOp: maximum,
     ap.MinOp: minimum,
     ap.CastOp: expr,

@@ -50,9 +50,9 @@ class Tracer:
         return self.emit(ap.ConstantOp(array))
 
     def full(self, value: Operand, shape: Iterable[Int], dtype: DType) -> Tensor:
-        shape = tuple(map(self.size, shape))
+        shape = [self.size(size) for size in shape]
         if isinstance(value, Tensor):
-            return value.cast(dtype).broadcast_to(shape)
+            return value.cast(dtype).broadcast_to(exprs(shape))
         if isinstance(value, Expr) and value.symbols:
             return self.iota(value, shape).cast(dtype)
         return self.emit(ap.SplatOp(int(value) if isinstance(value, Expr) else value, shape, dtype))
@@ -166,9 +166,9 @@ class Tensor:
         return self.view(lambda i: replaced(i, axis, index(i[axis])), shape)
 
     def reshape(self, shape: Iterable[Int]) -> Tensor:
-        shape = tuple(map(self.tracer.size, shape))
-        self.tracer.equal(product(self.shape), product(shape))
-        return self.view(lambda _: reshape_index(self.shape, shape), shape)
+        sizes = tuple(map(self.tracer.size, shape))
+        self.tracer.equal(product(self.shape), product(sizes))
+        return self.view(lambda _: reshape_index(self.shape, sizes), sizes)
 
     def transpose(self, *order: int) -> Tensor:
         axes = [self.axis(axis) for axis in order]

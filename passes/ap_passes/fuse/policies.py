@@ -5,7 +5,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import Shape, at, replaced, exprs
+from ap_dialects.indexing import Shape, at, exprs, replaced
 from ap_dialects.tensors import shape_of
 from ap_passes.drr import Downstream
 from ap_passes.drr.regions import MAX_RECOMPUTATIONS
@@ -35,7 +35,7 @@ class Epilogue(Downstream):
 
     def rereads_row(self, op: Operation) -> bool:
         """Whether the op makes a kernel compute elements of a row a second time."""
-        if not isinstance(op, ap.ViewOp) or op.inverse is not None and not self.frames.reduced:
+        if not isinstance(op, ap.ViewOp) or (op.inverse is not None and not self.frames.reduced):
             return False
         source = shape_of(op.source)
         return len(source) == len(self.frames.domain) and any(

@@ -110,7 +110,7 @@ class _Derivation:
         """A view that was followed from the anchor leads exactly back to where it came from."""
         frames = self.frames.frames if self.frames else {}
         if frames.get(view.result) == (space, index, False):
-            return frames[view.source].index or ()
+            return frames[view.source].element or ()
         return compose(view.index, index, space)
 
     def _choose(self, parts: Sequence[SSAValue], axis: int, index: Index, space: Shape) -> SSAValue:

@@ -13,7 +13,7 @@ from ap_dialects.tensors import shape_of
 class Frame(NamedTuple):
     space: Shape
     """The loop nest that computes the value."""
-    index: Index | None
+    element: Index | None
     """The element that each point of that nest computes; None if it does not cover the value."""
     aligned: bool
     """Whether the axes that are not reduced are still the anchor's."""
@@ -63,9 +63,9 @@ class Frames:
             return None
         if aligned and self.reduced and self._stays_in_row(op):
             return self._aligned(op.shape)
-        if first.index is None or (inverse := op.inverse) is None:
+        if first.element is None or (inverse := op.inverse) is None:
             return None
-        return Frame(first.space, compose(inverse, first.index, first.space), False)
+        return Frame(first.space, compose(inverse, first.element, first.space), False)
 
     def _stays_in_row(self, view: ap.ViewOp) -> bool:
         own = identity(view.shape)

@@ -69,7 +69,7 @@ class Body:
         """The positions along an axis where one part of a concat ends and the next begins."""
         guards = [self.expression(op) for op in self.cone(values) if isinstance(op, ap.ChooseOp)]
         own = axis_name(axis)
-        return [-g.offset for g in guards if g.symbols == {own} and g.stride(own) == 1]
+        return [-g.offset for g in guards if g.symbols <= {own} and g.stride(own) == 1]
 
     def cost(self, values: Iterable[SSAValue]) -> int:
         """About how many vector instructions computing these values takes."""

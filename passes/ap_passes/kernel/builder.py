@@ -194,7 +194,9 @@ class Builder(Emitter, Translator):
                 self._yield(values := list(side() or ()))
             regions.append(Region(block))
         types = [value.ssa.type for value in values]
-        return _standing_for(values, self.place(scf.IfOp(condition.ssa, types, *regions)))
+        return _standing_for(
+            values, self.place(scf.IfOp(condition.ssa, types, regions[0], regions[1]))
+        )
 
     def _yield(self, values: Sequence[Value]) -> None:
         self.place(scf.YieldOp.create(operands=[value.ssa for value in values]))

@@ -56,7 +56,7 @@ class Host:
         self.shapes = ShapeManager.load(module)
         self.outputs = list(return_of(self.main).operands)
         *self._slots, self._planned = accumulate(slot_bytes(self.main), initial=expr(0))
-        self._buffers = {
+        self._buffers: dict[SSAValue, Buffer] = {
             v: Buffer(f"input{i}", expr(0), dtype_of(v)) for i, v in enumerate(self.main.args)
         }
         self._buffers |= {

@@ -138,31 +138,54 @@ class Run:
 
 
 def runs(
-    k: Builder, start: Int, stop: Int, width: int, native: int, cuts: Sequence[int] = ()
+    k: Builder,
+    start: Int,
+    stop: Int,
+    width: int,
+    native: int,
+    cuts: Sequence[int] = (),
+    overlap: bool = False,
 ) -> list[Run]:
-    """Whole vectors, and then the rest: one narrower vector if its size is known, else masked
-    ones of the `native` width. No vector straddles one of the `cuts`."""
+    """Whole vectors, and then the rest: narrower vectors if its size is known, else masked ones
+    of the `native` width. Widths are powers of two, since LLVM takes any other vector apart where
+    it crosses a block. No vector straddles one of the `cuts`. With `overlap`, the last one may
+    repeat some positions."""
     start, stop = expr(start), k.ranges.simplify(expr(stop))
     inner = sorted(
         cut for cut in set(cuts) if k.ranges.within(expr(cut - 1) - start, stop - start - 1)
     )
     if inner:
         ends = zip([start, *inner], [*inner, stop], strict=True)
-        return [run for low, high in ends for run in runs(k, low, high, width, native)]
-    if (size := (stop - start).static) is not None and size < width + native:
-        return [Run(k, start, expr(1), size)] if size > 0 else []
+        return [run for low, high in ends for run in runs(k, low, high, width, native, (), overlap)]
+    width = _power_below(width)
     whole = k.ranges.simplify((stop - start) // width)
-    middle, found = start + whole * width, [Run(k, start, whole, width)] if whole != 0 else []
+    position, found = start + whole * width, [Run(k, start, whole, width)] if whole != 0 else []
     if (rest := k.ranges.simplify((stop - start) % width).static) is None:
         native = min(native, width)
-        return [*found, Run(k, middle, ceil_div(stop - middle, native), native, stop)]
-    return [*found, Run(k, middle, expr(1), rest)] if rest else found
+        return [*found, Run(k, position, ceil_div(stop - position, native), native, stop)]
+    while rest:
+        width, above = _power_below(rest), _power_below(2 * rest - 1)
+        if overlap and above - rest < native and k.ranges.proves(above, stop - start):
+            return [*found, Run(k, stop - above, expr(1), above)]
+        found.append(Run(k, position, expr(1), width))
+        position, rest = position + width, rest - width
+    return found
+
+
+def _power_below(number: int) -> int:
+    return 1 << number.bit_length() - 1
 
 
 def sweep(
-    k: Builder, start: Int, stop: Int, width: int, native: int, cuts: Sequence[int] = ()
+    k: Builder,
+    start: Int,
+    stop: Int,
+    width: int,
+    native: int,
+    cuts: Sequence[int] = (),
+    overlap: bool = True,
 ) -> Iterator[tuple[Expr, Lanes]]:
     """`for position, lanes in sweep(...)` emits a vector loop."""
-    for run in runs(k, start, stop, width, native, cuts):
+    for run in runs(k, start, stop, width, native, cuts, overlap):
         for step in k.loop(run.steps):
             yield run.at(step)

@@ -1,7 +1,6 @@
 """Elementwise primitives as vector code. The float32 functions are fits from
 `scripts/fit_math.py`; the rest call the C library."""
 
-import operator
 from collections.abc import Callable, Sequence
 from math import inf, log, nan
 
@@ -79,10 +78,10 @@ def _comparison(relation: str) -> Callable[[Value, Value], Value]:
 
 
 ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
-    ap.AddOp: operator.add,
-    ap.SubOp: operator.sub,
-    ap.MulOp: operator.mul,
-    ap.DivOp: operator.truediv,
+    ap.AddOp: Value.__add__,
+    ap.SubOp: Value.__sub__,
+    ap.MulOp: Value.__mul__,
+    ap.DivOp: Value.__truediv__,
     ap.PowOp: _function(math.PowFOp),
     ap.MaxOp: Value.maximum,
     ap.MinOp: Value.minimum,
@@ -99,9 +98,9 @@ ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
     ap.EqualOp: _comparison("eq"),
     ap.LessOp: _comparison("lt"),
     ap.LessEqualOp: _comparison("le"),
-    ap.AndOp: operator.and_,
-    ap.OrOp: operator.or_,
-    ap.XorOp: operator.xor,
+    ap.AndOp: Value.__and__,
+    ap.OrOp: Value.__or__,
+    ap.XorOp: Value.__xor__,
     ap.SelectOp: Value.where,
 }
 

@@ -215,11 +215,9 @@ class Value:
         return methods[combiner](self, other)
 
     def reduce(self, combiner: ap.Combiner) -> Value:
-        """All the lanes combined, as a tree."""
+        """All the lanes, a power of two, combined as a tree."""
         if self.width == 1:
             return self
-        half = 1 << (self.width - 1).bit_length() - 1
+        half = self.width // 2
         low, high = self.lanes(range(half)), self.lanes(range(half, self.width))
-        if high.width == half:
-            return low.combine(combiner, high).reduce(combiner)
-        return low.reduce(combiner).combine(combiner, high.reduce(combiner))
+        return low.combine(combiner, high).reduce(combiner)

@@ -144,7 +144,8 @@ class Writer:
         )
 
     def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
-        type = VectorType(i1, a.type.shape) if isinstance(a.type, VectorType) else i1
+        lanes = getattr(a.type, "shape", None)
+        type = i1 if lanes is None else VectorType(i1, lanes)
         code = _integer(llvm.ICmpPredicateFlag(predicate).to_int())
         return self.emit(llvm.ICmpOp, [a, b], type, {"predicate": code})
 
@@ -175,7 +176,7 @@ def _constant(
 def _floor_divide(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
     """a / b, less one where there is a remainder and its sign is not b's."""
     a, b = operands
-    zero, remainder = w.emit(llvm.ZeroOp, [], type), w.emit(llvm.SRemOp, operands, type)
+    zero, remainder = w.emit(llvm.XOrOp, [b, b], type), w.emit(llvm.SRemOp, operands, type)
     inexact = w.compare("ne", remainder, zero)
     opposed = w.compare("slt", w.emit(llvm.XOrOp, [remainder, b], type), zero)
     less = w.emit(llvm.SExtOp, [w.emit(llvm.AndOp, [inexact, opposed], inexact.type)], type)

@@ -124,7 +124,7 @@ def _define(
 def _unpacking(callee: llvm.FuncOp, result: Attribute | None, direct: int) -> Region:
     """The body of a function that reads most of the callee's arguments from a frame."""
     w = Writer(Block(arg_types=[POINTER, *[i64] * direct]), {})
-    frame, *arguments = w.block.args
+    frame, arguments = w.block.args[0], list[SSAValue](w.block.args[1:])
     for number, type in enumerate(callee.function_type.inputs.data[direct:]):
         arguments.append(w.load(w.element(frame, w.integer(number), i64), type))
     returned = w.call(callee.sym_name.data, arguments, result)
@@ -134,7 +134,7 @@ def _unpacking(callee: llvm.FuncOp, result: Attribute | None, direct: int) -> Re
 
 @dataclass(frozen=True)
 class LowerToLlvmPass(ModulePass):
-    """Lower kernels and their launches to the `llvm` dialect. Fails on any op that it does not know."""
+    """Lower kernels and their launches to the `llvm` dialect. Any other op is an error."""
 
     name = "ap-lower-to-llvm"
 

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.with-base
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.with-test
+	PATH="$(BIN):$$PATH" lit --succinct --verbose tests/filecheck
+	PATH="$(BIN):$$PATH" pytest
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(BIN):$$PATH" pyright
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+# `base` is the product alone; any other name is an extra in pyproject.toml.
+$(VENV)/.with-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".$(if $(filter base,$*),,[$*])"
+	@touch $@

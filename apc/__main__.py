@@ -1,0 +1,3 @@
+from apc.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The command line's `.npy` inputs and `.npz` outputs."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+
+from ap_dialects.files import atomic_write
+from apc.runtime.errors import Error, InputError
+from apc.runtime.memory import Array
+
+
+def read_array(name: str, path: Path) -> Array:
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise InputError(f"input '{name}': cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # NumPy's parser raises many kinds
+        raise InputError(
+            f"input '{name}': {path} is not a whole .npy file of numbers ({error})"
+        ) from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As `numpy.savez` does, which takes the names as keywords and so cannot take them all."""
+    try:
+        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def _member_name(name: str) -> str:
+    """A name that would lead out of a folder when unzipped is percent-encoded."""
+    leaves = name.startswith("/") or ".." in name.split("/") or "\\" in name or "\0" in name
+    return quote(name, safe="") if leaves else name

@@ -1,0 +1,111 @@
+"""The `apc` command."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import apc
+from apc.array_files import read_array, write_arrays
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ap-dialects")
+def commands() -> None:
+    """Compile Paddle inference models to native code, and run them.
+
+    MODEL is a model's folder, its prefix, or its .json, .pdmodel or __model__ file.
+    """
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--threads", type=int, help="Default: one for each core."),
+        click.option("--target", default="cpu", help="Default: the best that this machine runs."),
+        click.argument("model", type=click.Path(path_type=Path)),
+    ):
+        command = option(command)
+    return command
+
+
+def compile_with_progress(model: Path, **options: Any) -> apc.Model:
+    """The display goes to a terminal only, and leaves nothing behind."""
+    if not sys.stderr.isatty():
+        return apc.compile(model, **options)
+    from rich.console import Console
+    from rich.progress import Progress
+
+    display = Progress(console=Console(stderr=True), transient=True)
+    task = display.add_task("")
+
+    def report(step: str, done: int, total: int) -> None:
+        display.update(task, description=f"Compiling: {step:20}", completed=done, total=total)
+        display.start()
+
+    try:
+        return apc.compile(model, **options, progress=report)
+    finally:
+        if display.live.is_started:
+            display.stop()
+
+
+def split_bindings(bindings: Sequence[str], form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for binding in bindings:
+        name, equals, value = binding.partition("=")
+        if not equals:
+            raise apc.InputError(f"expected {form}, not '{binding}'")
+        if name in found:
+            raise apc.InputError(f"the input '{name}' is given twice")
+        found[name] = value
+    return found
+
+
+@commands.command()
+@model_options
+@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="An input.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE.npz",
+    help="Where to save the outputs.",
+)
+def run(model: Path, inputs: Sequence[str], output: Path | None, **options: Any) -> None:
+    """Run a model once, and list its outputs."""
+    files = split_bindings(inputs, "NAME=FILE.npy")
+    feed = {name: read_array(name, Path(file).expanduser()) for name, file in files.items()}
+    compiled = compile_with_progress(model, **options)
+    results = dict(zip((spec.name for spec in compiled.outputs), compiled.run(feed), strict=True))
+    if output is not None:
+        write_arrays(output, results)
+    for name, array in results.items():
+        click.echo(f"{name}: {array.dtype} {list(array.shape)}")
+
+
+@commands.command()
+@model_options
+def inspect(model: Path, **options: Any) -> None:
+    """Show a model's inputs and outputs, the conditions on their sizes, and its kernels."""
+    interface = compile_with_progress(model, **options).interface
+    kinds = Counter(launch.kernel.rpartition("_")[0] for launch in interface.launches)
+    sections: dict[str, Sequence[object]] = {
+        "Inputs": interface.inputs,
+        "Outputs": interface.outputs,
+        "Conditions": [
+            f"{condition}, for {condition.origin}" for condition in interface.conditions
+        ],
+        "Kernels": [f"{count} {kind}" for kind, count in kinds.most_common()],
+    }
+    for title, lines in sections.items():
+        click.echo("\n  ".join([f"{title}:", *map(str, lines or ["none"])]))
+
+
+def main() -> None:
+    try:
+        commands()
+    except apc.Error as error:
+        sys.exit(f"apc: error: {error}")

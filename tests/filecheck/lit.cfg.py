@@ -1,0 +1,23 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import lit.formats
+
+config = globals()["config"]
+here = Path(__file__).parent
+scratch = Path(tempfile.gettempdir()) / f"ap-dialects-lit-{os.geteuid()}"
+
+config.name = "ap-dialects"
+config.suffixes = [".mlir"]
+config.test_format = lit.formats.ShTest()
+config.test_source_root = str(here)
+config.test_exec_root = str(scratch)
+config.environment["APC_CACHE_DIR"] = str(scratch / "cache")
+config.substitutions += [
+    ("ROUND_TRIP", "xdsl-opt %s | xdsl-opt --print-op-generic | xdsl-opt | filecheck %s"),
+    ("%demo", str(here.parent.parent / "examples" / "demo_model" / "inference.json")),
+]
+if shutil.which("mlir-translate-22") or os.environ.get("APC_REQUIRE_TOOLS"):
+    config.available_features.add("mlir")

@@ -1,0 +1,49 @@
+"""What the tests share."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+DEMO = ROOT / "examples" / "demo_model"
+SHARED = Path(os.environ.get("APC_SHARED_DIR", ROOT.parent / "shared"))
+
+
+def need(present, what):
+    """Skip without something from outside the project, or fail where it has to be there."""
+    if not present:
+        if os.environ.get("APC_REQUIRE_TOOLS"):
+            pytest.fail(f"{what} is missing")
+        pytest.skip(f"{what} is missing", allow_module_level=True)
+    return present
+
+
+def need_module(name):
+    need(importlib.util.find_spec(name), f"the package {name}")
+    return importlib.import_module(name)
+
+
+def need_program(name):
+    return need(shutil.which(name), f"the program {name}")
+
+
+def need_model(name):
+    path = SHARED / "models" / name
+    need(path.exists(), f"the model {name}")
+    return path
+
+
+def assert_same(results, expected, tolerance=1e-5):
+    """The same shapes, dtypes, integers, infinities and NaNs, and a small relative L2 error."""
+    assert len(results) == len(expected)
+    for result, wanted in zip(results, expected, strict=True):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        inexact = np.isfinite(wanted) & (wanted.dtype.kind == "f")
+        np.testing.assert_array_equal(result[~inexact], wanted[~inexact])
+        result, wanted = result[inexact].astype(np.float64), wanted[inexact].astype(np.float64)
+        assert np.linalg.norm(result - wanted) <= tolerance * np.linalg.norm(wanted)
