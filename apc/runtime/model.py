@@ -82,7 +82,7 @@ class Model:
         finally:
             self._idle.append(space)
         if failure:
-            raise InputError(self.interface.failures[failure - 1])
+            raise InputError(self.interface.failures[int(failure) - 1])
         return outputs
 
     def _workspace(self) -> Workspace:
