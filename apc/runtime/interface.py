@@ -49,6 +49,9 @@ class Launch:
     kernel: str
     ops: list[str]
     """The Paddle ops that it computes."""
+    flops: str
+    bytes: str
+    """Of the operands and results. A fusion's last launch has its work, and the others have 0."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The model's entry point, which launches the kernels, and the memory that they share."""
 
 import json
+import math
 from collections.abc import Hashable
 from itertools import accumulate
 
@@ -80,7 +81,7 @@ class Host:
 
     def begin(self, fusion: ap.FusionOp) -> None:
         """Kernels and scratch memory are from now on this fusion's."""
-        self._fusion = fusion
+        self._fusion, self._first_launch = fusion, len(self._launches)
         self._scratch.append(expr(0))
 
     def memory(self, value: SSAValue) -> Memory:
@@ -131,7 +132,10 @@ class Host:
         properties = {"kernel": SymbolRefAttr(function.sym_name)}
         location = self._fusion.location
         entry.place(ap.LaunchOp.create(operands=operands, properties=properties, location=location))
-        self._launches.append({"kernel": function.sym_name.data, "ops": origins(location)})
+        for earlier in self._launches[self._first_launch :]:  # the last one carries the work
+            earlier.update(flops="0", bytes="0")
+        described = {"kernel": function.sym_name.data, "ops": origins(location)}
+        self._launches.append({**described, **_work(self._fusion)})
 
     def finish(self) -> None:
         """Replace the module's contents by the kernels and the entry point."""
@@ -178,6 +182,19 @@ class Host:
             "launches": self._launches,
             "failures": self._failures,
         }
+
+
+def _work(fusion: ap.FusionOp) -> dict[str, str]:
+    """The arithmetic of direct products and convolutions, and the size of what is in memory."""
+    flops = size = expr(0)
+    for op in fusion.anchors:
+        if isinstance(op, ap.MatmulOp):
+            flops += math.prod((*op.shape, shape_of(op.lhs)[-1]), start=2)
+        elif isinstance(op, ap.ConvOp):
+            flops += math.prod((*op.shape, *shape_of(op.filter)[:-1]), start=2)
+    for value in (*fusion.operands, *fusion.results):
+        size += math.prod(shape_of(value), start=dtype_of(value).itemsize)
+    return {"flops": flops.python(), "bytes": size.python()}
 
 
 def _whole(buffer: Buffer) -> Memory:
