@@ -48,7 +48,7 @@ from ap_dialects.ap.elementwise import (
     XorOp,
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
-from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp
+from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp
 from ap_dialects.weights import FileAttr, StoredAttr
 
 __all__ = [
@@ -92,6 +92,7 @@ __all__ = [
     "MulOp",
     "OrOp",
     "PowOp",
+    "PrefetchOp",
     "Primitive",
     "ReduceOp",
     "RoundOp",

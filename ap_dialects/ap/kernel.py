@@ -1,5 +1,5 @@
-"""What scheduled code needs beyond xDSL's dialects: launches, and the comparisons, selections
-and conversions that xDSL's `arith` only allows on scalars."""
+"""What scheduled code needs beyond xDSL's dialects: launches, prefetches, and the comparisons,
+selections and conversions that xDSL's `arith` only allows on scalars."""
 
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, StringAttr, SymbolRefAttr
@@ -87,3 +87,13 @@ class ConvertOp(CompactOp):
 
     def verify_(self) -> None:
         check(self.kind.data in CONVERSIONS, f"unknown conversion {self.kind.data}")
+
+
+@irdl_op_definition
+class PrefetchOp(IRDLOperation):
+    """Asks for an element to be brought into the cache. It need not be in the buffer."""
+
+    name = "ap.prefetch"
+    buffer = operand_def(MemRefType[Attribute])
+    offset = operand_def(IndexType)
+    assembly_format = "$buffer `[` $offset `]` attr-dict `:` type($buffer)"

@@ -125,6 +125,10 @@ class Point:
             memory = self.body.memory(self.body.outside(store.result))
             self.lanes.write(memory, self._here(store), self.read(store.value))
 
+    def address(self, load: ap.LoadOp) -> Memory:
+        """Where the first lane of a plain load is."""
+        return self.body.memory(self.body.outside(load.source)) + self.lanes.at(self._here(load), 0)
+
     def _here(self, op: Operation, *more: Expr) -> Expr:
         return self.lanes.k.ranges.simplify(at(self.body.expression(op), (*self.index, *more)))
 

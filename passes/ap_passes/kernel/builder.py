@@ -10,7 +10,7 @@ from xdsl.dialects import arith, func, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
-from ap_dialects import index
+from ap_dialects import ap, index
 from ap_dialects.expr import Atom, Expr, Int, expr, from_atom, maximum, symbol
 from ap_dialects.index import INDEX
 from ap_dialects.index_translation import Translator
@@ -211,6 +211,9 @@ class Builder(Emitter, Translator):
         home = memory.home
         base = self._capture(home, memory_type(home.dtype)) if isinstance(home, Buffer) else home
         return [base, self.index(memory.base)]
+
+    def prefetch(self, memory: Memory) -> None:
+        self.place(ap.PrefetchOp.create(operands=self._address(memory)))
 
     def first_lanes(self, count: Expr, width: int) -> Value:
         return self.constant(range(width), INT32).compare("lt", self.integer(count).cast(INT32))

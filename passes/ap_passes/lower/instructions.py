@@ -280,6 +280,12 @@ def _masked_store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribu
     )
 
 
+def _prefetch(w: Writer, op: ap.PrefetchOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
+    address = w.element(operands[0], operands[1], op.buffer.type.element_type)
+    for_reading, into_second_level, of_data = (w.integer(code, 32) for code in (0, 2, 1))
+    return w.intrinsic("prefetch", [address, for_reading, into_second_level, of_data], None)
+
+
 def _alloca(w: Writer, op: memref.AllocaOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
     return w.alloca(op.memref.type.get_shape()[0], op.memref.type.element_type)
 
@@ -331,6 +337,7 @@ LOWERINGS: dict[type[Operation], Lowering] = {
     vector.StoreOp: _store,
     vector.MaskedLoadOp: _masked_load,
     vector.MaskedStoreOp: _masked_store,
+    ap.PrefetchOp: _prefetch,
     memref.LoadOp: _load,
     memref.StoreOp: _store,
     memref.AllocaOp: _alloca,
