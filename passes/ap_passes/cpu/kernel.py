@@ -63,6 +63,12 @@ class Site:
     target: Target
     host: Host
 
+    def shared_setup(self, groups: Expr, size: Expr) -> Expr:
+        """The grain where each thread that takes items of a group has to prepare the group: whole
+        groups if there are plenty, else about one share for each thread."""
+        uneven = maximum(minimum(4 * THREADS - groups, groups - 1, 1), 0)
+        return size // (ceil_div(THREADS, maximum(groups, 1)) + uneven)
+
     @contextmanager
     def launch(self, name: str, items: Int, cost: Int, grain: Int = 1) -> Generator[Kernel]:
         """A kernel for independent items, each of about `cost` vector instructions. A thread takes

@@ -111,7 +111,7 @@ class RowProgram:
             )
 
         for op, keep in zip(self.reductions, kept, strict=False):
-            saved = {value: k.private(self.loops.count, dtype_of(value)) for value in keep}
+            saved = {value: k.private(self.loops.count + self.native, dtype_of(value)) for value in keep}
 
             def element(
                 place: dict[int, Expr],
@@ -122,7 +122,7 @@ class RowProgram:
             ) -> Value:
                 point = point_at(place, *run.at(step))
                 for value, memory in saved.items():
-                    point.lanes.write(memory, offset(point), point.read(value))
+                    k.store(memory + point.lanes.at(offset(point), 0), point.vector(value))
                 value, lanes = point.vector(op.source), point.lanes
                 if lanes.count is None:
                     return value

@@ -1,12 +1,11 @@
-"""The register tile at the heart of every product, and the packing of its right operand."""
+"""The register tile at the heart of every product."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum
-from ap_dialects.tensors import Array, DType
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum
+from ap_dialects.tensors import DType
 from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.target import Target
 from ap_passes.estimates import typical
@@ -23,6 +22,15 @@ _FMAS_IN_FLIGHT = 8
 """Two units with a latency of four cycles."""
 _MAX_ROWS = 8
 """Each row may need a register for its address."""
+_MANY = 840
+"""Stands for a large count. Every tile divides it."""
+
+
+class Stream(NamedTuple):
+    """Memory that will be needed next, and is fetched a little at each step of a product."""
+
+    start: Memory
+    size: Expr
 
 
 @dataclass(frozen=True)
@@ -40,27 +48,24 @@ class Tiling:
     @staticmethod
     def choose(target: Target, rows: Expr, depth: Expr, columns: Expr, dtype: DType) -> "Tiling":
         native = target.lanes(dtype)
+        needed = -(-(columns.static or _MANY * native) // native)
+        # A multiple of an unknown size is most often that multiple itself: a batch of one.
+        fewest = int(rows.substitute(dict.fromkeys(rows.symbols, 1)))
+        counts = [max(fewest, 1)] * (fewest > 3 or not rows.symbols) + [_MANY] * bool(rows.symbols)
 
         def cycles(tile: tuple[int, int]) -> float:
-            """For one step in depth, at two loads and two multiply-adds a cycle."""
+            """For one row and one step in depth, at two loads and two multiply-adds a cycle."""
             height, vectors = tile
-            needed = -(-(columns.static or 48 * native) // native)
-            tiles = -(-(rows.static or 840) // height)
             panels = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
-            busy = sum(
-                max(height * v, height + v, _FMAS_IN_FLIGHT + 2) + 0.1 * (height + v)
-                for v in panels
-            )
-            return (
-                tiles * busy * (1.02 if needed % vectors else 1)
-            )  # a second width doubles the code
+            busy = sum(max(height * v, height + v, _FMAS_IN_FLIGHT + 2) + 0.1 * (height + v) for v in panels)
+            tiles = sum((n // height + min(n % height * 2 / height, 1)) / n for n in counts)
+            return tiles * busy * (1.02 if needed % vectors else 1)  # a second width doubles the code
 
         fitting = [
             (height, vectors)
             for vectors in ((2,) if columns.symbols else (1, 2, 3, 4))
-            for height in range(1, _MAX_ROWS + 1)
+            for height in range(1, min(_MAX_ROWS, max(counts)) + 1)
             if height * vectors + vectors + 1 <= target.registers
-            and height <= (rows.static or _MAX_ROWS)
         ]
         height, vectors = min(fitting, key=cycles)
         return Tiling(depth, columns, dtype, native, height, vectors * native)
@@ -70,49 +75,25 @@ class Tiling:
         return ceil_div(self.columns, self.width)
 
     @property
+    def panel_size(self) -> Expr:
+        return self.depth * self.width
+
+    @property
     def packed_size(self) -> Expr:
-        return self.panels * self.depth * self.width
+        return self.panels * self.panel_size
 
     def cost(self, rows: Int, epilogue: int) -> Expr:
         """Of one panel, in vector instructions."""
         return (self.depth + epilogue + 4) * rows * (self.width // self.native)
 
-    def pack(self, matrices: Array) -> Array:
-        """[..., depth, columns] as panels, the last one filled up with zeros."""
-        if spare := -matrices.shape[-1] % self.width:
-            matrices = np.pad(matrices, [*[(0, 0)] * (matrices.ndim - 1), (0, spare)])
-        return matrices.reshape(*matrices.shape[:-1], int(self.panels), self.width).swapaxes(-3, -2)
-
-    def pack_panel(
-        self, k: Kernel, packed: Memory, panel: Expr, element: Callable[[Expr, Expr, Lanes], Value]
-    ) -> None:
-        """The same at run time, from the element at a depth and columns."""
-
-        def copy(count: Expr) -> None:
-            for depth in k.loop(self.depth):
-                line = packed + (panel * self.depth + depth) * self.width
-                if count != self.width:
-                    for start in range(0, self.width, self.native):
-                        k.store(line + start, k.constant(0, self.dtype).spread(self.native))
-                for position, lanes in sweep(k, 0, count, self.width, self.native):
-                    lanes.write(
-                        line, position, element(depth, panel * self.width + position, lanes)
-                    )
-
-        self._by_width(k, panel, lambda _, count: copy(count))
-
-    def _by_width(self, k: Kernel, panel: Expr, emit: Callable[[Expr, Expr], None]) -> None:
-        """Calls `emit(panel, columns in it)` for a whole panel, and for a narrower last one."""
+    def each_panel(self, k: Kernel, panels: tuple[Int, Int], emit: Callable[[Expr, Expr], None]) -> None:
+        """Calls `emit(panel, columns in it)` for the whole panels, and for a narrower last one."""
         whole, rest = self.columns // self.width, self.columns % self.width
-        if rest == 0 or whole == 0:
-            emit(panel, rest if whole == 0 else expr(self.width))
-            return
-        rest = k.let(rest, 1, self.width - 1)
-        k.branch(
-            k.at_most((panel + 1, whole)),
-            lambda: emit(k.name(k.index(panel), 0, whole - 1), expr(self.width)),
-            lambda: emit(whole, rest),
-        )
+        start, stop = panels
+        for panel in k.loop(k.let(minimum(stop, whole), 0, whole), start) if whole != 0 else ():
+            emit(panel, expr(self.width))
+        if rest != 0:
+            k.branch(k.at_most((whole + 1, stop)), lambda: emit(whole, k.let(rest, 1, self.width - 1)))
 
     def multiply(
         self,
@@ -122,85 +103,86 @@ class Tiling:
         left: Left,
         packed: Memory,
         consume: Consumer,
+        ahead: Callable[[Expr], Stream] | None = None,
     ) -> None:
-        """The product of some rows, at least one, with a range of panels."""
+        """The product of some rows, at least one, with a range of panels. `ahead` gives what to
+        fetch during a panel."""
         sums = k.stack(self.rows * self.width, self.dtype)
 
         def emit(panel: Expr, count: Expr) -> None:
-            width = self.width if count.symbols else int(ceil_div(count, self.native)) * self.native
-            right = packed + panel * self.depth * self.width
-            for tile in k.loop(ceil_div(rows, self.rows)):
-                first = tile * self.rows
-                height = k.let(minimum(rows - first, self.rows), 1, self.rows)
-                self._tile(k, first, height, width, left, right, sums)
+            right, stream = packed + panel * self.panel_size, ahead and ahead(panel)
+            for first, height in self.tiles(k, rows, count, left, right, lambda _: sums, self.width, stream):
                 for row in k.loop(height):
                     for position, lanes in sweep(k, 0, count, self.width, self.native):
                         value = k.load(sums + row * self.width + lanes.at(position, 0), lanes.width)
                         consume(first + row, panel * self.width + position, lanes, value)
 
-        for panel in k.loop(panels[1], panels[0]):
-            self._by_width(k, panel, emit)
+        self.each_panel(k, panels, emit)
 
-    def _tile(
+    def multiply_into(
+        self, k: Kernel, rows: Expr, count: Expr, left: Left, right: Memory, sums: Memory, pitch: Int, stream: Stream | None = None
+    ) -> None:
+        """The product with one panel of `count` columns. `sums` needs room for whole tiles."""
+        for _ in self.tiles(k, rows, count, left, right, lambda row: sums + row * pitch, pitch, stream):
+            pass
+
+    def tiles(
         self,
         k: Kernel,
-        first: Expr,
-        height: Expr,
-        width: int,
+        rows: Expr,
+        count: Expr,
         left: Left,
         right: Memory,
-        sums: Memory,
-    ) -> None:
-        """A short tile repeats its last row, unless taking its rows one at a time is cheaper."""
+        place: Callable[[Expr], Memory],
+        pitch: Int,
+        stream: Stream | None,
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """Yields each tile's first row and height once its sums are at `place(first row)`. A short
+        tile repeats its last row, unless taking its rows one at a time is cheaper."""
+        vectors = self.width // self.native if count.symbols else int(ceil_div(count, self.native))
+        tiles = k.let(ceil_div(rows, self.rows), 1, rows)
+        line = 64 // self.dtype.itemsize
+        step = stream and k.let(minimum(ceil_div(stream.size, maximum(tiles * self.depth, 1)), line), 0, line)
+        for tile in k.loop(tiles):
+            first = tile * self.rows
+            height = k.let(minimum(rows - first, self.rows), 1, self.rows)
 
-        def keep(row: Int, vectors: Sequence[Value]) -> None:
-            for number, value in enumerate(vectors):
-                k.store(sums + row * self.width + number * self.native, value)
+            def advance(numbers: Sequence[Expr], depth: Expr, sums: Sequence[Value]) -> list[Value]:
+                row_of_weights = right + depth * self.width
+                weights = [k.load(row_of_weights + v * self.native, self.native) for v in range(vectors)]
+                if stream and step is not None and len(numbers) > 1:
+                    k.prefetch(stream.start + (tile * self.depth + depth) * step)
+                factors = (left(first + number, depth) for number in numbers)
+                products = ((factor, weight) for factor in factors for weight in weights)
+                return [a.fma(b, s) for (a, b), s in zip(products, sums, strict=True)]
 
-        def together() -> None:
-            rows = [first + minimum(row, height - 1) for row in range(self.rows)]
-            for row, vectors in enumerate(self._accumulate(k, rows, 1, width, left, right)):
-                keep(row, vectors)
+            def compute(numbers: Sequence[Expr], slots: Sequence[Int], ways: int) -> None:
+                sums = iter(self._accumulate(k, len(numbers) * vectors, ways, lambda d, s: advance(numbers, d, s)))
+                for slot in slots:
+                    for v in range(vectors):
+                        k.store(place(first) + expr(slot) * pitch + v * self.native, next(sums))
 
-        def singly() -> None:
-            ways = max(_FMAS_IN_FLIGHT * self.native // width, 1)
-            for row in k.loop(height):
-                keep(row, *self._accumulate(k, [first + row], ways, width, left, right))
+            def together() -> None:
+                compute([minimum(row, height - 1) for row in range(self.rows)], range(self.rows), 1)
 
-        few = k.at_most((height, self.rows // 3)) if self.rows > 1 else True
-        k.branch(few if self.rows == 1 or typical(self.depth) >= 64 else False, singly, together)
+            def singly() -> None:
+                for row in k.loop(height):
+                    compute([row], [row], max(_FMAS_IN_FLIGHT // vectors, 1))
+
+            few = typical(self.depth) >= 64 and k.at_most((height, self.rows // 3))
+            k.branch(self.rows == 1 or few, singly, together)
+            yield first, height
 
     def _accumulate(
-        self, k: Kernel, rows: Sequence[Expr], ways: int, width: int, left: Left, right: Memory
-    ) -> list[list[Value]]:
-        """Each row's vectors of sums. Several `ways` take turns along the depth."""
-        vectors = width // self.native
+        self, k: Kernel, count: int, ways: int, advance: Callable[[Expr, list[Value]], list[Value]]
+    ) -> list[Value]:
+        """`count` vectors of sums. Several `ways` take turns along the depth, to hide latency."""
 
-        def step(depth: Expr, sums: Sequence[Value]) -> list[Value]:
-            weights = [
-                k.load(right + depth * self.width + v * self.native, self.native)
-                for v in range(vectors)
-            ]
-            factors = (left(row, depth) for row in rows)
-            products = ((factor, weight) for factor in factors for weight in weights)
-            return [a.fma(b, s) for (a, b), s in zip(products, sums, strict=True)]
+        def in_turn(group: Expr, sums: list[Value]) -> list[Value]:
+            return [s for way in range(ways) for s in advance(group * ways + way, sums[way * count :][:count])]
 
-        def steps(group: Expr, sums: list[Value]) -> list[Value]:
-            return [
-                s
-                for way in range(ways)
-                for s in step(group * ways + way, sums[way * vectors :][:vectors])
-            ]
-
-        sums, done = (
-            [k.constant(0, self.dtype).spread(self.native)] * (vectors * len(rows)),
-            expr(0),
-        )
+        sums, done = [k.constant(0, self.dtype).spread(self.native)] * count, expr(0)
         if ways > 1 and not k.ranges.proves(self.depth, ways):
-            partial, done = (
-                k.fold(self.depth // ways, sums * ways, steps),
-                self.depth // ways * ways,
-            )
-            sums = [sum(partial[v + vectors :: vectors], partial[v]) for v in range(vectors)]
-        sums = k.fold(self.depth, sums, step, done)
-        return [sums[row * vectors :][:vectors] for row in range(len(rows))]
+            partial, done = k.fold(self.depth // ways, sums * ways, in_turn), self.depth // ways * ways
+            sums = [sum(partial[v + count :: count], partial[v]) for v in range(count)]
+        return k.fold(self.depth, sums, advance, done)

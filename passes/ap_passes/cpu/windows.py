@@ -10,7 +10,6 @@ from ap_dialects.expr import Expr, ceil_div, maximum, minimum, product
 from ap_dialects.indexing import exprs
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Kernel, Site, schedules
-from ap_passes.cpu.products import is_inside
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
@@ -74,7 +73,7 @@ class _Strip:
         weights: dict[Expr, Value] = {}
         for column, uses in readers.items():
             point = body.at(self.lanes, [batch, *line, column, channel])
-            inside = is_inside(k, [column], shape_of(op.source)[-2:-1]) if checked else True
+            inside = k.inside([column], shape_of(op.source)[-2:-1]) if checked else True
             [value] = k.branch(inside, lambda: [point.vector(op.source)], lambda: [self.start])
             for output, tap in uses:
                 if isinstance(op, ap.WindowOp):
@@ -105,7 +104,7 @@ def slide_window(site: Site, op: ap.ConvOp | ap.WindowOp) -> bool:
                     slide.position(first, 0),
                     slide.position(first + length - 1, slide.size - 1),
                 ]
-                interior = is_inside(k, ends, [inputs] * 2)
+                interior = k.inside(ends, [inputs] * 2)
                 for channel, lanes in k.sweep(channels, op.dtype, vectors=1):
                     strip = _Strip(k, op, lanes, [*place, first, channel], length)
                     sums = k.branch(

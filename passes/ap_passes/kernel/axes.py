@@ -7,6 +7,9 @@ from ap_dialects.expr import Expr, Int, expr, product
 from ap_dialects.indexing import Shape, axis_name, unflatten
 from ap_passes.kernel.builder import Builder
 
+Place = dict[int, Expr]
+"""The coordinates along some axes."""
+
 
 @dataclass(frozen=True)
 class Loops:
@@ -27,6 +30,11 @@ class Loops:
                 sizes.append(shape[axis])
         return Loops(tuple(kept), tuple(sizes))
 
+    @staticmethod
+    def separate(shape: Shape, axes: Iterable[int]) -> "Loops":
+        wide = tuple(axis for axis in axes if shape[axis] != 1)
+        return Loops(wide, tuple(shape[axis] for axis in wide))
+
     @property
     def count(self) -> Expr:
         return product(self.sizes)
@@ -36,7 +44,7 @@ class Loops:
         cut = max(len(self.axes) - inner, 0)
         return Loops(self.axes[:cut], self.sizes[:cut]), Loops(self.axes[cut:], self.sizes[cut:])
 
-    def locate(self, k: Builder, position: Int) -> dict[int, Expr]:
+    def locate(self, k: Builder, position: Int) -> Place:
         """The coordinates of one of the `count` steps."""
         if len(self.axes) <= 1:
             return dict.fromkeys(self.axes, expr(position))
@@ -44,7 +52,7 @@ class Loops:
         return {a: k.let(p, 0, n - 1) for a, p, n in zip(self.axes, parts, self.sizes, strict=True)}
 
 
-def index_of(rank: int, *parts: dict[int, Expr]) -> list[Expr]:
+def index_of(rank: int, *parts: Place) -> list[Expr]:
     """A full index from the coordinates of some axes. The others are 0."""
     merged = {axis: value for part in parts for axis, value in part.items()}
     return [merged.get(axis, expr(0)) for axis in range(rank)]

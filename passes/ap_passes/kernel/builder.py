@@ -146,6 +146,10 @@ class Builder(Emitter, Translator):
                 result = holds if isinstance(result, bool) else result & holds
         return result
 
+    def inside(self, positions: Sequence[Expr], sizes: Sequence[Expr]) -> Condition:
+        pairs = zip(positions, sizes, strict=True)
+        return self.at_most(*(bound for p, size in pairs for bound in ((0, p), (p + 1, size))))
+
     def loop(self, stop: Int, start: Int = 0) -> Iterator[Expr]:
         """`for i in k.loop(n)` runs its body once, to emit a loop."""
         for position, _ in self._loop(expr(start), expr(stop), []):

@@ -1,0 +1,101 @@
+"""How a product's rows and panels are shared among threads and caches."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
+from ap_dialects.tensors import DType
+from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.tiles import Consumer, Stream, Tiling
+from ap_passes.estimates import typical
+from ap_passes.kernel.axes import Loops, Place, index_of
+from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.lanes import Lanes
+from ap_passes.kernel.values import Value
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a product, as a kernel sees them."""
+
+    k: Kernel
+    rows: Expr
+    place: Callable[[Expr], Place]
+    """The coordinates of a row."""
+
+    def epilogue(self, anchor: ap.AnchorOp, first_column: Int = 0) -> Consumer:
+        def consume(row: Expr, column: Expr, lanes: Lanes, sums: Value) -> None:
+            rank = len(anchor.shape)
+            index = index_of(rank, self.place(row), {rank - 1: column + first_column})
+            self.k.site.body.at(lanes, index, {anchor.result: sums}).store()
+
+        return consume
+
+
+@dataclass(frozen=True)
+class RowBlocks:
+    """The rows of a product, in even blocks whose left operand stays in the cache."""
+
+    tiling: Tiling
+    outer: Loops
+    """A block has one position in these, and a range in `inner`."""
+    inner: Loops
+    size: Expr
+    most: int
+
+    @staticmethod
+    def of(tiling: Tiling, outer: Loops, inner: Loops, most: int) -> "RowBlocks":
+        most = max(most // tiling.rows, 1) * tiling.rows
+        blocks = maximum(ceil_div(inner.count, most), 1)
+        size = maximum(round_up(ceil_div(inner.count, blocks), tiling.rows), 1)
+        return RowBlocks(tiling, outer, inner, size if most > tiling.rows else expr(most), most)
+
+    @staticmethod
+    def plan(site: Site, batch: Loops, rows: Loops, depth: Expr, columns: Expr, dtype: DType) -> "RowBlocks":
+        """Small weights are cheap to read again, so blocks are short and keep to one line of
+        rows, which spares a division for each row. Large ones are shared by as many rows as fit."""
+        cache, (lines, line) = site.target.cache_bytes // dtype.itemsize, rows.split()
+        is_small = stays_cached(site, depth * columns, dtype)
+        if is_small and typical(line.count) >= 24:
+            batch, rows = Loops(batch.axes + lines.axes, batch.sizes + lines.sizes), line
+        share, fewest, most = (32, 12, 48) if is_small else (2, 64, 256)
+        fitting = min(max(cache // share // max(typical(depth), 1), fewest), most)
+        return RowBlocks.of(Tiling.choose(site.target, rows.count, depth, columns, dtype), batch, rows, fitting)
+
+    @property
+    def per_outer(self) -> Expr:
+        return ceil_div(self.inner.count, self.size)
+
+    @property
+    def count(self) -> Expr:
+        return self.outer.count * self.per_outer
+
+    def locate(self, k: Kernel, place: Place, number: Expr) -> Block:
+        """One of the `per_outer` blocks."""
+        total = self.inner.count
+        first = k.let(number * self.size, 0, total - 1)
+        rows = self.size if total % self.size == 0 else minimum(total - first, self.size)
+        return Block(k, k.let(rows, 1, self.most), lambda row: place | self.inner.locate(k, first + row))
+
+    def launch(
+        self, site: Site, name: str, *, groups: int = 1, is_staged: bool = True, repeats: int = 1
+    ) -> Iterator[tuple[Block, Expr, tuple[Expr, Expr]]]:
+        """An item is a panel of one group for a block of rows, and is worth `repeats` products.
+        Yields the block, the group and a range of panels."""
+        tiling, epilogue = self.tiling, site.body.cost(site.body.fusion.yielded)
+        cost = tiling.cost(minimum(self.size, self.inner.count), epilogue) * repeats
+        grain = site.shared_setup(self.count * groups, tiling.panels) if is_staged else 1
+        with site.launch(name, self.count * groups * tiling.panels, cost, grain) as k:
+            for item, start, stop in k.groups(tiling.panels):
+                number = item // groups
+                place = self.outer.locate(k, k.let(number // self.per_outer, 0, self.outer.count - 1))
+                yield self.locate(k, place, number % self.per_outer), k.let(item % groups, 0, groups - 1), (start, stop)
+
+
+def stays_cached(site: Site, elements: Int, dtype: DType) -> bool:
+    return typical(elements) * dtype.itemsize <= site.target.cache_bytes // 4
+
+
+def next_panel(tiling: Tiling, packed: Memory) -> Callable[[Expr], Stream]:
+    return lambda panel: Stream(packed + (panel + 1) * tiling.panel_size, tiling.panel_size)

@@ -1,0 +1,124 @@
+"""The general schedule for convolutions: the windows of a block of outputs are copied into rows,
+and those are multiplied by the filter."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int, expr, maximum, minimum
+from ap_dialects.indexing import axis_name, flatten, unflatten
+from ap_dialects.tensors import shape_of
+from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
+from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.packing import in_panels, pack_panels, staged_rows, staging
+from ap_passes.cpu.tiles import Left, Tiling
+from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.lanes import Lanes
+from ap_passes.kernel.values import Value
+
+
+@schedules(ap.ConvOp)
+def convolution(site: Site, op: ap.ConvOp) -> None:
+    *window, inputs, outputs = map(int, shape_of(op.filter))
+    depth, columns = expr(math.prod(window) * inputs), expr(outputs // op.groups)
+    pixels = Loops.separate(op.shape, range(len(op.shape) - 1))
+    blocks = RowBlocks.plan(site, Loops((), ()), pixels, depth, columns, op.dtype)
+    tiling, packed = blocks.tiling, _packed_filter(site, op, blocks.tiling)
+    stage = _stage_lines if _is_planar(site, op, blocks) else _stage_windows
+    for block, group, panels in blocks.launch(site, "conv", groups=op.groups):
+        left, own = stage(op, block, blocks.most, group * inputs), packed + group * tiling.packed_size
+        ahead = None if stays_cached(site, tiling.packed_size, op.dtype) else next_panel(tiling, own)
+        tiling.multiply(block.k, block.rows, panels, left, own, block.epilogue(op, group * columns), ahead)
+
+
+def _packed_filter(site: Site, op: ap.ConvOp, tiling: Tiling) -> Memory:
+    """[group, panel, depth, width], where the depth runs over taps and then input channels."""
+    if (weights := site.body.constant(op.filter)) is not None:
+        grouped = weights.reshape(int(tiling.depth), op.groups, int(tiling.columns)).swapaxes(0, 1)
+        return site.host.constant(in_panels(tiling, grouped))
+    packed = site.host.scratch(tiling.packed_size * op.groups, op.dtype)
+    with site.launch("pack", tiling.panels * op.groups, tiling.panel_size // 4) as k:
+        for group, start, stop in k.groups(tiling.panels):
+
+            def element(depth: Expr, column: Expr, lanes: Lanes) -> Value:
+                index = [*unflatten(depth, shape_of(op.filter)[:-1]), group * tiling.columns + column]
+                return site.body.at(lanes, index).read(op.filter)
+
+            pack_panels(k, tiling, packed + group * tiling.packed_size, (start, stop), element)
+    return packed
+
+
+def _stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
+    """With channels in the lanes."""
+    k, body, (*window, inputs, _) = block.k, block.k.site.body, map(int, shape_of(op.filter))
+    staged, pitch = staging(k, most, expr(math.prod(window) * inputs), op.dtype)
+    cuts = body.cuts([op.source], len(op.shape) - 1) if op.groups == 1 else ()
+    for row in k.loop(block.rows):
+        batch, *pixel, _ = index_of(len(op.shape), block.place(row))
+        for taps in _nest(k, window):
+            positions = [s.position(p, t) for s, p, t in zip(op.slides, pixel, taps, strict=True)]
+            target = staged + row * pitch + flatten(taps, window) * inputs
+
+            def copy(inside: bool) -> None:
+                for channel, lanes in k.sweep(inputs, op.dtype, vectors=4, cuts=cuts):
+                    point = body.at(lanes, [batch, *positions, first_channel + channel])
+                    lanes.write(target, channel, point.read(op.source) if inside else k.constant(0, op.dtype))
+
+            k.branch(k.inside(positions, shape_of(op.source)[1:-1]), lambda: copy(True), lambda: copy(False))
+    return staged_rows(k, staged, pitch)
+
+
+def _is_planar(site: Site, op: ap.ConvOp, blocks: RowBlocks) -> bool:
+    """Whether a block lies along a line of the input that is contiguous, as in an NCHW image."""
+    load, axis = site.body.plain_load(op.source), len(op.shape) - 2
+    return load is not None and blocks.inner.axes == (axis,) and site.body.expression(load).stride(axis_name(axis)) == 1
+
+
+def _stage_lines(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
+    """Copies the padded lines that the block's windows cover, and reads the windows from there."""
+    k, body, (*window, inputs, _) = block.k, block.k.site.body, map(int, shape_of(op.filter))
+    batch, *pixel, _ = index_of(len(op.shape), block.place(expr(0)))
+    *slides, slide = op.slides
+    *sizes, width = shape_of(op.source)[1:-1]
+    pitch = (most - 1) * slide.stride + (slide.size - 1) * slide.dilation + 1
+    staged = k.private(math.prod(window[:-1]) * inputs * pitch, op.dtype)
+    start = slide.position(pixel[-1], 0)
+    low, high = k.let(minimum(maximum(-start, 0), pitch), 0, pitch), k.let(maximum(minimum(width - start, pitch), 0), 0, pitch)
+    for taps in _nest(k, window[:-1]):
+        positions = [s.position(p, t) for s, p, t in zip(slides, pixel, taps, strict=False)]
+        for channel in k.loop(inputs):
+            line = staged + (flatten(taps, window[:-1]) * inputs + channel) * pitch
+
+            def copy(first: Int, stop: Int) -> None:
+                for position, lanes in k.sweep(stop, op.dtype, first):
+                    index = [batch, *positions, start + position, first_channel + channel]
+                    lanes.write(line, position, body.at(lanes, index).read(op.source))
+
+            def at_edge() -> None:
+                for position, lanes in k.sweep(pitch, op.dtype):
+                    lanes.write(line, position, k.constant(0, op.dtype))
+                k.branch(k.inside(positions, sizes), lambda: copy(low, maximum(high, low)))
+
+            interior = k.inside([*positions, start, start + pitch - 1], [*sizes, width, width])
+            k.branch(interior, lambda: copy(0, pitch), at_edge)
+
+    taps = np.indices((math.prod(window[:-1]), slide.size, inputs)).reshape(3, -1)
+    offsets = k.site.host.constant((taps[0] * inputs + taps[2]) * pitch + taps[1] * slide.dilation)
+    looked_up: dict[Expr, Expr] = {}
+
+    def left(row: Expr, depth: Expr) -> Value:
+        if depth not in looked_up:
+            looked_up[depth] = k.as_index(k.load(offsets + depth), 0, math.prod(window) * inputs * pitch)
+        return k.load(staged + row * slide.stride + looked_up[depth])
+
+    return left
+
+
+def _nest(k: Kernel, sizes: Sequence[int]) -> Iterator[list[Expr]]:
+    if not sizes:
+        yield []
+    for position in k.loop(sizes[0]) if sizes else ():
+        yield from ([position, *rest] for rest in _nest(k, sizes[1:]))

@@ -1,0 +1,54 @@
+"""The schedule for matrix products."""
+
+from collections.abc import Callable
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, ceil_div, expr
+from ap_dialects.indexing import axis_name, flatten
+from ap_dialects.tensors import shape_of
+from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
+from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.packing import in_panels, is_in_place, left_operand, pack_right
+from ap_passes.cpu.tiles import Stream
+from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.lanes import Lanes
+
+
+@schedules(ap.MatmulOp)
+def matmul(site: Site, op: ap.MatmulOp) -> None:
+    body, shape, right = site.body, op.shape, shape_of(op.rhs)
+    batch = Loops.separate(shape, range(len(right) - 2))
+    accesses = body.accesses([op.lhs, *body.fusion.yielded])
+    rows = Loops.over(shape, range(len(right) - 2, len(shape) - 1), accesses)
+    blocks = RowBlocks.plan(site, batch, rows, right[-2], right[-1], op.dtype)
+    tiling = blocks.tiling
+
+    if (weights := body.constant(op.rhs)) is not None:
+        packed = site.host.constant(in_panels(tiling, weights))
+    else:
+        packed = site.host.scratch(batch.count * tiling.packed_size, op.dtype)
+        with site.launch("pack", batch.count * tiling.panels, tiling.panel_size // 4) as k:
+            for number, start, stop in k.groups(tiling.panels):
+                own = packed + number * tiling.packed_size
+                pack_right(k, tiling, own, (start, stop), op.rhs, batch.locate(k, number))
+
+    for block, _, panels in blocks.launch(site, "matmul", is_staged=not is_in_place(site, op.lhs)):
+        number = flatten([block.place(expr(0))[axis] for axis in batch.axes], batch.sizes)
+        own = packed + number * tiling.packed_size
+        is_small = stays_cached(site, tiling.packed_size, op.dtype)
+        ahead = _next_rows(op, blocks, block) if is_small else next_panel(tiling, own)
+        left = left_operand(block.k, op.lhs, block.rows, block.place, blocks.most)
+        tiling.multiply(block.k, block.rows, panels, left, own, block.epilogue(op), ahead)
+
+
+def _next_rows(op: ap.MatmulOp, blocks: RowBlocks, block: Block) -> Callable[[Expr], Stream] | None:
+    """The next block's part of the first tensor that the left operand walks through."""
+    body, axes = block.k.site.body, blocks.inner.axes
+    loads = (load for inner in body.cone([op.lhs]) if (load := body.plain_load(inner.results[0])))
+    for load in loads if len(axes) == 1 else ():
+        if (pitch := body.expression(load).stride(axis_name(axes[0]))) not in (None, 0):
+            point = body.at(Lanes(block.k), index_of(len(op.shape), block.place(expr(0))))
+            start = point.address(load) + block.rows * pitch
+            share = ceil_div(blocks.size * pitch, blocks.tiling.panels)
+            return lambda panel: Stream(start + panel * share, share)
+    return None
