@@ -30,9 +30,18 @@ def format_exprs(values: Sequence[Expr]) -> str:
     return ", ".join(map(str, values))
 
 
-def parse_value(parser: Parser) -> SSAValue:
+def parse_optional_value(parser: Parser) -> SSAValue | None:
     """A value that is defined above, so that its type need not be written."""
-    return parser.expect(parser.parse_optional_operand, "expected an operand")
+    if (operand := parser.parse_optional_unresolved_operand()) is None:
+        return None
+    defined = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(defined):
+        parser.raise_error("this value is not defined above", operand.span)
+    return defined[operand.index]
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    return parser.expect(lambda: parse_optional_value(parser), "expected an operand")
 
 
 def _parse_term(parser: AttrParser) -> Expr:
@@ -77,7 +86,7 @@ class CompactOp(IRDLOperation):
     @classmethod
     def parse_head(cls, parser: Parser) -> tuple[list[SSAValue], dict[str, Attribute]]:
         operands = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, lambda: parse_value(parser)
+            lambda: parse_optional_value(parser), lambda: parse_value(parser)
         )
         return operands or [], {}
 
@@ -92,7 +101,7 @@ class CompactOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         operands, properties = cls.parse_head(parser)
         attributes = parser.parse_optional_attr_dict()
-        for name in cls.get_irdl_definition().properties.keys() & attributes.keys():
+        for name in [name for name in attributes if name in cls.get_irdl_definition().properties]:
             properties[name] = attributes.pop(name)
         parser.parse_punctuation(":")
         types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)

@@ -1,0 +1,25 @@
+// RUN: ROUND_TRIP
+
+// CHECK: %at = index.program(%i, %j) {
+%at = index.program(%i, %j) {
+  // CHECK-NEXT: %two = index.constant 2
+  %two = index.constant 2
+  // CHECK-NEXT: %n = shape.size S0 + 1
+  %n = shape.size 1 + S0
+  // CHECK-NEXT: %row = index.mul %i, %n
+  %row = index.mul %i, %n
+  // CHECK-NEXT: %sum = index.add %row, %j
+  %sum = index.add %row, %j
+  // CHECK-NEXT: %half = index.divu %sum, %two
+  %half = index.divu %sum, %two
+  // CHECK-NEXT: %odd = index.remu %sum, %two
+  %odd = index.remu %sum, %two
+  // CHECK-NEXT: %down = index.floordivs %half, %two
+  %down = index.floordivs %half, %two
+  // CHECK-NEXT: %low = index.mins %down, %odd
+  %low = index.mins %down, %odd
+  // CHECK-NEXT: %high = index.maxs %low, %j
+  %high = index.maxs %low, %j
+  // CHECK-NEXT: index.yield %high
+  index.yield %high
+}
