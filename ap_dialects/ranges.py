@@ -44,7 +44,19 @@ class Ranges:
         """Remove the divisions, remainders and extrema that the ranges decide."""
         if all(atom.kind == "symbol" for monomial in value.terms for atom in monomial):
             return value
-        return _recombine(value.map_atoms(self._simplify_atom))
+        return _recombine(self._drop_idle_flags(value.map_atoms(self._simplify_atom)))
+
+    def _drop_idle_flags(self, value: Expr) -> Expr:
+        """i * varies(n) == i where 0 <= i < n, since i is 0 if n is 1."""
+        if all(atom.kind != "varies" for monomial in value.terms for atom in monomial):
+            return value
+        parts: list[Expr] = []
+        for monomial, factor in value.terms.items():
+            ranges = [self.bounds[atom] for atom in monomial if atom in self.bounds]
+            idle = [(last + 1,) for first, last in ranges if first == 0]
+            kept = (atom for atom in monomial if atom.kind != "varies" or atom.args not in idle)
+            parts.append(Expr({tuple(kept): factor}))
+        return total(parts)
 
     def _is_index(self, value: Atom | Expr) -> bool:
         return not self.bounds.keys().isdisjoint(value.symbols)
