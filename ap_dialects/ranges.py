@@ -183,12 +183,14 @@ def _floor_ratio(value: float, divisor: float) -> float:
 def _recombine(value: Expr) -> Expr:
     """d * (x // d) + x % d == x, which undoes a reshape when indices become an offset."""
 
-    def divisions(candidate: Expr) -> int:
-        return len({a for a in candidate.atoms() if a.kind in ("floordiv", "mod")})
-
     for atom in sorted({a for monomial in value.terms for a in monomial if a.kind == "mod"}):
         x, d = atom.args
         expanded = value.map_atoms({atom: x - d * (x // d)}.get)
-        if divisions(expanded) < divisions(value):
+        if _divisions(expanded) <= _divisions(value) - {atom} - _divisions(x // d) | _divisions(x):
             return _recombine(expanded)
     return value
+
+
+def _divisions(value: Expr) -> set[Atom]:
+    """Those that are factors of its terms."""
+    return {a for monomial in value.terms for a in monomial if a.kind in ("floordiv", "mod")}

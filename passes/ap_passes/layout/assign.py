@@ -5,7 +5,9 @@ transpose through the ops that follow it lets it cancel against the next one.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -15,10 +17,27 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ap_dialects import ap
 from ap_dialects.ap.base import int_attr, ints_attr
-from ap_dialects.indexing import axis_name, coordinates
+from ap_dialects.expr import Expr
+from ap_dialects.interpreter import evaluate
+from ap_passes.estimates import TYPICAL_SIZE, typical
+from ap_dialects.indexing import Shape, axis_name, coordinates
 from ap_dialects.tensors import shape_of
 from ap_passes.rewriting import emit, emit_view, rewrite
 from ap_passes.simplify.patterns import simplifications
+
+
+@lru_cache(maxsize=1024)
+def _steps(offset: Expr, shape: Shape) -> dict[int, int]:
+    """For each axis that is not 1, the shortest move in memory that going along it makes."""
+    origin: dict[str, object] = dict.fromkeys(offset.symbols, TYPICAL_SIZE)
+    origin |= {axis_name(axis): 0 for axis in range(len(shape))}
+    steps: dict[int, int] = {}
+    for axis in (axis for axis, size in enumerate(shape) if size != 1):
+        probes = np.arange(min(max(typical(shape[axis]), 1), 1024))
+        offsets = np.ravel(evaluate(offset, origin | {axis_name(axis): probes}))
+        moves = np.abs(offsets - offsets[0])
+        steps[axis] = int(moves[moves > 0].min()) if moves.any() else 0
+    return steps
 
 
 def _memory_order(value: SSAValue) -> list[int] | None:
@@ -30,20 +49,15 @@ def _memory_order(value: SSAValue) -> list[int] | None:
         return None
     if not isinstance(view, ap.ViewOp):
         return list(range(len(shape)))
-    depth: dict[int, tuple[int, int]] = {}
-    for axis in (axis for axis, size in enumerate(shape) if size != 1):
-        name = axis_name(axis)
-        feeds = [number for number, part in enumerate(view.index) if name in part.symbols]
-        if not feeds:
-            return None
-        stride = view.index[feeds[-1]].stride(name)
-        depth[axis] = feeds[-1], -abs(stride.offset if stride and not stride.symbols else 0)
+    steps = _steps(view.offset, shape)
+    if 0 in steps.values():
+        return None
     # Axes of size 1 go where the source has them, which makes a transpose's inverse exact.
-    units = [axis for axis in range(len(shape)) if axis not in depth]
+    units = [axis for axis in range(len(shape)) if axis not in steps]
     places = [axis for axis, size in enumerate(shape_of(source)) if size == 1]
     if len(shape_of(source)) != len(shape) or len(places) != len(units):
         places = units
-    unit_axes, wide_axes = iter(units), iter(sorted(depth, key=depth.__getitem__))
+    unit_axes, wide_axes = iter(units), iter(sorted(steps, key=lambda axis: -steps[axis]))
     return [next(unit_axes if place in places else wide_axes) for place in range(len(shape))]
 
 
