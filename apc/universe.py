@@ -27,7 +27,7 @@ UNIVERSE = Universe(
             "ap-decompose": "ap_passes.decompose.decomposer:DecomposePass",
             "ap-simplify": "ap_passes.simplify.patterns:SimplifyPass",
             "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
-            "ap-fold-affine": "ap_passes.simplify.affine:FoldAffinePass",
+            "ap-fold-affine": "ap_passes.simplify.linear:FoldAffinePass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
             "ap-fuse": "ap_passes.fuse.fuse_pass:FusePass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",

@@ -14,7 +14,7 @@ from ap_passes.layout.assign import AssignLayoutsPass
 from ap_passes.lower.to_llvm import LowerToLlvmPass
 from ap_passes.memory.plan import PlanMemoryPass
 from ap_passes.shapes.inference import InferShapesPass
-from ap_passes.simplify.affine import FoldAffinePass
+from ap_passes.simplify.linear import FoldAffinePass
 from ap_passes.simplify.patterns import SimplifyPass
 from ap_passes.simplify.widen import WidenBroadcastsPass
 

@@ -11,8 +11,12 @@ from ap_passes.cpu.tiles import Consumer, Stream, Tiling
 from ap_passes.estimates import typical
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.host import THREADS
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
+
+_FEWEST_ROWS = 48
+"""For a thread to read all the weights."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,17 @@ class Block:
     rows: Expr
     place: Callable[[Expr], Place]
     """The coordinates of a row."""
+    is_streamed: bool
+    """Whether the rows of the next block lie at a fixed distance, and will be needed soon."""
 
     def epilogue(self, anchor: ap.AnchorOp, first_column: Int = 0) -> Consumer:
         def consume(row: Expr, column: Expr, lanes: Lanes, sums: Value) -> None:
             rank = len(anchor.shape)
             index = index_of(rank, self.place(row), {rank - 1: column + first_column})
             self.k.site.body.at(lanes, index, {anchor.result: sums}).store()
+            if self.is_streamed:
+                later = index_of(rank, self.place(row + self.rows), {rank - 1: column + first_column})
+                self.k.site.body.at(lanes, later).prefetch(self.k.site.body.fusion.yielded)
 
         return consume
 
@@ -46,9 +55,14 @@ class RowBlocks:
 
     @staticmethod
     def of(tiling: Tiling, outer: Loops, inner: Loops, most: int) -> "RowBlocks":
-        most = max(most // tiling.rows, 1) * tiling.rows
-        blocks = maximum(ceil_div(inner.count, most), 1)
-        size = maximum(round_up(ceil_div(inner.count, blocks), tiling.rows), 1)
+        """Where there are rows enough, each thread gets blocks of its own. It then mostly reads
+        what it wrote in the kernel before."""
+        most, rows = max(most // tiling.rows, 1) * tiling.rows, inner.count
+        blocks = maximum(ceil_div(rows, most), 1)
+        if outer.count == 1:
+            shares = maximum(minimum(rows // _FEWEST_ROWS, THREADS), 1)
+            blocks = ceil_div(blocks, shares) * shares
+        size = maximum(round_up(ceil_div(rows, blocks), tiling.rows), 1)
         return RowBlocks(tiling, outer, inner, size if most > tiling.rows else expr(most), most)
 
     @staticmethod
@@ -76,7 +90,7 @@ class RowBlocks:
         total = self.inner.count
         first = k.let(number * self.size, 0, total - 1)
         rows = self.size if total % self.size == 0 else minimum(total - first, self.size)
-        return Block(k, k.let(rows, 1, self.most), lambda row: place | self.inner.locate(k, first + row))
+        return Block(k, k.let(rows, 1, self.most), lambda row: place | self.inner.locate(k, first + row), len(self.inner.axes) == 1 and stays_cached(k.site, self.tiling.packed_size, self.tiling.dtype))
 
     def launch(
         self, site: Site, name: str, *, groups: int = 1, is_staged: bool = True, repeats: int = 1

@@ -125,9 +125,19 @@ class Point:
             memory = self.body.memory(self.body.outside(store.result))
             self.lanes.write(memory, self._here(store), self.read(store.value))
 
-    def address(self, load: ap.LoadOp) -> Memory:
-        """Where the first lane of a plain load is."""
-        return self.body.memory(self.body.outside(load.source)) + self.lanes.at(self._here(load), 0)
+    def address(self, op: ap.LoadOp | ap.StoreOp) -> Memory:
+        """Where the first lane of a plain load or of a store is."""
+        value = op.source if isinstance(op, ap.LoadOp) else op.result
+        return self.body.memory(self.body.outside(value)) + self.lanes.at(self._here(op), 0)
+
+    def prefetch(self, values: Iterable[SSAValue]) -> None:
+        """Fetch what computing these values here would touch, but for what is broadcast."""
+        wide = {axis_name(axis) for axis, part in enumerate(self.index) if part.symbols}
+        for op in self.body.cone(values):
+            access = op if isinstance(op, ap.StoreOp) else self.body.plain_load(op.results[0])
+            if access and not _reads_anchor(op) and wide <= self.body.expression(op).symbols:
+                for first in range(0, self.lanes.width, 64 // access.dtype.itemsize):
+                    self.lanes.k.prefetch(self.address(access) + first)
 
     def _here(self, op: Operation, *more: Expr) -> Expr:
         return self.lanes.k.ranges.simplify(at(self.body.expression(op), (*self.index, *more)))

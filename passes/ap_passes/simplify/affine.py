@@ -39,7 +39,7 @@ class Affine:
 _NOTHING = Affine(np.ones(1), np.zeros(1))
 
 
-def _per_channel(value: SSAValue) -> Array | None:
+def per_channel(value: SSAValue) -> Array | None:
     """A constant that varies along the last axis at most."""
     op, shape = value.owner, shape_of(value)
     if isinstance(op, ap.SplatOp):
@@ -58,8 +58,8 @@ def _step(op: object) -> tuple[SSAValue, Affine] | None:
     if not isinstance(op, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp) or not op.shape:
         return None
     x, other = op.operands
-    if (constant := _per_channel(other)) is None and isinstance(op, ap.AddOp | ap.MulOp):
-        x, constant = other, _per_channel(x)
+    if (constant := per_channel(other)) is None and isinstance(op, ap.AddOp | ap.MulOp):
+        x, constant = other, per_channel(x)
     if constant is None:
         return None
     if isinstance(op, ap.AddOp | ap.SubOp):
@@ -88,7 +88,7 @@ def _chain_before(value: SSAValue) -> tuple[SSAValue, Affine]:
     return value, chain
 
 
-def _shifted(
+def shifted(
     rewriter: PatternRewriter, value: SSAValue, shift: Array, like: ap.Primitive
 ) -> SSAValue:
     if not shift.any():
@@ -134,19 +134,10 @@ class FoldIntoWeights(RewritePattern):
         scaled = emit(rewriter, ap.ConstantOp(weights * scale.astype(op.dtype)))
         folded = op.rebuilt([x, scaled], op.shape)
         folded.location = fused_location([*before.ops, op, *after.ops])
-        result = _shifted(rewriter, emit(rewriter, folded), shift, folded)
+        result = shifted(rewriter, emit(rewriter, folded), shift, folded)
         chain = [*before.ops, op, *after.ops]
         rewriter.replace_all_uses_with(chain[-1].results[0], result)
         for done in reversed(chain):
             rewriter.erase(done)
 
 
-@dataclass(frozen=True)
-class FoldAffinePass(ModulePass):
-    """Fold chains of constant scales and shifts into the weights of a matmul or convolution,
-    leaving one bias."""
-
-    name = "ap-fold-affine"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [FoldIntoWeights(), SimplifyView(), DropNeutralOperand()])

@@ -1,0 +1,88 @@
+"""Rewrites that use the linearity of a layer: a product with constant weights, plus a bias."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ap_dialects import ap
+from ap_dialects.expr import product
+from ap_dialects.program import fused_location
+from ap_dialects.tensors import Array, shape_of
+from ap_passes.estimates import typical
+from ap_passes.rewriting import emit, rewrite
+from ap_passes.simplify.affine import FoldIntoWeights, per_channel, shifted
+from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
+
+
+class Layer(NamedTuple):
+    matmul: ap.MatmulOp
+    weights: ap.ConstantOp
+    bias: Array
+
+
+def _layer(value: SSAValue) -> Layer | None:
+    op, bias = value.owner, np.zeros(1)
+    if isinstance(op, ap.AddOp) and op.shape and op.operands[0].has_one_use():
+        op, bias = op.operands[0].owner, per_channel(op.operands[1])
+    if not isinstance(op, ap.MatmulOp) or bias is None or op.dtype.kind != "f":
+        return None
+    weights = op.rhs.owner
+    return Layer(op, weights, bias) if isinstance(weights, ap.ConstantOp) and len(weights.shape) == 2 else None
+
+
+class ComposeLayers(RewritePattern):
+    """(x a + c) b = x (a b) + c b, where that is less work."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.MatmulOp, rewriter: PatternRewriter) -> None:
+        first, second = _layer(op.lhs), _layer(op.result)
+        if first is None or second is None or not op.lhs.has_one_use():
+            return
+        (inputs, middle), outputs = map(int, first.weights.shape), int(op.shape[-1])
+        if inputs * outputs >= middle * (inputs + outputs):
+            return
+        a, b = (layer.weights.read().astype(np.float64) for layer in (first, second))
+        weights = emit(rewriter, ap.ConstantOp((a @ b).astype(op.dtype)))
+        both = ap.MatmulOp(first.matmul.lhs, weights)
+        both.location = fused_location([first.matmul, op])
+        bias = np.broadcast_to(first.bias, middle) @ b
+        rewriter.replace(op, [], [shifted(rewriter, emit(rewriter, both), bias, both)])
+
+
+class SumBeforeLayer(RewritePattern):
+    """The sum of a layer's n rows is the layer on the sum of its input's, with n times the bias.
+    Where the layer widens, that reads less, and leaves the layer free to fuse with what follows."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.ReduceOp, rewriter: PatternRewriter) -> None:
+        layer, shape = _layer(op.source), shape_of(op.source)
+        if layer is None or op.combiner != "add" or len(shape) - 1 in op.axes:
+            return
+        count, (inputs, outputs) = product(shape[axis] for axis in op.axes), map(int, layer.weights.shape)
+        if op.source.has_more_than_one_use() and (inputs >= outputs or typical(count) < 16):
+            return
+        sums = emit(rewriter, ap.ReduceOp(layer.matmul.lhs, "add", op.axes), op)
+        result = emit(rewriter, ap.MatmulOp(sums, layer.weights.result), op)
+        if layer.bias.any():
+            rows = emit(rewriter, ap.CastOp(emit(rewriter, ap.IotaOp(count, op.shape)), op.dtype))
+            bias = shifted(rewriter, emit(rewriter, ap.SplatOp(0, op.shape, op.dtype)), layer.bias, op)
+            result = emit(rewriter, ap.AddOp(result, emit(rewriter, ap.MulOp(bias, rows))), op)
+        rewriter.replace(op, [], [result])
+
+
+@dataclass(frozen=True)
+class FoldAffinePass(ModulePass):
+    """Fold chains of constant scales and shifts into the weights of a matmul or convolution,
+    leaving one bias. Compose layers with nothing between them, and pool before a layer."""
+
+    name = "ap-fold-affine"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        linear = FoldIntoWeights(), ComposeLayers(), SumBeforeLayer()
+        rewrite(op, [*linear, SimplifyView(), DropNeutralOperand()])
