@@ -1,5 +1,6 @@
 // RUN: EACH_CASE -p ap-decompose | filecheck %s
 
+// CHECK-LABEL: @main
 func.func @main(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   // CHECK: %[[MOST:.*]] = ap.reduce %x {kind = "max", axes = array<i64: 1>}
   // CHECK-NEXT: ap.view %[[MOST]][i0, 0] : tensor<2x8xf32>
