@@ -16,7 +16,7 @@ from ap_dialects.errors import Unsupported
 
 Kind: TypeAlias = Literal["symbol", "floordiv", "mod", "min", "max", "broadcast", "varies"]
 
-MAX_ATOM_LENGTH = 4000
+MAX_ATOM_LENGTH = 40_000
 
 
 class Atom(str):
@@ -260,8 +260,9 @@ def _multiply(left: Monomial, right: Monomial) -> Monomial:
 def _flattened(kind: Kind, values: Iterable[Int]) -> set[Expr]:
     flat: set[Expr] = set()
     for value in map(expr, values):
-        atom = value.atom
-        flat.update(atom.args if atom is not None and atom.kind == kind else [value])
+        shift = 0 if kind == "broadcast" else value.offset  # max(a, b) + c == max(a + c, b + c)
+        atom = (value - shift).atom
+        flat.update([arg + shift for arg in atom.args] if atom and atom.kind == kind else [value])
     return flat
 
 
@@ -335,6 +336,9 @@ def _floordiv(value: Expr, divisor: Expr) -> Expr:
         if inner.kind == "floordiv":  # (x // e + c) // d == (x + c * e) // (e * d)
             x, e = inner.args
             return quotient + (x + e * rest.offset) // (e * divisor)
+        if inner.kind == "max" and not (divisor.symbols or inner.args[-1].symbols):
+            # Division is monotone. This keeps the sizes after a chain of poolings flat.
+            return quotient + maximum(*((arg + rest.offset) // divisor for arg in inner.args))
         if inner.kind == "mod" and rest.offset == 0:  # x % (d * b) // d == x // d % b
             x, period = inner.args
             if (periods := divide_exactly(period, divisor)) is not None:

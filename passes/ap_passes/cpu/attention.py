@@ -30,7 +30,7 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
     heads = Loops.separate(first.shape, range(len(leading)))
     scoring = Tiling.choose(site.target, queries, shape_of(first.lhs)[-1], keys, first.dtype)
     mixing = Tiling.choose(site.target, queries, keys, second.shape[-1], second.dtype)
-    blocks = RowBlocks.of(scoring, heads, Loops.separate(first.shape, [len(leading)]), BLOCK_ROWS)
+    blocks = RowBlocks.of(site, scoring, heads, Loops.separate(first.shape, [len(leading)]), BLOCK_ROWS)
     cost = scoring.cost(blocks.size, 20) * scoring.panels + mixing.cost(blocks.size, 0) * mixing.panels
 
     with site.launch("attention", blocks.count, cost, site.shared_setup(heads.count, blocks.per_outer)) as k:

@@ -52,18 +52,20 @@ class RowBlocks:
     inner: Loops
     size: Expr
     most: int
+    per_outer: Expr
 
     @staticmethod
-    def of(tiling: Tiling, outer: Loops, inner: Loops, most: int) -> "RowBlocks":
+    def of(site: Site, tiling: Tiling, outer: Loops, inner: Loops, most: int) -> "RowBlocks":
         """Where there are rows enough, each thread gets blocks of its own. It then mostly reads
         what it wrote in the kernel before."""
-        most, rows = max(most // tiling.rows, 1) * tiling.rows, inner.count
+        most, rows = max(most // tiling.rows, 1) * tiling.rows, site.host.define(inner.count)
         blocks = maximum(ceil_div(rows, most), 1)
         if outer.count == 1:
             shares = maximum(minimum(rows // _FEWEST_ROWS, THREADS), 1)
             blocks = ceil_div(blocks, shares) * shares
-        size = maximum(round_up(ceil_div(rows, blocks), tiling.rows), 1)
-        return RowBlocks(tiling, outer, inner, size if most > tiling.rows else expr(most), most)
+        even = maximum(round_up(ceil_div(rows, blocks), tiling.rows), 1)
+        size = site.host.define(even if most > tiling.rows else expr(most))
+        return RowBlocks(tiling, outer, inner, size, most, site.host.define(ceil_div(rows, size)))
 
     @staticmethod
     def plan(site: Site, batch: Loops, rows: Loops, depth: Expr, columns: Expr, dtype: DType) -> "RowBlocks":
@@ -75,11 +77,7 @@ class RowBlocks:
             batch, rows = Loops(batch.axes + lines.axes, batch.sizes + lines.sizes), line
         share, fewest, most = (32, 12, 48) if is_small else (2, 64, 256)
         fitting = min(max(cache // share // max(typical(depth), 1), fewest), most)
-        return RowBlocks.of(Tiling.choose(site.target, rows.count, depth, columns, dtype), batch, rows, fitting)
-
-    @property
-    def per_outer(self) -> Expr:
-        return ceil_div(self.inner.count, self.size)
+        return RowBlocks.of(site, Tiling.choose(site.target, rows.count, depth, columns, dtype), batch, rows, fitting)
 
     @property
     def count(self) -> Expr:

@@ -119,7 +119,7 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     cache = site.target.cache_bytes // op.dtype.itemsize
     most = cache // 3 // (points * int(inputs))
     most = min(max(most, 12 if points * int(inputs * outputs) <= 4 * cache else 30), 48)
-    blocks = RowBlocks.of(tiling, Loops((), ()), Loops.separate(grid, range(3)), most)
+    blocks = RowBlocks.of(site, tiling, Loops((), ()), Loops.separate(grid, range(3)), most)
     packed = site.host.constant(in_panels(tiling, transform.of_filter(weights)).swapaxes(0, 1))
 
     for block, _, panels in blocks.launch(site, "winograd", repeats=points):

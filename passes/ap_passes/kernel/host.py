@@ -76,6 +76,7 @@ class Host:
         self._kernels: dict[Hashable, FuncOp] = {}
         self._launches: list[dict[str, object]] = []
         self._failures: list[str] = []
+        self._defined: dict[Expr, Expr] = {}
         self._status = self._entry.stack(1, INT64)
         self._entry.store(self._status, self._entry.constant(0, INT64))
 
@@ -111,6 +112,15 @@ class Host:
         start = self._planned + self._scratch[-1]
         self._scratch[-1] += round_up(count * dtype.itemsize, ALIGNMENT)
         return _whole(Buffer("arena", start, dtype))
+
+    def define(self, size: Expr) -> Expr:
+        """A symbol for a size that launches and kernels use, which keeps their expressions short."""
+        if not size.symbols:
+            return size
+        if size not in self._defined:
+            self._defined[size] = symbol(name := f"D{len(self._defined)}")
+            self._entry.sizes[name] = self._entry.index(size)
+        return self._defined[size]
 
     def fail(self, k: Builder, message: str) -> None:
         self._failures.append(message)
