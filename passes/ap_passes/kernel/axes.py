@@ -48,8 +48,12 @@ class Loops:
         """The coordinates of one of the `count` steps."""
         if len(self.axes) <= 1:
             return dict.fromkeys(self.axes, expr(position))
-        parts = unflatten(k.let(position, 0, self.count - 1), self.sizes)
-        return {a: k.let(p, 0, n - 1) for a, p, n in zip(self.axes, parts, self.sizes, strict=True)}
+        place, rest = dict[int, Expr](), k.let(position, 0, self.count - 1)
+        for number in reversed(range(1, len(self.axes))):
+            size = self.sizes[number]
+            place[self.axes[number]] = k.let(rest % size, 0, size - 1)
+            rest = k.let(rest // size, 0, product(self.sizes[:number]) - 1)
+        return place | {self.axes[0]: rest}
 
 
 def index_of(rank: int, *parts: Place) -> list[Expr]:

@@ -59,12 +59,21 @@ def _index_literal(value: int) -> dict[str, Attribute]:
     return {"value": IntegerAttr(value, INDEX, truncate_bits=True)}
 
 
+class _FixedRanges(Ranges):
+    """A kernel's symbols never change their bounds, so answers can be remembered."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        for method in (self.interval, self.simplify, self.proves):
+            setattr(self, method.__name__, cache(method))
+
+
 class Builder(Emitter, Translator):
     """Sizes and buffers become parameters when they are first used; `captures` lists them."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.ranges = Ranges()
+        self.ranges = _FixedRanges()
         self.captures: dict[Expr | Buffer, SSAValue] = {}
         self._symbols: dict[str, SSAValue] = {}
         self._translated: dict[Expr, SSAValue] = {}
