@@ -82,6 +82,10 @@ class Tiling:
     def packed_size(self) -> Expr:
         return self.panels * self.panel_size
 
+    @property
+    def is_shallow(self) -> bool:
+        return typical(self.depth) < 64
+
     def cost(self, rows: Int, epilogue: int) -> Expr:
         """Of one panel, in vector instructions."""
         return (self.depth + epilogue + 4) * rows * (self.width // self.native)
@@ -112,9 +116,10 @@ class Tiling:
         def emit(panel: Expr, count: Expr) -> None:
             right, stream = packed + panel * self.panel_size, ahead and ahead(panel)
             for first, height in self.tiles(k, rows, count, left, right, lambda _: sums, self.width, stream):
-                for row in k.loop(height):
+                for slot in range(self.rows) if self.is_shallow else k.loop(height):
+                    row = minimum(slot, height - 1) if self.is_shallow else slot
                     for position, lanes in sweep(k, 0, count, self.width, self.native):
-                        value = k.load(sums + row * self.width + lanes.at(position, 0), lanes.width)
+                        value = k.load(sums + slot * self.width + lanes.at(position, 0), lanes.width)
                         consume(first + row, panel * self.width + position, lanes, value)
 
         self.each_panel(k, panels, emit)
@@ -169,7 +174,7 @@ class Tiling:
                 for row in k.loop(height):
                     compute([row], [row], max(_FMAS_IN_FLIGHT // vectors, 1))
 
-            few = typical(self.depth) >= 64 and k.at_most((height, self.rows // 3))
+            few = not self.is_shallow and k.at_most((height, self.rows // 3))
             k.branch(self.rows == 1 or few, singly, together)
             yield first, height
 
