@@ -47,7 +47,8 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
         for head, start, stop in k.groups(blocks.per_outer):
             place = heads.locate(k, head)
             for op, tiling, memory in zip((first, second), (scoring, mixing), packed, strict=True):
-                pack_right(k, tiling, memory, (0, tiling.panels), op.rhs, place)
+                for panel in k.loop(tiling.panels):
+                    pack_right(k, tiling, memory + panel * tiling.panel_size, op.rhs, place, panel)
             for number in k.loop(stop, start):
                 block = blocks.locate(k, place, number)
                 left = left_operand(k, first.lhs, block.rows, block.place, blocks.most)
@@ -57,7 +58,7 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
                 for row in k.loop(block.rows):
                     given: dict[SSAValue, Source] = {first.result: partial(score, scores + row * pitch)}
                     finish = partial(keep_weight, weights + row * pitch)
-                    RowProgram(k, reductions, [second.lhs]).along(block.place(row), given, finish)
+                    RowProgram(k, reductions, [second.lhs], block.place(row), given).along(finish)
                 left = staged_rows(k, weights, pitch)
-                mixing.multiply(k, block.rows, (0, mixing.panels), left, packed[1], block.epilogue(second))
+                mixing.multiply(k, block.rows, (0, mixing.panels), left, mixing.panels_in(packed[1]), block.epilogue(second))
     return True

@@ -68,11 +68,10 @@ class RowBlocks:
         return RowBlocks(tiling, outer, inner, size, most, site.host.define(ceil_div(rows, size)))
 
     @staticmethod
-    def plan(site: Site, batch: Loops, rows: Loops, depth: Expr, columns: Expr, dtype: DType) -> "RowBlocks":
+    def plan(site: Site, batch: Loops, rows: Loops, depth: Expr, columns: Expr, dtype: DType, is_small: bool) -> "RowBlocks":
         """Small weights are cheap to read again, so blocks are short and keep to one line of
         rows, which spares a division for each row. Large ones are shared by as many rows as fit."""
         cache, (lines, line) = site.target.cache_bytes // dtype.itemsize, rows.split()
-        is_small = stays_cached(site, depth * columns, dtype)
         if is_small and typical(line.count) >= 24:
             batch, rows = Loops(batch.axes + lines.axes, batch.sizes + lines.sizes), line
         share, fewest, most = (32, 12, 48) if is_small else (2, 64, 256)

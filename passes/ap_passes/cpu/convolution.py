@@ -3,6 +3,7 @@ and those are multiplied by the filter."""
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ap_dialects.indexing import axis_name, flatten, unflatten
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
 from ap_passes.cpu.kernel import Kernel, Site, schedules
-from ap_passes.cpu.packing import in_panels, pack_panels, staged_rows, staging
+from ap_passes.cpu.packing import in_panels, pack_panel, staged_rows, staging
 from ap_passes.cpu.tiles import Left, Tiling
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.builder import Memory
@@ -25,30 +26,26 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
     *window, inputs, outputs = map(int, shape_of(op.filter))
     depth, columns = expr(math.prod(window) * inputs), expr(outputs // op.groups)
     pixels = Loops.separate(op.shape, range(len(op.shape) - 1))
-    blocks = RowBlocks.plan(site, Loops((), ()), pixels, depth, columns, op.dtype)
-    tiling, packed = blocks.tiling, _packed_filter(site, op, blocks.tiling)
-    stage = _stage_lines if _is_planar(site, op, blocks) else _stage_windows
+    weights = site.body.constant(op.filter)
+    is_small = weights is not None and stays_cached(site, depth * columns, op.dtype)
+    blocks = RowBlocks.plan(site, Loops((), ()), pixels, depth, columns, op.dtype, is_small)
+    tiling, stage = blocks.tiling, _stage_lines if _is_planar(site, op, blocks) else _stage_windows
     for block, group, panels in blocks.launch(site, "conv", groups=op.groups):
-        left, own = stage(op, block, blocks.most, group * inputs), packed + group * tiling.packed_size
-        ahead = None if stays_cached(site, tiling.packed_size, op.dtype) else next_panel(tiling, own)
-        tiling.multiply(block.k, block.rows, panels, left, own, block.epilogue(op, group * columns), ahead)
+        k = block.k
 
+        def element(tap: Expr, column: Expr, lanes: Lanes) -> Value:
+            index = [*unflatten(tap, [*window, inputs]), group * columns + column]
+            return site.body.at(lanes, index).read(op.filter)
 
-def _packed_filter(site: Site, op: ap.ConvOp, tiling: Tiling) -> Memory:
-    """[group, panel, depth, width], where the depth runs over taps and then input channels."""
-    if (weights := site.body.constant(op.filter)) is not None:
-        grouped = weights.reshape(int(tiling.depth), op.groups, int(tiling.columns)).swapaxes(0, 1)
-        return site.host.constant(in_panels(tiling, grouped))
-    packed = site.host.scratch(tiling.packed_size * op.groups, op.dtype)
-    with site.launch("pack", tiling.panels * op.groups, tiling.panel_size // 4) as k:
-        for group, start, stop in k.groups(tiling.panels):
-
-            def element(depth: Expr, column: Expr, lanes: Lanes) -> Value:
-                index = [*unflatten(depth, shape_of(op.filter)[:-1]), group * tiling.columns + column]
-                return site.body.at(lanes, index).read(op.filter)
-
-            pack_panels(k, tiling, packed + group * tiling.packed_size, (start, stop), element)
-    return packed
+        if weights is None:
+            own, ahead = k.private(tiling.panel_size, op.dtype), None
+            panel_of = partial(pack_panel, k, tiling, own, element)
+        else:
+            grouped = weights.reshape(int(depth), op.groups, int(columns)).swapaxes(0, 1)
+            own = site.host.constant(in_panels(tiling, grouped)) + group * tiling.packed_size
+            panel_of, ahead = tiling.panels_in(own), None if is_small else next_panel(tiling, own)
+        left = stage(op, block, blocks.most, group * inputs)
+        tiling.multiply(k, block.rows, panels, left, panel_of, block.epilogue(op, group * columns), ahead)
 
 
 def _stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:

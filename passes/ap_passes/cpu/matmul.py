@@ -1,6 +1,7 @@
 """The schedule for matrix products."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr
@@ -20,25 +21,24 @@ def matmul(site: Site, op: ap.MatmulOp) -> None:
     batch = Loops.separate(shape, range(len(right) - 2))
     accesses = body.accesses([op.lhs, *body.fusion.yielded])
     rows = Loops.over(shape, range(len(right) - 2, len(shape) - 1), accesses)
-    blocks = RowBlocks.plan(site, batch, rows, right[-2], right[-1], op.dtype)
+    weights, (depth, columns) = body.constant(op.rhs), right[-2:]
+    is_small = weights is not None and stays_cached(site, depth * columns, op.dtype)
+    blocks = RowBlocks.plan(site, batch, rows, depth, columns, op.dtype, is_small)
     tiling = blocks.tiling
 
-    if (weights := body.constant(op.rhs)) is not None:
-        packed = site.host.constant(in_panels(tiling, weights))
-    else:
-        packed = site.host.scratch(batch.count * tiling.packed_size, op.dtype)
-        with site.launch("pack", batch.count * tiling.panels, tiling.panel_size // 4) as k:
-            for number, start, stop in k.groups(tiling.panels):
-                own = packed + number * tiling.packed_size
-                pack_right(k, tiling, own, (start, stop), op.rhs, batch.locate(k, number))
-
     for block, _, panels in blocks.launch(site, "matmul", is_staged=not is_in_place(site, op.lhs)):
-        number = flatten([block.place(expr(0))[axis] for axis in batch.axes], batch.sizes)
-        own = packed + number * tiling.packed_size
-        is_small = stays_cached(site, tiling.packed_size, op.dtype)
-        ahead = _next_rows(op, blocks, block) if is_small else next_panel(tiling, own)
-        left = left_operand(block.k, op.lhs, block.rows, block.place, blocks.most)
-        tiling.multiply(block.k, block.rows, panels, left, own, block.epilogue(op), ahead)
+        k, place = block.k, block.place(expr(0))
+        if weights is None:
+            # Packing a panel again for each block costs little, and keeps it in this core's cache.
+            own, ahead = k.private(tiling.panel_size, op.dtype), None
+            panel_of = partial(pack_right, k, tiling, own, op.rhs, place)
+        else:
+            number = flatten([place[axis] for axis in batch.axes], batch.sizes)
+            own = site.host.constant(in_panels(tiling, weights)) + number * tiling.packed_size
+            ahead = _next_rows(op, blocks, block) if is_small else next_panel(tiling, own)
+            panel_of = tiling.panels_in(own)
+        left = left_operand(k, op.lhs, block.rows, block.place, blocks.most)
+        tiling.multiply(k, block.rows, panels, left, panel_of, block.epilogue(op), ahead)
 
 
 def _next_rows(op: ap.MatmulOp, blocks: RowBlocks, block: Block) -> Callable[[Expr], Stream] | None:

@@ -27,8 +27,8 @@ def in_panels(tiling: Tiling, matrices: Array) -> Array:
     return matrices.reshape(*matrices.shape[:-1], int(tiling.panels), tiling.width).swapaxes(-3, -2)
 
 
-def pack_right(k: Kernel, tiling: Tiling, packed: Memory, panels: tuple[Int, Int], operand: SSAValue, batch: Place) -> None:
-    """The same at run time, for a matmul's operand. Its lanes follow the axis that is contiguous."""
+def pack_right(k: Kernel, tiling: Tiling, packed: Memory, operand: SSAValue, batch: Place, panel: Expr) -> Memory:
+    """One panel of a matmul's operand, at run time. The lanes follow the axis that is contiguous."""
     body, rank = k.site.body, len(shape_of(operand))
 
     def element(depth: Expr, column: Expr, lanes: Lanes) -> Value:
@@ -37,38 +37,38 @@ def pack_right(k: Kernel, tiling: Tiling, packed: Memory, panels: tuple[Int, Int
 
     loads = [body.expression(op) for op in body.cone([operand]) if body.plain_load(op.results[0])]
     along_depth, along_columns = (sum(o.stride(axis_name(a)) == 1 for o in loads) for a in (rank - 2, rank - 1))
-    (_pack_transposed if along_depth > along_columns else pack_panels)(k, tiling, packed, panels, element)
+    return (_pack_transposed if along_depth > along_columns else pack_panel)(k, tiling, packed, element, panel)
 
 
-def pack_panels(k: Kernel, tiling: Tiling, packed: Memory, panels: tuple[Int, Int], element: Element) -> None:
+def pack_panel(k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr) -> Memory:
     def copy(panel: Expr, count: Expr) -> None:
         for depth in k.loop(tiling.depth):
-            line = packed + panel * tiling.panel_size + depth * tiling.width
+            line = packed + depth * tiling.width
             for start in range(0, tiling.width, tiling.native) if count != tiling.width else ():
                 k.store(line + start, k.constant(0, tiling.dtype).spread(tiling.native))
             for position, lanes in sweep(k, 0, count, tiling.width, tiling.native):
                 lanes.write(line, position, element(depth, panel * tiling.width + position, lanes))
 
-    tiling.each_panel(k, panels, copy)
+    tiling.each_panel(k, (panel, panel + 1), copy)
+    return packed
 
 
-def _pack_transposed(k: Kernel, tiling: Tiling, packed: Memory, panels: tuple[Int, Int], element: Element) -> None:
+def _pack_transposed(k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr) -> Memory:
     """Square blocks are read along the depth and turned in registers. Columns past the last
     repeat it."""
     side, last = tiling.native, tiling.columns - 1
     square = k.stack(side * side, tiling.dtype)
-    for panel in k.loop(panels[1], panels[0]):
-        for group in k.loop(tiling.width // side):
-            target = packed + panel * tiling.panel_size + group * side
-            for depth, lanes in sweep(k, 0, tiling.depth, side, side):
-                for row in k.loop(side):
-                    column = k.let(minimum(panel * tiling.width + group * side + row, last), 0, last)
-                    value = element(depth, column, lanes)
-                    k.store(square + row * side, value.spread(side) if lanes.width == 1 else value.lanes([i % lanes.width for i in range(side)]))
-                lines = transposed([k.load(square + row * side, side) for row in range(side)])
-                for number in reversed(range(lanes.width)):  # lanes not in use are overwritten
-                    lane = number if lanes.count is None else minimum(number, lanes.count - 1)
-                    k.store(target + (lanes.at(depth, 0) + lane) * tiling.width, lines[number])
+    for group in k.loop(tiling.width // side):
+        for depth, lanes in sweep(k, 0, tiling.depth, side, side):
+            for row in k.loop(side):
+                column = k.let(minimum(panel * tiling.width + group * side + row, last), 0, last)
+                value = element(depth, column, lanes).lanes([i % lanes.width for i in range(side)])
+                k.store(square + row * side, value.spread(side))
+            lines = transposed([k.load(square + row * side, side) for row in range(side)])
+            for number in reversed(range(lanes.width)):  # lanes not in use are overwritten
+                lane = number if lanes.count is None else minimum(number, lanes.count - 1)
+                k.store(packed + (lanes.at(depth, 0) + lane) * tiling.width + group * side, lines[number])
+    return packed
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:

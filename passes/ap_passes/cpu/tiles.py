@@ -86,6 +86,9 @@ class Tiling:
     def is_shallow(self) -> bool:
         return typical(self.depth) < 64
 
+    def panels_in(self, packed: Memory) -> Callable[[Expr], Memory]:
+        return lambda panel: packed + panel * self.panel_size
+
     def cost(self, rows: Int, epilogue: int) -> Expr:
         """Of one panel, in vector instructions."""
         return (self.depth + epilogue + 4) * rows * (self.width // self.native)
@@ -105,17 +108,17 @@ class Tiling:
         rows: Expr,
         panels: tuple[Int, Int],
         left: Left,
-        packed: Memory,
+        right: Callable[[Expr], Memory],
         consume: Consumer,
         ahead: Callable[[Expr], Stream] | None = None,
     ) -> None:
-        """The product of some rows, at least one, with a range of panels. `ahead` gives what to
-        fetch during a panel."""
+        """The product of some rows, at least one, with a range of panels. `right` gives a
+        panel, and `ahead` what to fetch during it."""
         sums = k.stack(self.rows * self.width, self.dtype)
 
         def emit(panel: Expr, count: Expr) -> None:
-            right, stream = packed + panel * self.panel_size, ahead and ahead(panel)
-            for first, height in self.tiles(k, rows, count, left, right, lambda _: sums, self.width, stream):
+            weights, stream = right(panel), ahead and ahead(panel)
+            for first, height in self.tiles(k, rows, count, left, weights, lambda _: sums, self.width, stream):
                 for slot in range(self.rows) if self.is_shallow else k.loop(height):
                     row = minimum(slot, height - 1) if self.is_shallow else slot
                     for position, lanes in sweep(k, 0, count, self.width, self.native):
@@ -155,7 +158,9 @@ class Tiling:
             def advance(numbers: Sequence[Expr], depth: Expr, sums: Sequence[Value]) -> list[Value]:
                 row_of_weights = right + depth * self.width
                 weights = [k.load(row_of_weights + v * self.native, self.native) for v in range(vectors)]
-                if stream and step is not None and len(numbers) > 1:
+                if len(numbers) == 1:  # it waits for weights, which the processor fetches too late
+                    k.prefetch(row_of_weights + 32 * line)
+                elif stream and step is not None:
                     k.prefetch(stream.start + (tile * self.depth + depth) * step)
                 factors = (left(first + number, depth) for number in numbers)
                 products = ((factor, weight) for factor in factors for weight in weights)

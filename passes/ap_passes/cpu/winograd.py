@@ -15,6 +15,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, minimum, product
+from ap_dialects.indexing import replaced
 from ap_dialects.tensors import FLOAT32, Array, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
 from ap_passes.cpu.kernel import Kernel, Site, schedules
@@ -26,6 +27,8 @@ from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import sweep
 from ap_passes.kernel.values import Value
 
+_AHEAD = 8
+"""In pixels, for prefetching."""
 _CYCLES_PER_WEIGHT = 0.6
 """To bring one from memory."""
 
@@ -87,15 +90,27 @@ def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
     return result
 
 
+def _tiles(op: ap.ConvOp, side: int) -> list[Expr]:
+    """Along each axis. With a dilation d, a tile takes every d-th pixel, and d tiles interleave."""
+    return [ceil_div(n, side * s.dilation) * s.dilation for n, s in zip(op.shape[1:3], op.slides, strict=True)]
+
+
+def _corner(op: ap.ConvOp, side: int, block: Block, tile: Expr) -> list[Expr]:
+    """A tile's image, and the row and column of its first output."""
+    batch, *cell = index_of(3, block.place(tile))
+    steps = (slide.dilation for slide in op.slides)
+    return [batch, *(c // d * d * side + c % d for c, d in zip(cell, steps, strict=True))]
+
+
 def _best_transform(site: Site, op: ap.ConvOp) -> Transform | None:
     """By the cycles for one image. Larger tiles multiply less, but have more weights to read."""
     inputs, outputs = map(int, shape_of(op.filter)[2:])
-    native, (height, width) = site.target.lanes(op.dtype), map(typical, op.shape[1:3])
+    native = site.target.lanes(op.dtype)
     products = inputs * math.ceil(outputs / native) / 2
 
     def cycles(transform: Transform | None) -> float:
         side, points = (transform.outputs, transform.size**2) if transform else (1, 9)
-        tiles = math.ceil(height / side) * math.ceil(width / side)
+        tiles = typical(product(_tiles(op, side)))
         vectors = math.ceil(inputs / native) + math.ceil(outputs / native) * bool(transform)
         busy = tiles * points * (products + vectors * (4 if transform else 1))
         waiting = points * inputs * outputs * _CYCLES_PER_WEIGHT
@@ -106,14 +121,14 @@ def _best_transform(site: Site, op: ap.ConvOp) -> Transform | None:
 
 @schedules(ap.ConvOp)
 def winograd(site: Site, op: ap.ConvOp) -> bool:
-    is_dense = [slide[:3] for slide in op.slides] == [(3, 1, 1)] * 2 and op.groups == 1
+    is_dense = [slide[:2] for slide in op.slides] == [(3, 1)] * 2 and op.groups == 1
     if not is_dense or op.dtype != FLOAT32 or int(shape_of(op.source)[-1]) < site.target.lanes(op.dtype):
         return False
     transform, weights = _best_transform(site, op), site.body.constant(op.filter)
     if transform is None or weights is None or not np.isfinite(weights).all():
         return False
     (inputs, outputs), points = shape_of(op.filter)[2:], transform.size**2
-    grid = (op.shape[0], *(ceil_div(size, transform.outputs) for size in op.shape[1:3]))
+    grid = (op.shape[0], *map(site.host.define, _tiles(op, transform.outputs)))
     tiling = Tiling.choose(site.target, product(grid), inputs, outputs, op.dtype)
     # A block's transformed input should stay cached, but large weights need many rows to pay.
     cache = site.target.cache_bytes // op.dtype.itemsize
@@ -166,12 +181,13 @@ def _on_both_axes(
 def _transform_input(op: ap.ConvOp, transform: Transform, block: Block, spectra: Memory, pitch: Expr) -> None:
     k, body, (_, *sizes, inputs) = block.k, block.k.site.body, shape_of(op.source)
     for tile in k.loop(block.rows):
-        batch, *cell = index_of(3, block.place(tile))
-        top, left = (s.position(c * transform.outputs, 0) for s, c in zip(op.slides, cell, strict=True))
+        batch, top, left = _corner(op, transform.outputs, block, tile)
         for channel, lanes in k.sweep(inputs, op.dtype, cuts=body.cuts([op.source], 3)):
 
             def read(row: int, column: Expr) -> Value:
-                pixel = top + row, left + column
+                pixel = op.slides[0].position(top, row), op.slides[1].position(left, column)
+                if row >= 2:  # the two above were read for the tiles before
+                    body.at(lanes, [batch, pixel[0], pixel[1] + _AHEAD, channel]).prefetch([op.source])
                 return k.branch(
                     k.inside(pixel, sizes),
                     lambda: [body.at(lanes, [batch, *pixel, channel]).vector(op.source)],
@@ -187,7 +203,7 @@ def _transform_input(op: ap.ConvOp, transform: Transform, block: Block, spectra:
 def _finish_tile(
     op: ap.ConvOp, transform: Transform, block: Block, tile: Expr, results: Memory, tiling: Tiling, panel: Expr, count: Expr
 ) -> None:
-    k, side, width = block.k, transform.outputs, tiling.width
+    k, body, side, width = block.k, block.k.site.body, transform.outputs, tiling.width
     pixels = k.stack(side * side * width, op.dtype)
     vectors = 2 if ceil_div(count, tiling.native) % 2 == 0 else 1
     for part in k.loop(ceil_div(count, tiling.native * vectors)):
@@ -199,10 +215,11 @@ def _finish_tile(
             lambda row, column: k.load(results + (column + row * transform.size) * width + start, lanes_wide),
             lambda row, column, value: k.store(pixels + (row * side + column) * width + start, value),
         )
-    batch, top, left = index_of(3, block.place(tile))
-    for row in k.loop(minimum(op.shape[1] - top * side, side)):
-        for column in k.loop(minimum(op.shape[2] - left * side, side)):
+    (batch, top, left), (down, across) = _corner(op, side, block, tile), (s.dilation for s in op.slides)
+    for row in k.loop(minimum(ceil_div(op.shape[1] - top, down), side)):
+        for column in k.loop(minimum(ceil_div(op.shape[2] - left, across), side)):
             for position, lanes in sweep(k, 0, count, width, tiling.native):
                 value = k.load(pixels + (row * side + column) * width + lanes.at(position, 0), lanes.width)
-                index = [batch, top * side + row, left * side + column, panel * width + position]
-                k.site.body.at(lanes, index, {op.result: value}).store()
+                index = [batch, top + row * down, left + column * across, panel * width + position]
+                body.at(lanes, index, {op.result: value}).store()
+                body.at(lanes, replaced(index, 2, index[2] + _AHEAD)).prefetch(body.fusion.yielded)

@@ -1,0 +1,47 @@
+"""Which values one pass over a row should leave for the later ones."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import SSAValue
+
+from ap_dialects import ap
+from ap_dialects.indexing import axis_name
+from ap_passes.kernel.body import Body
+
+
+def worth_keeping(body: Body, passes: Sequence[Sequence[SSAValue]], axes: Sequence[int]) -> list[list[SSAValue]]:
+    """For each pass, the values that a later one needs and that are dear to compute again: they
+    take a function such as exp, or two loads along the row."""
+    names = {axis_name(axis) for axis in axes}
+    kept: dict[SSAValue, int] = {}
+    first_pass: dict[SSAValue, int] = {}
+
+    def varies(op: ap.Primitive) -> bool:
+        inputs = [op.result, *(v for inner in body.cone([op.result]) for v in inner.operands)]
+        accesses = body.accesses([op.result])
+        return any(isinstance(v.owner, ap.MatmulOp) for v in inputs) or any(not names.isdisjoint(a.symbols) for a in accesses)
+
+    def keep(value: SSAValue) -> bool:
+        if value in first_pass and value not in kept:
+            ops = [op for op in _always_computed([value], kept.__contains__) if varies(op)]
+            loads = sum(isinstance(op, ap.LoadOp | ap.MatmulOp) for op in ops)
+            if loads > 1 or any(isinstance(op, ap.FloatFunctionOp | ap.PowOp) for op in ops):
+                kept[value] = first_pass[value]
+        return value in kept
+
+    for number, roots in enumerate(passes):
+        for op in _always_computed(roots, keep):
+            if isinstance(op, ap.ElementwiseOp):
+                first_pass.setdefault(op.result, number)
+    return [[value for value, at in kept.items() if at == number] for number in range(len(passes))]
+
+
+def _always_computed(roots: Sequence[SSAValue], is_known: Callable[[SSAValue], bool]) -> list[ap.Primitive]:
+    """The ops behind the roots, but for the sides of a choice."""
+    found, pending = dict[ap.Primitive, None](), list(roots)
+    while pending:
+        op = (value := pending.pop()).owner
+        if isinstance(op, ap.Primitive) and op not in found and not is_known(value):
+            found[op] = None
+            pending += op.operands if isinstance(op, ap.ElementwiseOp | ap.StoreOp) else ()
+    return list(found)
