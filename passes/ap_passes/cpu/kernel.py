@@ -16,7 +16,7 @@ from ap_passes.kernel.builder import Builder, Memory
 from ap_passes.kernel.host import THREADS, Host
 from ap_passes.kernel.lanes import Lanes, sweep
 
-SMALLEST_TASK = 6000
+SMALLEST_TASK = 12000
 """In vector instructions. Less than this is done sooner than another thread could take it up."""
 
 

@@ -20,7 +20,7 @@ from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, shape_of
 from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type
-from ap_passes.memory.plan import ALIGNMENT, OUTPUT, largest, slot_bytes
+from ap_passes.memory.plan import ALIGNMENT, OUTPUT, largest, slot_bytes, value_bytes
 
 THREADS = symbol("threads")
 INTERFACE, CONSTANTS = "ap.interface", "ap.constants"
@@ -93,7 +93,10 @@ class Host:
             elif isinstance(op, ap.FusionOp) and op.slots is not None:
                 slot = op.slots.get_values()[op.results.index(value)]
                 assert slot != OUTPUT
-                self._buffers[value] = Buffer("arena", self._slots[slot], dtype_of(value))
+                # Centred in the slot, so that each half of it stays in one core's cache.
+                start, room = map(self.define, (self._slots[slot], slot_bytes(self.main)[slot]))
+                start += (room - value_bytes(value)) // (2 * ALIGNMENT) * ALIGNMENT
+                self._buffers[value] = Buffer("arena", start, dtype_of(value))
             else:
                 raise Unsupported(f"{origin(self._fusion)} reads a value that is not in memory")
         return _whole(self._buffers[value])

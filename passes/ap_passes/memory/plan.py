@@ -33,7 +33,7 @@ def slot_bytes(main: FuncOp) -> tuple[Expr, ...]:
     return cast(DimsAttr, main.attributes[_SLOTS]).data
 
 
-def _bytes(value: SSAValue) -> Expr:
+def value_bytes(value: SSAValue) -> Expr:
     return product(shape_of(value)) * dtype_of(value).itemsize
 
 
@@ -67,7 +67,7 @@ class PlanMemoryPass(ModulePass):
         for fusion in fusions:
             for result in (result for result in fusion.results if result not in outputs):
                 # The most recently freed slot that is large enough is the warmest in the cache.
-                size = _bytes(result)
+                size = value_bytes(result)
                 fitting = [slot for slot in free if room[slot] >= typical(size)]
                 if not free:
                     free.append(len(room))
