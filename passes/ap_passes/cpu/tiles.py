@@ -158,9 +158,7 @@ class Tiling:
             def advance(numbers: Sequence[Expr], depth: Expr, sums: Sequence[Value]) -> list[Value]:
                 row_of_weights = right + depth * self.width
                 weights = [k.load(row_of_weights + v * self.native, self.native) for v in range(vectors)]
-                if len(numbers) == 1:  # it waits for weights, which the processor fetches too late
-                    k.prefetch(row_of_weights + 32 * line)
-                elif stream and step is not None:
+                if stream and step is not None and len(numbers) > 1:
                     k.prefetch(stream.start + (tile * self.depth + depth) * step)
                 factors = (left(first + number, depth) for number in numbers)
                 products = ((factor, weight) for factor in factors for weight in weights)

@@ -85,6 +85,21 @@ class _Strip:
         return sums
 
 
+def _prefetch(strip: _Strip) -> None:
+    """The next strip's inputs that no line of outputs has read yet. They are neighbours in memory,
+    so each step along the channels fetches its share of them in order."""
+    k, op, (batch, *line, first, channel) = strip.k, strip.op, strip.index
+    *slides, slide = op.slides
+    if (load := k.site.body.plain_load(op.source)) is None or len(slides) != 1:
+        return
+    columns, per_line = strip.length * slide.stride, 64 // op.dtype.itemsize
+    column = slide.position(first + strip.length, slide.size - 1)
+    for tap in range(max(slides[0].size - slides[0].stride, 0), slides[0].size):
+        start = k.site.body.at(Lanes(k), [batch, slides[0].position(line[0], tap), column, 0]).address(load)
+        for offset in range(0, columns * strip.lanes.width, per_line):
+            k.prefetch(start + strip.lanes.at(channel, 0) * columns + offset)
+
+
 @schedules(ap.WindowOp)
 @schedules(ap.ConvOp)
 def slide_window(site: Site, op: ap.ConvOp | ap.WindowOp) -> bool:
@@ -110,6 +125,7 @@ def slide_window(site: Site, op: ap.ConvOp | ap.WindowOp) -> bool:
                     sums = k.branch(
                         interior, partial(strip.compute, False), partial(strip.compute, True)
                     )
+                    _prefetch(strip)
                     # Outputs past the end go to the last place first, and are then overwritten.
                     for output in reversed(range(length)):
                         column = k.let(minimum(first + output, width - 1), 0, width - 1)
