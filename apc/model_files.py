@@ -1,56 +1,108 @@
 """Which files make up a model. Imports no xDSL, so that a cache hit stays quick."""
 
+import json
 from pathlib import Path
 
 from apc.runtime.errors import ModelError
 
 _GRAPH_SUFFIXES = (".json", ".pdmodel")
-_OLD_GRAPH, _OLD_WEIGHTS = "__model__", "__params__"
+_OLD_LAYOUTS = {"__model__": "__params__", "model": "params"}
+"""Paddle 1's names for a graph, and for its combined weights."""
 
 
 def find_graph(path: Path) -> Path:
-    """The graph file of a model that is given as a folder, a prefix or that file."""
+    """The graph file of a model that is given as a folder, a prefix or one of its files."""
     if path.is_dir():
         return _graph_in(path)
-    if path.suffix == ".pdparams":
-        raise ModelError(f"{path} is a training checkpoint; export a model with paddle.jit.save")
+    if path.is_file() and path.suffix not in (".pdiparams", ".pdparams"):
+        return path
     prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
-    for candidate in (prefix, *(prefix.with_name(prefix.name + s) for s in _GRAPH_SUFFIXES)):
-        if candidate.is_file():
-            return candidate
+    named = [prefix.with_name(prefix.name + suffix) for suffix in _GRAPH_SUFFIXES]
+    if graphs := _graphs_among([file for file in named if file.is_file()]):
+        return graphs[0]
+    _refuse_checkpoints([path, path.with_name(f"{path.name}.pdparams")])
+    if path.is_file():
+        raise ModelError(f"{path} holds only weights, and {_listed(named, ' or ')} is missing")
     raise ModelError(f"there is no model at {path}")
 
 
 def _graph_in(folder: Path) -> Path:
-    graphs = [
-        file
-        for file in sorted(folder.iterdir())
-        if (file.suffix in _GRAPH_SUFFIXES or file.name == _OLD_GRAPH) and file.name[:2] != "._"
-    ]
-    # Other JSON files, such as a tokenizer's, often lie beside a model.
-    graphs = [graph for graph in graphs if combined_weights(graph)] or graphs
-    if not graphs:
-        raise ModelError(f"{folder} holds no .json, .pdmodel or {_OLD_GRAPH} file")
-    if len({graph.stem for graph in graphs}) > 1:
-        names = ", ".join(graph.name for graph in graphs)
-        raise ModelError(f"{folder} holds several models ({names}); name the one to use")
-    return graphs[0]
+    entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith("._")]
+    graphs = _graphs_among([entry for entry in entries if _is_named_as_graph(entry)])
+    if len({graph.with_suffix("") for graph in graphs}) > 1:
+        raise ModelError(f"{folder} holds several models ({_listed(graphs)}); name the one to use")
+    if graphs:
+        return graphs[0]  # of one model in both formats, the newer
+    _refuse_checkpoints(entries)
+    inner = [entry for entry in entries if any(map(_is_named_as_graph, entry.glob("*")))]
+    hint = f"; try one of the folders in it ({_listed(inner)})" if inner else ""
+    raise ModelError(f"{folder} holds no Paddle graph (a .json, .pdmodel or __model__ file){hint}")
+
+
+def _is_named_as_graph(path: Path) -> bool:
+    return (path.suffix in _GRAPH_SUFFIXES or path.name in _OLD_LAYOUTS) and path.is_file()
+
+
+def _graphs_among(files: list[Path]) -> list[Path]:
+    """Other JSON files, such as a tokenizer's, often lie beside a model. A lone file is kept
+    whatever it holds, so that its reader can say what is wrong with it."""
+
+    def is_graph(file: Path) -> bool:
+        if file.suffix != ".json" or len(files) == 1:
+            return True
+        if combined_weights(file) and file.with_suffix(".pdmodel") not in files:
+            return True
+        try:
+            return json.loads(file.read_bytes())["base_code"]["magic"] == "pir"
+        except (LookupError, RecursionError, TypeError, ValueError):
+            return False
+
+    return list(filter(is_graph, files))
+
+
+def _refuse_checkpoints(paths: list[Path]) -> None:
+    for path in paths:
+        if path.suffix == ".pdparams" and path.is_file():
+            raise ModelError(
+                f"{path} is a training checkpoint; export a model with paddle.jit.save"
+            )
+
+
+def _listed(paths: list[Path], separator: str = ", ") -> str:
+    return separator.join(path.name for path in paths)
+
+
+def weights_path(graph: Path) -> Path:
+    """Where the file with all the weights belongs."""
+    if graph.name in _OLD_LAYOUTS:
+        return graph.with_name(_OLD_LAYOUTS[graph.name])
+    return graph.with_suffix(".pdiparams")
 
 
 def combined_weights(graph: Path) -> Path | None:
-    """The file with all the weights, if there is one."""
-    old = graph.name == _OLD_GRAPH
-    path = graph.with_name(_OLD_WEIGHTS) if old else graph.with_suffix(".pdiparams")
-    return path if path.is_file() else None
+    return path if (path := weights_path(graph)).is_file() else None
 
 
 def has_separate_weights(graph: Path) -> bool:
     """Whether each weight is a file beside the graph, under its own name."""
-    return graph.name == _OLD_GRAPH and combined_weights(graph) is None
+    return graph.name in _OLD_LAYOUTS and combined_weights(graph) is None
+
+
+def separate_weight(graph: Path, name: str) -> Path | None:
+    """None if the name leads out of the model's folder."""
+    return None if Path(name).is_absolute() or ".." in Path(name).parts else graph.parent / name
 
 
 def files_of(graph: Path) -> list[Path]:
-    """Every file that the model may be read from."""
-    if has_separate_weights(graph):
-        return sorted(file for file in graph.parent.rglob("*") if file.is_file())
-    return [file for file in (graph, combined_weights(graph)) if file]
+    """Every file that the model is read from."""
+    if not has_separate_weights(graph):
+        return [file for file in (graph, combined_weights(graph)) if file]
+    from apc.frontend import schema  # protobuf takes long to import, and few models need it here
+
+    try:
+        blocks = schema.parse("Program", graph.read_bytes()).blocks
+    except schema.DecodeError:
+        return [graph]
+    names = [name for block in blocks[:1] for name in schema.weights(block)]
+    paths = [separate_weight(graph, name) for name in names if type(name) is str]
+    return [graph, *(path for path in paths if path and path.is_file())]

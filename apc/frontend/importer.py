@@ -1,6 +1,6 @@
 """From a graph file to a module of `pd_op` ops."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,8 +14,9 @@ from apc.frontend import legacy_mappers, pir_mappers
 from apc.frontend.context import MappingContext
 from apc.frontend.legacy_reader import read_legacy
 from apc.frontend.mappers import MAPPERS
+from apc.frontend.non_models import refuse_non_model
 from apc.frontend.pir_reader import read_pir
-from apc.frontend.source import SourceProgram
+from apc.frontend.source import SourceOp, SourceProgram
 from apc.frontend.weight_files import locate_weights
 
 _REGISTERING_MODULES = (legacy_mappers, pir_mappers)
@@ -35,33 +36,41 @@ def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
     except (InvalidProgram, Unsupported) as error:
         raise type(error)(f"{graph}: {error}") from error
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        # The file parsed, but a field that Paddle always writes is absent or of another type.
-        raise InvalidProgram(f"{graph}: it is damaged ({error!r})") from error
+        cause = "a field that Paddle always writes is absent or wrong"
+        raise InvalidProgram(f"{graph}: it is damaged: {cause} ({error!r:.200})") from error
+    except RecursionError:
+        raise Unsupported(f"{graph}: it is nested too deeply") from None
+    except MemoryError:
+        raise Unsupported(f"{graph}: there is not enough memory for its constants") from None
 
 
 def _read(graph: Path, data: bytes) -> SourceProgram:
-    if data.startswith(b"version https://git-lfs"):
-        raise InvalidProgram("it is a Git LFS pointer; fetch the model with `git lfs pull`")
+    refuse_non_model("it", data)
     program = (read_pir if graph.suffix == ".json" else read_legacy)(graph, data)
-    if not program.fetches:
-        raise InvalidProgram("it has no outputs, so it is not an inference model")
+    backward = next((op for op in program.ops if op.type.endswith("_grad")), None)
+    if backward or not program.fetches:
+        sign = f"it has the op {backward.type}" if backward else "it has no outputs"
+        raise Unsupported(
+            f"{sign}, so it is a training program, and those are not supported; "
+            "export a model with paddle.jit.save"
+        )
     if len(program.ops) > MAX_OPS:
         raise Unsupported(f"it has {len(program.ops)} ops, and the limit is {MAX_OPS}")
     return program
 
 
 def _refuse_unknown_ops(program: SourceProgram) -> None:
-    unknown = [op for op in program.ops if (program.format, op.type) not in MAPPERS]
+    unknown = defaultdict[str, list[SourceOp]](list)
+    for op in program.ops:
+        if (program.format, op.type) not in MAPPERS:
+            unknown[op.type].append(op)
     if unknown:
-        counts, first = (
-            Counter(op.type for op in unknown),
-            {op.type: op for op in reversed(unknown)},
-        )
-        names = [
-            first[kind].label + (f" and {n - 1} more" if n > 1 else "")
-            for kind, n in counts.items()
+        lines = [
+            f"  {first.label}" + (f" and {len(rest)} more" if rest else "")
+            for first, *rest in unknown.values()
         ]
-        raise Unsupported(f"these ops are not supported: {'; '.join(names)}")
+        way_out = "To add an op, register a mapper for it with `apc.frontend.mappers.maps`."
+        raise Unsupported("\n".join(["these ops are not supported:", *lines, way_out]))
 
 
 @dataclass(frozen=True)

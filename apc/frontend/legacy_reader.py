@@ -3,24 +3,27 @@
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend import schema
-from apc.frontend.source import SourceOp, SourceProgram
+from apc.frontend.source import SourceOp, SourceProgram, Unreadable
+
+_REPLACEMENT_CHARACTER = "\ufffd".encode()
+_SCALAR_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 
 def read_legacy(path: Path, data: bytes) -> SourceProgram:
     try:
         blocks = schema.parse("Program", data).blocks
-    except DecodeError as error:
-        raise InvalidProgram("it is damaged, or not a Paddle graph") from error
+    except schema.DecodeError as error:
+        if _REPLACEMENT_CHARACTER in data:
+            raise InvalidProgram("it was damaged by being saved as text; copy it again") from error
+        raise InvalidProgram(
+            "it is cut short, damaged (as by converting line ends), or not a Paddle graph"
+        ) from error
     if not blocks:
-        raise InvalidProgram("it holds no program")
-    program = SourceProgram(path, "legacy")
-    dense = {v.name: v for v in blocks[0].vars if v.type.type == schema.DENSE_TENSOR}
-    declared = {name: schema.declaration(v.type.dense.tensor) for name, v in dense.items()}
-    program.weights = {name: declared[name] for name, v in dense.items() if v.persistable}
+        raise InvalidProgram("it is not a Paddle graph")
+    program = SourceProgram(path, "legacy", weights=schema.weights(blocks[0]))
+    dense = schema.dense_variables(blocks[0])
     ops = [_read_op(number, op) for number, op in enumerate(blocks[0].ops)]
     program.ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
@@ -28,9 +31,11 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
         return sorted((op for op in ops if op.type == kind), key=lambda op: op.take("col"))
 
     for name in (op.outputs["Out"][0] for op in in_order("feed")):
+        if name not in dense:
+            raise Unsupported(f"the input '{name}' is not a dense tensor")
         if dense[name].type.dense.lod_level:
             raise Unsupported(f"the input '{name}' is a LoD sequence, and those are not supported")
-        program.feeds.append((name, name, declared[name]))
+        program.feeds.append((name, name, schema.declaration(dense[name].type.dense.tensor)))
     program.fetches = [(op.inputs["X"][0], op.inputs["X"][0]) for op in in_order("fetch")]
     return program
 
@@ -42,17 +47,24 @@ def _read_op(number: int, op: Any) -> SourceOp:
     )
     attributes: dict[str, Any] = {}
     for attribute in op.attrs:
+        if attribute.type not in range(len(schema.ATTRIBUTE_FIELDS)):
+            attributes[attribute.name] = Unreadable(f"type {attribute.type}")
+            continue
         field = schema.ATTRIBUTE_FIELDS[int(attribute.type)]
         value = getattr(attribute, field)
         if field in ("var", "vars"):  # an attribute that a tensor gives
             inputs[attribute.name] = [value] if field == "var" else list(value)
-        elif field in ("scalar", "scalars"):
-            numbers = [
-                (s.b, s.i, s.r)[s.type - 1] for s in ([value] if field == "scalar" else value)
-            ]
-            attributes[attribute.name] = numbers[0] if field == "scalar" else numbers
+        elif field == "scalar":
+            attributes[attribute.name] = _scalar(value)
+        elif field == "scalars":
+            attributes[attribute.name] = Unreadable.or_list(list(map(_scalar, value)))
         else:
             attributes[attribute.name] = (
                 value if isinstance(value, int | float | str) else list(value)
             )
     return SourceOp(op.type, number, inputs, outputs, attributes)
+
+
+def _scalar(scalar: Any) -> Any:
+    field = _SCALAR_FIELDS.get(scalar.type)
+    return getattr(scalar, field) if field else Unreadable("a complex number")

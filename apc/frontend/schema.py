@@ -1,11 +1,21 @@
-"""The parts of Paddle's `framework.proto` that inference needs, built for the protobuf library."""
+"""The parts of Paddle's `framework.proto` that inference needs, built for the protobuf library.
+Imports no xDSL, so that a cache hit stays quick."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError as DecodeError
 
-from apc.frontend.source import Declaration
+
+class Declaration(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    """A negative size is unknown."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
 
 # A field is `number name type`, and `*` after the type makes it repeated.
 _MESSAGES = {
@@ -29,7 +39,7 @@ ATTRIBUTE_FIELDS = (
 )
 """The field that holds an attribute's value, by the attribute's type."""
 
-DENSE_TENSOR = 7
+_DENSE_TENSOR = 7
 _DTYPES = {
     **dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))),
     **dict(enumerate(("uint8", "int8", "bfloat16", "complex64", "complex128"), 20)),
@@ -63,3 +73,12 @@ def dtype_name(code: int) -> str:
 
 def declaration(tensor: Any) -> Declaration:
     return Declaration(dtype_name(tensor.data_type), tuple(tensor.dims))
+
+
+def dense_variables(block: Any) -> dict[str, Any]:
+    return {v.name: v for v in block.vars if v.type.type == _DENSE_TENSOR}
+
+
+def weights(block: Any) -> dict[str, Declaration]:
+    variables = dense_variables(block).values()
+    return {v.name: declaration(v.type.dense.tensor) for v in variables if v.persistable}

@@ -2,17 +2,27 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ap_dialects.errors import InvalidProgram, Unsupported
+from apc.frontend.schema import Declaration
 
 Format = Literal["legacy", "pir"]
 
 
-class Declaration(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...]
-    """A negative size is unknown."""
+@dataclass(frozen=True)
+class Unreadable:
+    """An attribute of a kind that no reader knows. It is refused only where it matters, so that a
+    model's unsupported ops are named first."""
+
+    kind: str
+
+    @staticmethod
+    def or_list(elements: list[Any]) -> Any:
+        return next((e for e in elements if isinstance(e, Unreadable)), elements)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
 
 
 @dataclass
@@ -35,7 +45,9 @@ class SourceOp:
         """An attribute, which is required if it has no default."""
         if default is None and name not in self.attributes:
             raise InvalidProgram(f"{self.label} lacks the attribute {name}")
-        return self.attributes.pop(name, default)
+        if isinstance(value := self.attributes.pop(name, default), Unreadable):
+            raise Unsupported(f"{self.label}: the attribute {name} = {value} is not supported")
+        return value
 
     def expect(self, **values: Any) -> None:
         """Attributes that are supported with only these values."""
