@@ -9,6 +9,7 @@ import os
 import struct
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,8 +28,23 @@ _HEADER = struct.Struct("<QQQI")
 _PAGE = 4096
 
 
-def key(graph: Path, processor: Processor) -> str:
-    """From the content of the model's files, and of the compiler's."""
+@dataclass(frozen=True)
+class Key:
+    name: str
+    graph: Path
+    stamps: list[object]
+    """Of the model's files before they were hashed."""
+
+
+def _stamps(graph: Path) -> list[object]:
+    statuses = {file: file.stat() for file in files_of(graph)}
+    return [(file, s.st_ino, s.st_size, s.st_ctime_ns) for file, s in statuses.items()]
+
+
+def key(graph: Path, processor: Processor) -> Key:
+    """From the content of the model's files, and of the compiler's. Times and sizes would be
+    quicker, but images and archives give different files the same ones."""
+    stamps = _stamps(graph)
     digest = hashlib.sha256(
         f"{processor} {processor.triple} {llvm.llvm_version_info} {graph.suffix}".encode()
     )
@@ -41,12 +57,12 @@ def key(graph: Path, processor: Processor) -> str:
         for folder in (spec and spec.submodule_search_locations) or ():
             for source in sorted(Path(folder).rglob("*.py")):
                 digest.update(source.read_bytes())
-    return digest.hexdigest()[:40]
+    return Key(digest.hexdigest()[:40], graph, stamps)
 
 
-def load(key: str) -> Artifact | None:
+def load(key: Key) -> Artifact | None:
     with suppress(OSError, RuntimeError, ValueError, struct.error):
-        path = private_cache_folder("models") / key
+        path = private_cache_folder("models") / key.name
         with path.open("rb") as file:
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         text_length, code_length, constants_length, checksum = _HEADER.unpack_from(data)
@@ -57,7 +73,7 @@ def load(key: str) -> Artifact | None:
             and zlib.crc32(data[_HEADER.size :], _seed(data)) == checksum
         ):
             with suppress(OSError):
-                path.touch()
+                os.utime(path)
             interface, constants = (
                 str(data[_HEADER.size : code], "utf-8"),
                 np.frombuffer(data[start:], np.uint8),
@@ -70,7 +86,7 @@ def _seed(header: bytes | memoryview) -> int:
     return zlib.crc32(header[: _HEADER.size - 4])
 
 
-def store(key: str, artifact: Artifact) -> None:
+def store(key: Key, artifact: Artifact) -> None:
     text = artifact.interface.encode()
     front = text + artifact.code
     front += bytes(-(_HEADER.size + len(front)) % _PAGE)
@@ -79,12 +95,22 @@ def store(key: str, artifact: Artifact) -> None:
         artifact.constants.data, zlib.crc32(front, _seed(_HEADER.pack(*lengths, 0)))
     )
     with suppress(OSError, RuntimeError):
-        folder = private_cache_folder("models")
-        with atomic_write(folder / key) as file:
+        if _stamps(key.graph) != key.stamps:
+            return  # the model changed while it was compiled, so the key may be another model's
+        path = private_cache_folder("models") / key.name
+        with atomic_write(path) as file:
             file.write(_HEADER.pack(*lengths, checksum) + front)
             file.write(artifact.constants.data)
-        used = 0
-        for entry in sorted(folder.iterdir(), key=lambda entry: -entry.stat().st_mtime):
-            used += entry.stat().st_size
-            if used > MAX_BYTES and entry.name != key:
-                entry.unlink()
+        _evict_beside(path)
+
+
+def _evict_beside(newest: Path) -> None:
+    statuses: dict[Path, os.stat_result] = {}
+    for entry in newest.parent.iterdir():
+        with suppress(FileNotFoundError):  # another process is at work here too
+            statuses[entry] = entry.stat()
+    used = 0
+    for entry in sorted(statuses, key=lambda entry: -statuses[entry].st_mtime):
+        used += statuses[entry].st_size
+        if used > MAX_BYTES and entry != newest:
+            entry.unlink(missing_ok=True)

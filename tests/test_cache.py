@@ -1,0 +1,171 @@
+"""The cache of compiled models: quick when it can be, and never wrong."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import apc
+from apc import cache
+from support import assert_same
+from tiny_models import (
+    WEIGHT,
+    X,
+    dense_layer,
+    legacy_program,
+    weight_bytes,
+    write_legacy,
+    write_pir,
+)
+
+
+@pytest.fixture(autouse=True)
+def entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: sorted((tmp_path / "cache" / "models").iterdir())
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return write_pir(tmp_path / "net")
+
+
+def is_hit(path, weight=WEIGHT, **options):
+    """Also checks the model's answer."""
+    steps = []
+    model = apc.compile(path, progress=lambda *step: steps.append(step), **options)
+    assert_same(model.run({"x": X}), [dense_layer(X, weight)])
+    return not steps
+
+
+def start_process(graph):
+    script = (
+        f"import apc, sys; [y] = apc.compile(sys.argv[1]).run({{'x': {X.tolist()}}});"
+        "print(y.tolist(), 'xdsl' in sys.modules)"
+    )
+    return subprocess.Popen(
+        [sys.executable, "-c", script, graph], stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_a_hit_imports_no_xdsl(graph, tmp_path):
+    for path in (graph, write_legacy(tmp_path / "old", "__model__", None)):
+        assert not is_hit(path)
+        assert start_process(path).communicate()[0] == f"{dense_layer(X).tolist()} False\n"
+
+
+def test_a_copy_hits_with_any_number_of_threads(graph, tmp_path):
+    assert not is_hit(graph, threads=1)
+    assert is_hit(write_pir(tmp_path / "copy"), threads=3)
+
+
+def test_changed_weights_miss_though_size_and_time_are_the_same(graph):
+    assert not is_hit(graph)
+    weights = graph.with_suffix(".pdiparams")
+    before = weights.stat()
+    write_pir(graph.parent, weight=-WEIGHT)
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not is_hit(graph, -WEIGHT)
+
+
+def test_a_changed_graph_misses(graph):
+    assert not is_hit(graph)
+    graph.write_text(graph.read_text().replace("1.add", "1.subtract"))
+    assert_same(apc.compile(graph).run({"x": X}), [-dense_layer(-X)])
+
+
+def test_separate_weights_count_behind_a_link_and_other_files_do_not(tmp_path):
+    graph = write_legacy(tmp_path / "net", "__model__", None, legacy_program("linked/w"))
+    (graph.parent / "linked").symlink_to(tmp_path)
+    for weight in (WEIGHT, -WEIGHT):
+        (tmp_path / "w").write_bytes(weight_bytes(weight))
+        assert not is_hit(graph, weight)
+    (graph.parent / "notes.txt").write_text("new")
+    assert is_hit(graph, -WEIGHT)
+
+
+def test_a_model_replaced_while_it_compiles_is_not_stored(graph):
+    def replace(step, done, total):
+        if done == 0:
+            write_pir(graph.parent / "new", weight=-WEIGHT)
+            (graph.parent / "new" / "inference.pdiparams").replace(graph.with_suffix(".pdiparams"))
+
+    apc.compile(graph, progress=replace)
+    assert not is_hit(write_pir(graph.parent))
+
+
+def flip(position):
+    def damage(data):
+        changed = bytearray(data)
+        changed[position] ^= 1
+        return changed
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip(0),
+        flip(8),
+        flip(40),
+        flip(1500),
+        flip(-1),
+        lambda d: d[:-1],
+        lambda d: d[:9],
+        lambda d: b"",
+    ],
+)
+def test_a_damaged_entry_is_replaced(graph, entries, damage):
+    assert not is_hit(graph)
+    [entry] = entries()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [is_hit(graph), is_hit(graph)] == [False, True]
+
+
+def test_an_entry_that_cannot_be_opened_is_a_miss(graph, entries):
+    assert not is_hit(graph)
+    [entry] = entries()
+    entry.unlink()
+    entry.mkdir()
+    assert not is_hit(graph)
+
+
+def test_code_is_not_loaded_from_a_folder_that_others_can_write_to(graph, entries):
+    assert not is_hit(graph)
+    entries()[0].parent.chmod(0o777)
+    assert not is_hit(graph)
+
+
+def test_a_home_that_is_absent_or_cannot_be_written_to_is_harmless(graph, monkeypatch):
+    def no_home():
+        raise RuntimeError("Could not determine home directory.")
+
+    monkeypatch.delenv("APC_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(graph))  # not even root can make a folder in a file
+    assert [is_hit(graph), is_hit(graph)] == [False, False]
+    monkeypatch.setattr(Path, "home", no_home)
+    assert not is_hit(graph)
+
+
+def test_concurrent_compiles_leave_one_whole_entry(graph, entries):
+    for process in [start_process(graph) for _ in range(3)]:
+        assert process.communicate()[0].startswith(str(dense_layer(X).tolist()))
+    assert len(entries()) == 1
+    assert is_hit(graph)
+
+
+def test_the_entry_used_longest_ago_goes_first(tmp_path, entries, monkeypatch):
+    def use(factor):
+        return is_hit(write_pir(tmp_path / "net", weight=WEIGHT * factor), WEIGHT * factor)
+
+    assert not use(1)
+    [first] = entries()
+    monkeypatch.setattr(cache, "MAX_BYTES", 2.5 * first.stat().st_size)
+    assert not use(2)
+    for entry in entries():
+        os.utime(entry, (0, 1 if entry == first else 2))
+    assert [use(1), use(3), len(entries()), use(1), use(2)] == [True, False, 2, True, False]
