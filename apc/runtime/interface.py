@@ -26,16 +26,11 @@ class Condition:
     origin: str
 
     def __str__(self) -> str:
-        return f"{self.left} {self.wording} {self.right}"
-
-    @property
-    def wording(self) -> str:
-        words = {
-            "equals": "equal to",
-            "at_least": "at least",
-            "broadcasts_with": "equal to, or 1 beside,",
-        }
-        return words[self.relation]
+        return {
+            "equals": "{} equals {}",
+            "at_least": "{} is at least {}",
+            "broadcasts_with": "{} equals {}, or either is 1",
+        }[self.relation].format(self.left, self.right)
 
     @property
     def test(self) -> str:

@@ -5,10 +5,10 @@ This is done in Python's unbounded integers, before native code runs, so no size
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from apc.runtime.errors import InputError
-from apc.runtime.interface import Condition, Interface
+from apc.runtime.interface import Condition, Interface, TensorSpec
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -64,42 +64,74 @@ def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any
     return scope["sizer"]
 
 
+_NEEDS = {
+    "equals": "needs two sizes to be equal, and they would be {} and {}",
+    "at_least": "would get a size of {}, and needs at least {}",
+    "broadcasts_with": "would have to broadcast the sizes {} and {}",
+}
+
+
+class _Place(NamedTuple):
+    name: str
+    shape: Shape
+    axis: int
+
+
+def _places(interface: Interface, shapes: Sequence[Shape]) -> dict[str, _Place]:
+    """Where each symbol first appears."""
+    places: dict[str, _Place] = {}
+    for spec, shape in zip(interface.inputs, shapes, strict=True):
+        for axis, size in enumerate(spec.shape):
+            if size in interface.symbols:
+                places.setdefault(str(size), _Place(spec.name, shape, axis))
+    return places
+
+
+def symbol_values(interface: Interface, shapes: Sequence[Shape]) -> dict[str, int]:
+    return {symbol: place.shape[place.axis] for symbol, place in _places(interface, shapes).items()}
+
+
+def evaluate(expression: str, values: dict[str, int]) -> int:
+    return eval(expression, dict(_FUNCTIONS), dict(values))
+
+
 def explain(interface: Interface, shapes: Sequence[Shape]) -> InputError:
     """Why shapes do not fit."""
-    values: dict[str, int] = {}
-    places: dict[str, tuple[str, Shape, int]] = {}
-    for spec, shape in zip(interface.inputs, shapes, strict=True):
-        subject = f"input '{spec.name}' has shape {shape}, but"
+    given = list(zip(interface.inputs, shapes, strict=True))
+    for spec, shape in given:
         if len(shape) != len(spec.shape):
-            return InputError(f"{subject} the model needs {len(spec.shape)} axes: {spec}")
+            return _misfit(spec, shape, f"the model needs rank {len(spec.shape)}: {spec}")
         if math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
-            return InputError(f"{subject} the limit is 2**40 elements")
+            return _misfit(spec, shape, "the limit is 2**40 elements")
+    places, values = _places(interface, shapes), symbol_values(interface, shapes)
+    for spec, shape in given:
         for axis, (size, actual) in enumerate(zip(spec.shape, shape, strict=True)):
-            if isinstance(size, str) and size in interface.symbols and size not in values:
-                values[size], places[size] = actual, (spec.name, shape, axis)
-            elif actual != (needed := _evaluate(str(size), values)):
-                name, _, other = places.get(str(size), ("", (), 0))
-                like = f", like axis {other} of input '{name}'" if name else ""
-                return InputError(f"{subject} the model needs axis {axis} to be {needed}{like}")
-    broken = next(c for c in interface.conditions if not _evaluate(c.test, values))
-    involved = [symbol for symbol in values if symbol in _names(broken)]
-    subjects = dict.fromkeys(f"input '{places[s][0]}' has shape {places[s][1]}" for s in involved)
-    left, right = _evaluate(broken.left, values), _evaluate(broken.right, values)
-    message = (
-        f"{' and '.join(subjects)}, but then {broken.origin} meets a size of {left}, "
-        f"which must be {broken.wording} {right}."
+            if actual != (needed := evaluate(str(size), values)):
+                other = places.get(str(size))
+                like = f", like axis {other.axis} of input '{other.name}'" if other else f": {spec}"
+                return _misfit(spec, shape, f"the model needs axis {axis} to be {needed}{like}")
+    return _broken_condition(interface, places, values)
+
+
+def _misfit(spec: TensorSpec, shape: Shape, reason: str) -> InputError:
+    return InputError(f"input '{spec.name}' has shape {shape}, but {reason}")
+
+
+def _broken_condition(
+    interface: Interface, places: dict[str, _Place], values: dict[str, int]
+) -> InputError:
+    broken = next(c for c in interface.conditions if not evaluate(c.test, values))
+    involved = {symbol: place for symbol, place in places.items() if symbol in _names(broken)}
+    subjects = dict.fromkeys(f"input '{p.name}' has shape {p.shape}" for p in involved.values())
+    need = _NEEDS[broken.relation].format(
+        evaluate(broken.left, values), evaluate(broken.right, values)
     )
-    for symbol in involved:
-        if fitting := _nearest(interface, values, symbol):
-            name, _, axis = places[symbol]
-            return InputError(
-                f"{message} For axis {axis} of '{name}', {' or '.join(map(str, fitting))} would do."
-            )
+    message = f"{' and '.join(subjects)}, but {broken.origin} {need}."
+    for symbol, place in involved.items():
+        if fitting := " or ".join(map(str, _nearest(interface, values, symbol))):
+            way_out = f"For axis {place.axis} of '{place.name}', {fitting} would do."
+            return InputError(f"{message} {way_out}")
     return InputError(message)
-
-
-def _evaluate(expression: str, values: dict[str, int]) -> int:
-    return eval(expression, dict(_FUNCTIONS), dict(values))
 
 
 def _names(condition: Condition) -> tuple[str, ...]:
@@ -112,7 +144,7 @@ def _nearest(interface: Interface, values: dict[str, int], symbol: str) -> list[
 
     def fits(value: int) -> bool:
         try:
-            return bool(_evaluate(test, values | {symbol: value}))
+            return bool(evaluate(test, values | {symbol: value}))
         except ZeroDivisionError:
             return False
 
