@@ -1,8 +1,10 @@
-"""The command line's `.npy` inputs and `.npz` outputs."""
+"""The command line's `.npy` inputs, and the files that it writes."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote
 
 import numpy as np
@@ -14,25 +16,32 @@ from apc.runtime.memory import Array
 
 def read_array(name: str, path: Path) -> Array:
     try:
-        with path.open("rb") as file:
+        with path.expanduser().open("rb") as file:  # a shell leaves the ~ in x=~/x.npy
             return np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
-        raise InputError(f"input '{name}': cannot read {path}: {error.strerror}") from None
+        raise InputError(f"input '{name}': cannot read {path}: {error.strerror or error}") from None
     except Exception as error:  # NumPy's parser raises many kinds
         raise InputError(
             f"input '{name}': {path} is not a whole .npy file of numbers ({error})"
         ) from None
 
 
+@contextmanager
+def output_file(path: Path) -> Generator[BinaryIO]:
+    """Written whole or not at all."""
+    try:
+        with atomic_write(path) as file:
+            yield file
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """As `numpy.savez` does, which takes the names as keywords and so cannot take them all."""
-    try:
-        with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    with output_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def _member_name(name: str) -> str:

@@ -9,7 +9,9 @@ from typing import Any
 import click
 
 import apc
-from apc.array_files import read_array, write_arrays
+from apc import bench as measuring
+from apc.array_files import output_file, read_array, write_arrays
+from apc.runtime.memory import Array
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,9 +66,29 @@ def split_bindings(bindings: Sequence[str], form: str) -> dict[str, str]:
     return found
 
 
+def read_inputs(bindings: Sequence[str]) -> dict[str, Array]:
+    files = split_bindings(bindings, "NAME=FILE.npy")
+    return {name: read_array(name, Path(file)) for name, file in files.items()}
+
+
+def read_shapes(bindings: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    form, shapes = "a shape such as x=1,3,48,320", dict[str, tuple[int, ...]]()
+    for name, text in split_bindings(bindings, form).items():
+        sizes = [size.strip() for size in text.split(",")] if text else []
+        if not all(size.isdecimal() and len(size) < 20 for size in sizes):
+            raise apc.InputError(f"expected {form}, not '{name}={text}'")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes
+
+
+input_option = click.option(
+    "-i", "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="An input."
+)
+
+
 @commands.command()
 @model_options
-@click.option("-i", "--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="An input.")
+@input_option
 @click.option(
     "-o",
     "--output",
@@ -76,8 +98,7 @@ def split_bindings(bindings: Sequence[str], form: str) -> dict[str, str]:
 )
 def run(model: Path, inputs: Sequence[str], output: Path | None, **options: Any) -> None:
     """Run a model once, and list its outputs."""
-    files = split_bindings(inputs, "NAME=FILE.npy")
-    feed = {name: read_array(name, Path(file).expanduser()) for name, file in files.items()}
+    feed = read_inputs(inputs)
     compiled = compile_with_progress(model, **options)
     results = dict(zip((spec.name for spec in compiled.outputs), compiled.run(feed), strict=True))
     if output is not None:
@@ -96,12 +117,47 @@ def inspect(model: Path, **options: Any) -> None:
         "Inputs": interface.inputs,
         "Outputs": interface.outputs,
         "Conditions": [
-            f"{condition}, for {condition.origin}" for condition in interface.conditions
+            f"{condition}: for {condition.origin}" for condition in interface.conditions
         ],
         "Kernels": [f"{count} {kind}" for kind, count in kinds.most_common()],
     }
     for title, lines in sections.items():
         click.echo("\n  ".join([f"{title}:", *map(str, lines or ["none"])]))
+
+
+@commands.command()
+@model_options
+@input_option
+@click.option(
+    "--shape", "shapes", multiple=True, metavar="NAME=1,3,48,320", help="A made-up input."
+)
+@click.option("--runs", type=click.IntRange(min=1), help="Default: as many as fit in two seconds.")
+@click.option("--profile", is_flag=True, help="List each kernel with its ops, time and rates.")
+@click.option(
+    "--trace", type=click.Path(path_type=Path), metavar="FILE.json", help="Save a Chrome trace."
+)
+def bench(
+    model: Path,
+    inputs: Sequence[str],
+    shapes: Sequence[str],
+    runs: int | None,
+    profile: bool,
+    trace: Path | None,
+    **options: Any,
+) -> None:
+    """Measure a model's latency. An input of a fixed size needs neither a file nor a shape."""
+    given, sizes = read_inputs(inputs), read_shapes(shapes)
+    compiled = compile_with_progress(model, **options)
+    feed = measuring.complete_feed(compiled, given, sizes)
+    reports = [measuring.latency_report(compiled, feed, runs)]
+    if profile or trace:
+        kernels = measuring.profile(compiled, feed, runs)
+        if profile:
+            reports.insert(0, measuring.profile_report(kernels))
+        if trace:
+            with output_file(trace) as file:
+                file.write(measuring.chrome_trace(kernels))
+    click.echo("\n\n".join(reports))
 
 
 def main() -> None:
