@@ -1,0 +1,168 @@
+"""The `apc` command."""
+
+import json
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from apc import bench, cli, compile
+from support import DEMO, assert_same
+from tiny_models import Pir, X, dense_layer, write_pir
+
+COMMAND = [sys.executable, "-m", "apc"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_pir(tmp_path / "net")
+    np.save("x.npy", X)
+    return tmp_path
+
+
+@pytest.fixture
+def apc(folder, monkeypatch, capsys):
+    """Gives what was printed, and the exit status, which is the message for an `apc.Error`."""
+
+    def invoke(line):
+        monkeypatch.setattr(sys, "argv", ["apc", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return capsys.readouterr().out, ending.value.code
+
+    (folder / "demo").symlink_to(DEMO)
+    return invoke
+
+
+def test_run_lists_and_saves_the_outputs(apc, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    assert apc("run net -i x=~/x.npy -o out.npz") == ("y: float32 [2, 4]\n", 0)
+    assert_same([np.load("out.npz")["y"]], [dense_layer(X)])
+
+
+def test_any_output_name_is_saved_inside_the_archive(apc, folder):
+    g = Pir()
+    y = g.op("relu", g.input("x", -1, 3))
+    g.save(folder / "names", **{"file": y, "scale/输出": y, "../up": y})
+    assert apc("run names -i x=x.npy -o out.npz")[1] == 0
+    assert list(np.load("out.npz")) == ["file", "scale/输出", "..%2Fup"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run absent -i x=x.npy -o out.npz", "there is no model at absent"),
+        ("run net -i x.npy -o out.npz", "expected NAME=FILE.npy, not 'x.npy'"),
+        ("run net -i x=x.npy -i x=x.npy -o out.npz", "the input 'x' is given twice"),
+        ("run net -i z=x.npy -o out.npz", "the model's inputs are 'x', but was given 'z'"),
+        ("run net -i x=absent.npy -o out.npz", "input 'x': cannot read absent.npy: No such file"),
+        ("run net -i x=cut.npy -o out.npz", "input 'x': cut.npy is not a whole .npy file"),
+        ("run net -i x=objects.npy -o out.npz", "input 'x': objects.npy is not a whole .npy file"),
+        ("run demo -i image=x.npy -o out.npz", "input 'image' has shape (2, 3), but"),
+        ("run net -i x=x.npy -o absent/out.npz", "cannot write absent/out.npz: No such file"),
+        ("run net -i x=x.npy -o net", "cannot write net: Is a directory"),
+        ("run net --threads 0", "threads is 0"),
+        ("inspect net --target z80", "the target 'z80' is not supported"),
+        ("bench net", "the size of input 'x' varies; give --shape x=N,3"),
+        ("bench net --shape x=2x3", "expected a shape such as x=1,3,48,320, not 'x=2x3'"),
+        ("bench net --shape x=-1,3", "expected a shape such as"),
+        ("bench net --shape z=2,3", "the model's inputs are 'x', but was given 'z'"),
+        ("bench net --shape x=2,3 -i x=x.npy", "the input 'x' is given both a file and a shape"),
+        (f"bench net --shape x={2**60},3", "there is not enough memory for input 'x'"),
+        ("bench net --shape x=2,4 --trace t.json", "input 'x' has shape (2, 4), but"),
+    ],
+)
+def test_an_error_says_why_and_writes_nothing(apc, folder, line, cause):
+    (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
+    np.save("objects.npy", np.array([None]))
+    before = set(folder.rglob("*"))
+    printed, message = apc(line)
+    assert printed == ""
+    assert message.startswith(f"apc: error: {cause}")
+    assert set(folder.rglob("*")) == before
+
+
+def test_a_write_that_fails_halfway_keeps_the_old_file_and_shows_no_traceback(folder):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    np.save("x.npy", np.ones((50_000, 3)))
+    (folder / "out.npz").write_text("old")
+    before = set(folder.iterdir())
+    line = [*COMMAND, *"run net -i x=x.npy -o out.npz".split()]
+    done = subprocess.run(line, capture_output=True, text=True, preexec_fn=limit_file_size)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "apc: error: cannot write out.npz: File too large\n"
+    assert (set(folder.iterdir()), (folder / "out.npz").read_text()) == (before, "old")
+
+
+def test_inspect(apc):
+    printed, status = apc("inspect demo")
+    assert status == 0
+    assert printed.startswith(
+        "Inputs:\n  image: float32 [S0, 3, S1, S2]\n"
+        "Outputs:\n  fetch_name_0: float32 [S0, (S2 + 3) // 4, 10]\n"
+        "Conditions:\n  S1 is at least 1: for conv2d (op 34, output '%35')\n"
+    )
+    assert "\n  1 attention\n" in printed
+
+
+def test_bench_gives_ordered_percentiles(apc, folder):
+    g = Pir()
+    g.save(folder / "static", y=g.op("relu", g.input("x", 2, 3)))
+    for arguments in ("net --shape x=5,3", "net -i x=x.npy", "static"):
+        printed, status = apc(f"bench {arguments} --runs 7 --threads 1")
+        title, figures = printed.splitlines()
+        assert (status, title) == (0, "Latency in ms (runs: 7, threads: 1)")
+        assert figures.split()[::2] == ["min", "p50", "p90", "p99", "max"]
+        times = list(map(float, figures.split()[1::2]))
+        assert times == sorted(times)
+
+
+def test_a_profile_and_its_trace_list_the_same_kernels(apc, folder):
+    printed, status = apc("bench demo --shape image=1,3,32,64 --runs 2 --profile --trace t.json")
+    header, *rows = printed.partition("\n\n")[0].splitlines()
+    events = json.loads((folder / "t.json").read_text())["traceEvents"]
+    assert (status, header.split()[:5]) == (0, ["ms", "share", "GFLOP/s", "GB/s", "kernel"])
+    assert [row.split()[4] for row in rows] == [event["name"] for event in events]
+    assert any("conv2d#34 batch_norm_#35" in row for row in rows)
+    assert events[1]["ts"] == events[0]["dur"]
+
+
+def test_rates_count_the_arithmetic_and_the_memory(monkeypatch):
+    model = compile("net")
+    [launch] = model.interface.launches
+    monkeypatch.setattr(model, "profile", lambda feed: [(launch, 1e-9)])
+    [kernel] = bench.profile(model, {"x": np.ones((10, 3))}, runs=1)
+    assert kernel.gflops == 2 * 10 * 3 * 4
+    assert kernel.gbytes == 4 * (10 * 3 + 3 * 4 + 4 + 10 * 4)
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "APC_CACHE_DIR": "cache"}
+    shown = b""
+    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):  # EIO is its end
+            while chunk := terminal.read(4096):
+                shown += chunk
+    return shown.decode()
+
+
+def test_progress_shows_on_a_terminal_only_while_compiling():
+    show_cursor, erase_line = "\x1b[?25h", "\x1b[2K"
+    result = "y: float32 [2, 4]\r\n"
+    first = on_a_terminal("run", "net", "-i", "x=x.npy")
+    assert "Compiling: import" in first
+    assert re.search(f"{re.escape(show_cursor)}.*{re.escape(erase_line + result)}$", first, re.S)
+    assert on_a_terminal("run", "net", "-i", "x=x.npy") == result
