@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 
-.PHONY: demo test lint
+.PHONY: compare demo test lint
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,9 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" pyright
+
+compare: $(VENV)/.with-peers
+	$(BIN)/python benchmarks/comparison/compare.py $(ARGS)
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

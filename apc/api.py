@@ -10,7 +10,7 @@ from apc.model_files import find_graph
 from apc.runtime.errors import ModelError, UnsupportedError
 from apc.runtime.model import Model
 from apc.runtime.pool_layout import MAX_THREADS
-from apc.runtime.processor import resolve
+from apc.runtime.processor import resolve, usable_cores
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Told the step that is starting, how many are done, and how many there are."""
@@ -31,7 +31,7 @@ def compile(
     processor = resolve(target)
     if not processor.runs_here():
         raise UnsupportedError(f"this machine cannot run code for {processor.name}")
-    threads = _cores() if threads is None else threads
+    threads = usable_cores() if threads is None else threads
     if not 1 <= threads <= MAX_THREADS:
         raise UnsupportedError(f"threads is {threads}, but must be from 1 to {MAX_THREADS}")
     try:
@@ -47,7 +47,3 @@ def compile(
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or model}: {error.strerror}") from error
     return Model(artifact, threads)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,8 +1,9 @@
-"""Graphs of primitives written in Python, and the check that compiled code equals the interpreter."""
+"""Graphs of primitives written in Python, and the check of their code against the interpreter."""
 
 import ctypes
 import math
 import mmap
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -13,6 +14,8 @@ from xdsl.ir import Block
 from xdsl.utils.exceptions import InterpretationError
 
 import apc
+from ap_dialects import ap
+from ap_dialects.expr import ceil_div, expr, product
 from ap_dialects.interpreter import evaluate, interpret
 from ap_dialects.program import make_main, named_location
 from ap_dialects.shape_manager import ShapeManager
@@ -21,7 +24,14 @@ from ap_passes.decompose import Tensor, Tracer
 from ap_passes.decompose.contents import Contents
 from apc.compiler import build
 from apc.runtime import memory, native
-from apc.runtime.processor import resolve
+from apc.runtime.processor import PROCESSORS, resolve
+
+HOST = resolve("cpu")
+EVERY_SCHEDULE = [
+    processor if processor.runs_here() else replace(HOST, name=processor.name)
+    for processor in PROCESSORS.values()
+]
+"""Each processor's tiles and vector widths, in this machine's instructions where need be."""
 
 
 class Graph:
@@ -42,8 +52,20 @@ class Graph:
         values = self.rng.standard_normal([int(size) for size in shape]) / math.sqrt(max(fan_in, 1))
         return self.tracer.constant(np.asarray(values, np.float32))
 
-    def integers(self, *values):
-        return self.tracer.constant(np.array(values, np.int64))
+    def matmul(self, x, y):
+        return self.tracer.emit(ap.MatmulOp(x.value, y.value))
+
+    def softmax(self, x, axes):
+        powers = (x - x.reduce("max", axes)).apply(ap.ExpOp)
+        return powers * (1 / powers.reduce("add", axes))
+
+    def conv(self, x, outputs, size, stride=1, dilation=1, groups=1):
+        """Channels last, padded so that a stride of 1 keeps the size."""
+        slides = [ap.Slide(size, stride, dilation, expr(size // 2 * dilation))] * (x.rank - 2)
+        shape = [*[size] * (x.rank - 2), x.shape[-1] // groups, outputs]
+        filter = self.weight(*shape, fan_in=int(product(shape[:-1])))
+        sizes = tuple(ceil_div(length, stride) for length in x.shape[1:-1])
+        return self.tracer.emit(ap.ConvOp(x.value, filter.value, slides, sizes, groups))
 
     def module(self, outputs):
         self.block.add_op(ReturnOp(*(output.value for output in outputs)))
@@ -63,10 +85,10 @@ class Graph:
             for x, shape in zip(self.inputs, shapes, strict=True)
         ]
 
-    def check(self, outputs, *cases, target="cpu", tolerance=2e-5):
+    def check(self, outputs, *cases, processor=HOST, tolerance=2e-5):
         """Each case gives a value to each symbol. Returns the compiled model."""
         module = self.module(outputs)
-        model = compile_module(module.clone(), target)
+        model = compile_module(module.clone(), processor)
         for sizes in cases or [()]:
             feed = self.feed(sizes)
             try:
@@ -77,17 +99,22 @@ class Graph:
                 continue
             for at_end in (False, True):
                 for result, wanted in zip(run_guarded(model, feed, at_end), expected, strict=True):
-                    assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
-                    scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1)
-                    limit = tolerance * scale if wanted.dtype.kind == "f" else 0
-                    np.testing.assert_allclose(
-                        result, wanted, rtol=0, atol=limit, err_msg=str(sizes)
-                    )
+                    assert_close(result, wanted, tolerance, f"sizes {sizes}")
         return model
 
 
-def compile_module(module, target="cpu"):
-    return apc.Model(build(module, resolve(target)), threads=2)
+def assert_close(result, wanted, tolerance, case=""):
+    """Each element, to within a share of the largest."""
+    assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+    if wanted.dtype.kind == "f":
+        limit = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=limit, err_msg=case)
+    else:
+        np.testing.assert_array_equal(result, wanted, err_msg=case)
+
+
+def compile_module(module, processor=HOST):
+    return apc.Model(build(module, processor), threads=2)
 
 
 def guarded(shape, dtype, at_end):

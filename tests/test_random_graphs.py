@@ -15,12 +15,10 @@ from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import maximum, product
 from ap_dialects.indexing import coordinates
 from ap_passes.decompose.tensor import concat
-from apc.runtime.processor import PROCESSORS
-from graphs import Graph
+from graphs import EVERY_SCHEDULE, HOST, Graph
 
 STATIC_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 19, 24, 33)
 DYNAMIC_SIZES = (0, 1, 1, 2, 3, 5, 8, 9, 17, 35)
-TARGETS = [name for name, processor in PROCESSORS.items() if processor.runs_here()]
 
 
 class RandomGraph(Graph):
@@ -171,10 +169,6 @@ class RandomGraph(Graph):
             )
             return self.pick((lambda: y, lambda: y.squeeze(axes), lambda: x - y))()
 
-    def softmax(self, x, axes):
-        powers = (x - x.reduce("max", axes)).apply(ap.ExpOp)
-        return powers * (1 / powers.reduce("add", axes))
-
     def op_normalise(self, x):
         if x.rank:
             axes = self.axes(x)
@@ -182,9 +176,6 @@ class RandomGraph(Graph):
                 return self.softmax(x.maximum(-4).minimum(4), axes)
             centred = x - x.mean(axes)
             return centred / ((centred * centred).mean(axes) + 1).apply(ap.SqrtOp)
-
-    def matmul(self, x, y):
-        return self.tracer.emit(ap.MatmulOp(x.value, y.value))
 
     def op_matmul(self, x):
         if x.rank >= 2:
@@ -216,7 +207,7 @@ class RandomGraph(Graph):
                 self.pick((1, 1, 2)),
                 self.pick((1, 1, 2)),
             )
-            size, stride, dilation = (3, 1, 1) if is_plain else (size, stride, dilation)
+            size, stride, dilation = (3, 1, dilation) if is_plain else (size, stride, dilation)
             reach = (size - 1) * dilation
             before = self.pick((0, reach // 2, reach))
             slides.append(ap.Slide(size, stride, dilation, length * 0 + before))
@@ -261,5 +252,5 @@ class RandomGraph(Graph):
 def test_random_graph(seed):
     graph = RandomGraph(seed)
     outputs = graph.grow(graph.pick((2, 3, 4, 6, 8)))
-    target = TARGETS[seed % 4 == 3 and seed // 4 % len(TARGETS)]
-    graph.check(outputs, *(graph.sizes() for _ in range(5)), target=target, tolerance=1e-4)
+    processor = EVERY_SCHEDULE[seed // 2 % len(EVERY_SCHEDULE)] if seed % 2 else HOST
+    graph.check(outputs, *(graph.sizes() for _ in range(5)), processor=processor, tolerance=1e-4)

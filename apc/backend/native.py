@@ -6,6 +6,7 @@ from xdsl.backend.llvm.convert import convert_module
 from xdsl.dialects.builtin import ModuleOp
 
 from ap_dialects.program import MAIN
+from ap_passes.lower.to_llvm import ENTRY
 from apc.backend.instructions import define_instructions
 from apc.backend.pool import define_pool
 from apc.runtime.processor import Processor, llvm
@@ -25,6 +26,7 @@ def _optimised(module: ModuleOp, processor: Processor, machine: Any) -> Any:
     )
     for function in exported.functions:
         if function.blocks:
+            function.linkage = "" if function.name == ENTRY else "internal"  # lost in export
             function.attributes.add("noinline")
             function.attributes.add("nounwind")
     # The entry point is long and runs once, so it is not worth the optimiser's time.

@@ -32,6 +32,7 @@ class Model:
         if address(self._constants) % ALIGNMENT:
             self._constants = aligned(artifact.constants.size)
             self._constants[:] = artifact.constants
+        self._constants_at = address(self._constants)
         self._library = Library(artifact.code)
         self._sizer = compile_sizer(self.interface, threads)
         self._recyclers = [Recycler(spec.dtype) for spec in self.outputs]
@@ -75,7 +76,7 @@ class Model:
                 raise InputError(f"there is not enough memory for the inputs {given}") from None
             blocks: list[int] = [address(array) for array in arrays + outputs]
             frame = self._pack(
-                space.pool, address(self._constants), space.arena, *blocks, self.threads, *symbols
+                space.pool, self._constants_at, space.arena, *blocks, self.threads, *symbols
             )
             space.words[pool_layout.TRACE] = trace
             failure = self._library.main(frame)

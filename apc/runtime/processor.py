@@ -1,9 +1,12 @@
 """The processors that code can be made for, and which of them this one is."""
 
+import os
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from apc.runtime.errors import UnsupportedError
@@ -61,3 +64,14 @@ def resolve(target: str) -> Processor:
     raise UnsupportedError(
         f"{asked} is not supported; the targets are cpu, {', '.join(PROCESSORS)}"
     )
+
+
+def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """Those that this process may run on, within its container's share of time."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with suppress(OSError, ValueError):  # no such file, or the quota is "max"
+        quota, period = map(int, quota_file.read_text().split())
+        return max(min(cores, quota // period), 1)
+    return cores

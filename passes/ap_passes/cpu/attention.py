@@ -30,13 +30,21 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
     heads = Loops.separate(first.shape, range(len(leading)))
     scoring = Tiling.choose(site.target, queries, shape_of(first.lhs)[-1], keys, first.dtype)
     mixing = Tiling.choose(site.target, queries, keys, second.shape[-1], second.dtype)
-    blocks = RowBlocks.of(site, scoring, heads, Loops.separate(first.shape, [len(leading)]), BLOCK_ROWS)
-    cost = scoring.cost(blocks.size, 20) * scoring.panels + mixing.cost(blocks.size, 0) * mixing.panels
+    blocks = RowBlocks.of(
+        site, scoring, heads, Loops.separate(first.shape, [len(leading)]), BLOCK_ROWS
+    )
+    cost = (
+        scoring.cost(blocks.size, 20) * scoring.panels + mixing.cost(blocks.size, 0) * mixing.panels
+    )
 
-    with site.launch("attention", blocks.count, cost, site.shared_setup(heads.count, blocks.per_outer)) as k:
+    with site.launch(
+        "attention", blocks.count, cost, site.shared_setup(heads.count, blocks.per_outer)
+    ) as k:
         packed = [k.private(tiling.packed_size, tiling.dtype) for tiling in (scoring, mixing)]
         scores, pitch = staging(k, blocks.most, round_up(keys, scoring.width), first.dtype)
-        weights = scores if second.dtype == first.dtype else k.private(pitch * blocks.most, second.dtype)
+        weights = (
+            scores if second.dtype == first.dtype else k.private(pitch * blocks.most, second.dtype)
+        )
 
         def score(line: Memory, point: Point) -> Value:
             return k.load(line + point.lanes.at(point.index[-1], 0), point.lanes.width)
@@ -53,12 +61,26 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
                 block = blocks.locate(k, place, number)
                 left = left_operand(k, first.lhs, block.rows, block.place, blocks.most)
                 for panel in k.loop(scoring.panels):
-                    right, sums = packed[0] + panel * scoring.panel_size, scores + panel * scoring.width
-                    scoring.multiply_into(k, block.rows, expr(scoring.width), left, right, sums, pitch)
+                    right, sums = (
+                        packed[0] + panel * scoring.panel_size,
+                        scores + panel * scoring.width,
+                    )
+                    scoring.multiply_into(
+                        k, block.rows, expr(scoring.width), left, right, sums, pitch
+                    )
                 for row in k.loop(block.rows):
-                    given: dict[SSAValue, Source] = {first.result: partial(score, scores + row * pitch)}
+                    given: dict[SSAValue, Source] = {
+                        first.result: partial(score, scores + row * pitch)
+                    }
                     finish = partial(keep_weight, weights + row * pitch)
                     RowProgram(k, reductions, [second.lhs], block.place(row), given).along(finish)
                 left = staged_rows(k, weights, pitch)
-                mixing.multiply(k, block.rows, (0, mixing.panels), left, mixing.panels_in(packed[1]), block.epilogue(second))
+                mixing.multiply(
+                    k,
+                    block.rows,
+                    (0, mixing.panels),
+                    left,
+                    mixing.panels_in(packed[1]),
+                    block.epilogue(second),
+                )
     return True

@@ -36,7 +36,9 @@ class Block:
             index = index_of(rank, self.place(row), {rank - 1: column + first_column})
             self.k.site.body.at(lanes, index, {anchor.result: sums}).store()
             if self.is_streamed:
-                later = index_of(rank, self.place(row + self.rows), {rank - 1: column + first_column})
+                later = index_of(
+                    rank, self.place(row + self.rows), {rank - 1: column + first_column}
+                )
                 self.k.site.body.at(lanes, later).prefetch(self.k.site.body.fusion.yielded)
 
         return consume
@@ -68,7 +70,15 @@ class RowBlocks:
         return RowBlocks(tiling, outer, inner, size, most, site.host.define(ceil_div(rows, size)))
 
     @staticmethod
-    def plan(site: Site, batch: Loops, rows: Loops, depth: Expr, columns: Expr, dtype: DType, is_small: bool) -> "RowBlocks":
+    def plan(
+        site: Site,
+        batch: Loops,
+        rows: Loops,
+        depth: Expr,
+        columns: Expr,
+        dtype: DType,
+        is_small: bool,
+    ) -> "RowBlocks":
         """Small weights are cheap to read again, so blocks are short and keep to one line of
         rows, which spares a division for each row. Large ones are shared by as many rows as fit."""
         cache, (lines, line) = site.target.cache_bytes // dtype.itemsize, rows.split()
@@ -76,7 +86,13 @@ class RowBlocks:
             batch, rows = Loops(batch.axes + lines.axes, batch.sizes + lines.sizes), line
         share, fewest, most = (32, 12, 48) if is_small else (2, 64, 256)
         fitting = min(max(cache // share // max(typical(depth), 1), fewest), most)
-        return RowBlocks.of(site, Tiling.choose(site.target, rows.count, depth, columns, dtype), batch, rows, fitting)
+        return RowBlocks.of(
+            site,
+            Tiling.choose(site.target, rows.count, depth, columns, dtype),
+            batch,
+            rows,
+            fitting,
+        )
 
     @property
     def count(self) -> Expr:
@@ -87,7 +103,13 @@ class RowBlocks:
         total = self.inner.count
         first = k.let(number * self.size, 0, total - 1)
         rows = self.size if total % self.size == 0 else minimum(total - first, self.size)
-        return Block(k, k.let(rows, 1, self.most), lambda row: place | self.inner.locate(k, first + row), len(self.inner.axes) == 1 and stays_cached(k.site, self.tiling.packed_size, self.tiling.dtype))
+        return Block(
+            k,
+            k.let(rows, 1, self.most),
+            lambda row: place | self.inner.locate(k, first + row),
+            len(self.inner.axes) == 1
+            and stays_cached(k.site, self.tiling.packed_size, self.tiling.dtype),
+        )
 
     def launch(
         self, site: Site, name: str, *, groups: int = 1, is_staged: bool = True, repeats: int = 1
@@ -100,8 +122,14 @@ class RowBlocks:
         with site.launch(name, self.count * groups * tiling.panels, cost, grain) as k:
             for item, start, stop in k.groups(tiling.panels):
                 number = item // groups
-                place = self.outer.locate(k, k.let(number // self.per_outer, 0, self.outer.count - 1))
-                yield self.locate(k, place, number % self.per_outer), k.let(item % groups, 0, groups - 1), (start, stop)
+                place = self.outer.locate(
+                    k, k.let(number // self.per_outer, 0, self.outer.count - 1)
+                )
+                yield (
+                    self.locate(k, place, number % self.per_outer),
+                    k.let(item % groups, 0, groups - 1),
+                    (start, stop),
+                )
 
 
 def stays_cached(site: Site, elements: Int, dtype: DType) -> bool:

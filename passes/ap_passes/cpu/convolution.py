@@ -14,9 +14,8 @@ from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.packing import in_panels, pack_panel, staged_rows, staging
-from ap_passes.cpu.tiles import Left, Tiling
+from ap_passes.cpu.tiles import Left
 from ap_passes.kernel.axes import Loops, index_of
-from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
@@ -45,7 +44,9 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
             own = site.host.constant(in_panels(tiling, grouped)) + group * tiling.packed_size
             panel_of, ahead = tiling.panels_in(own), None if is_small else next_panel(tiling, own)
         left = stage(op, block, blocks.most, group * inputs)
-        tiling.multiply(k, block.rows, panels, left, panel_of, block.epilogue(op, group * columns), ahead)
+        tiling.multiply(
+            k, block.rows, panels, left, panel_of, block.epilogue(op, group * columns), ahead
+        )
 
 
 def _stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
@@ -62,16 +63,28 @@ def _stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) 
             def copy(inside: bool) -> None:
                 for channel, lanes in k.sweep(inputs, op.dtype, vectors=4, cuts=cuts):
                     point = body.at(lanes, [batch, *positions, first_channel + channel])
-                    lanes.write(target, channel, point.read(op.source) if inside else k.constant(0, op.dtype))
+                    lanes.write(
+                        target,
+                        channel,
+                        point.read(op.source) if inside else k.constant(0, op.dtype),
+                    )
 
-            k.branch(k.inside(positions, shape_of(op.source)[1:-1]), lambda: copy(True), lambda: copy(False))
+            k.branch(
+                k.inside(positions, shape_of(op.source)[1:-1]),
+                lambda: copy(True),
+                lambda: copy(False),
+            )
     return staged_rows(k, staged, pitch)
 
 
 def _is_planar(site: Site, op: ap.ConvOp, blocks: RowBlocks) -> bool:
     """Whether a block lies along a line of the input that is contiguous, as in an NCHW image."""
     load, axis = site.body.plain_load(op.source), len(op.shape) - 2
-    return load is not None and blocks.inner.axes == (axis,) and site.body.expression(load).stride(axis_name(axis)) == 1
+    return (
+        load is not None
+        and blocks.inner.axes == (axis,)
+        and site.body.expression(load).stride(axis_name(axis)) == 1
+    )
 
 
 def _stage_lines(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
@@ -83,7 +96,10 @@ def _stage_lines(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) ->
     pitch = (most - 1) * slide.stride + (slide.size - 1) * slide.dilation + 1
     staged = k.private(math.prod(window[:-1]) * inputs * pitch, op.dtype)
     start = slide.position(pixel[-1], 0)
-    low, high = k.let(minimum(maximum(-start, 0), pitch), 0, pitch), k.let(maximum(minimum(width - start, pitch), 0), 0, pitch)
+    low, high = (
+        k.let(minimum(maximum(-start, 0), pitch), 0, pitch),
+        k.let(maximum(minimum(width - start, pitch), 0), 0, pitch),
+    )
     for taps in _nest(k, window[:-1]):
         positions = [s.position(p, t) for s, p, t in zip(slides, pixel, taps, strict=False)]
         for channel in k.loop(inputs):
@@ -108,7 +124,9 @@ def _stage_lines(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) ->
 
     def left(row: Expr, depth: Expr) -> Value:
         if depth not in looked_up:
-            looked_up[depth] = k.as_index(k.load(offsets + depth), 0, math.prod(window) * inputs * pitch)
+            looked_up[depth] = k.as_index(
+                k.load(offsets + depth), 0, math.prod(window) * inputs * pitch
+            )
         return k.load(staged + row * slide.stride + looked_up[depth])
 
     return left

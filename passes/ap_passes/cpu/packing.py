@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ap_dialects.expr import Expr, Int, ceil_div, minimum, round_up
+from ap_dialects.expr import Expr, Int, minimum, round_up
 from ap_dialects.indexing import axis_name
 from ap_dialects.tensors import Array, DType, dtype_of, shape_of
 from ap_passes.cpu.kernel import Kernel, Site
@@ -27,7 +27,9 @@ def in_panels(tiling: Tiling, matrices: Array) -> Array:
     return matrices.reshape(*matrices.shape[:-1], int(tiling.panels), tiling.width).swapaxes(-3, -2)
 
 
-def pack_right(k: Kernel, tiling: Tiling, packed: Memory, operand: SSAValue, batch: Place, panel: Expr) -> Memory:
+def pack_right(
+    k: Kernel, tiling: Tiling, packed: Memory, operand: SSAValue, batch: Place, panel: Expr
+) -> Memory:
     """One panel of a matmul's operand, at run time. The lanes follow the axis that is contiguous."""
     body, rank = k.site.body, len(shape_of(operand))
 
@@ -36,8 +38,12 @@ def pack_right(k: Kernel, tiling: Tiling, packed: Memory, operand: SSAValue, bat
         return body.at(lanes, index).vector(operand)
 
     loads = [body.expression(op) for op in body.cone([operand]) if body.plain_load(op.results[0])]
-    along_depth, along_columns = (sum(o.stride(axis_name(a)) == 1 for o in loads) for a in (rank - 2, rank - 1))
-    return (_pack_transposed if along_depth > along_columns else pack_panel)(k, tiling, packed, element, panel)
+    along_depth, along_columns = (
+        sum(o.stride(axis_name(a)) == 1 for o in loads) for a in (rank - 2, rank - 1)
+    )
+    if along_depth > along_columns:
+        return _pack_transposed(k, tiling, packed, element, panel, body.cost([operand]) <= 4)
+    return pack_panel(k, tiling, packed, element, panel)
 
 
 def pack_panel(k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr) -> Memory:
@@ -53,21 +59,26 @@ def pack_panel(k: Kernel, tiling: Tiling, packed: Memory, element: Element, pane
     return packed
 
 
-def _pack_transposed(k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr) -> Memory:
+def _pack_transposed(
+    k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr, is_cheap: bool
+) -> Memory:
     """Square blocks are read along the depth and turned in registers. Columns past the last
     repeat it."""
     side, last = tiling.native, tiling.columns - 1
     square = k.stack(side * side, tiling.dtype)
     for group in k.loop(tiling.width // side):
         for depth, lanes in sweep(k, 0, tiling.depth, side, side):
-            for row in k.loop(side):
+            for row in range(side) if is_cheap else k.loop(side):
                 column = k.let(minimum(panel * tiling.width + group * side + row, last), 0, last)
                 value = element(depth, column, lanes).lanes([i % lanes.width for i in range(side)])
                 k.store(square + row * side, value.spread(side))
             lines = transposed([k.load(square + row * side, side) for row in range(side)])
             for number in reversed(range(lanes.width)):  # lanes not in use are overwritten
                 lane = number if lanes.count is None else minimum(number, lanes.count - 1)
-                k.store(packed + (lanes.at(depth, 0) + lane) * tiling.width + group * side, lines[number])
+                k.store(
+                    packed + (lanes.at(depth, 0) + lane) * tiling.width + group * side,
+                    lines[number],
+                )
     return packed
 
 
@@ -89,7 +100,9 @@ def is_in_place(site: Site, operand: SSAValue) -> bool:
     return load is not None and site.body.expression(load).stride(depth) in (0, 1)
 
 
-def left_operand(k: Kernel, operand: SSAValue, rows: Expr, place: Callable[[Expr], Place], most: int) -> Left:
+def left_operand(
+    k: Kernel, operand: SSAValue, rows: Expr, place: Callable[[Expr], Place], most: int
+) -> Left:
     """Reads the operand where it is, or else computes a block of it."""
     body, shape, dtype = k.site.body, shape_of(operand), dtype_of(operand)
     last = len(shape) - 1

@@ -24,7 +24,10 @@ def reduction(site: Site, first: ap.ReduceOp) -> None:
     per_element = [store for store in body.stores if store not in per_row]
     roots = [*(op.source for op in reductions), *(store.result for store in body.stores)]
     kept = [axis for axis in range(len(shape)) if axis not in first.axes]
-    rows, length = Loops.over(shape, kept, body.accesses(roots)), product(shape[a] for a in first.axes)
+    rows, length = (
+        Loops.over(shape, kept, body.accesses(roots)),
+        product(shape[a] for a in first.axes),
+    )
     cost, is_short = body.cost(roots) + 2 * len(reductions), 0 < (length.static or 0) <= SHORT_ROW
 
     def emit(k: Kernel, row: Place, lanes: Lanes | None = None) -> None:
@@ -35,7 +38,9 @@ def reduction(site: Site, first: ap.ReduceOp) -> None:
         body.at(lanes or Lanes(k), index_of(len(shape), row), given).store(per_row)
 
     if not rows.axes or (rows.axes[-1] < first.axes[-1] and not is_short):
-        with site.launch("reduce", rows.count, ceil_div(length, native) * cost + _ROW_OVERHEAD) as k:
+        with site.launch(
+            "reduce", rows.count, ceil_div(length, native) * cost + _ROW_OVERHEAD
+        ) as k:
             for item in k.items():
                 emit(k, rows.locate(k, item))
         return

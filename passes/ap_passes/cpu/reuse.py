@@ -9,7 +9,9 @@ from ap_dialects.indexing import axis_name
 from ap_passes.kernel.body import Body
 
 
-def worth_keeping(body: Body, passes: Sequence[Sequence[SSAValue]], axes: Sequence[int]) -> list[list[SSAValue]]:
+def worth_keeping(
+    body: Body, passes: Sequence[Sequence[SSAValue]], axes: Sequence[int]
+) -> list[list[SSAValue]]:
     """For each pass, the values that a later one needs and that are dear to compute again: they
     take a function such as exp, or two loads along the row."""
     names = {axis_name(axis) for axis in axes}
@@ -19,7 +21,9 @@ def worth_keeping(body: Body, passes: Sequence[Sequence[SSAValue]], axes: Sequen
     def varies(op: ap.Primitive) -> bool:
         inputs = [op.result, *(v for inner in body.cone([op.result]) for v in inner.operands)]
         accesses = body.accesses([op.result])
-        return any(isinstance(v.owner, ap.MatmulOp) for v in inputs) or any(not names.isdisjoint(a.symbols) for a in accesses)
+        return any(isinstance(v.owner, ap.MatmulOp) for v in inputs) or any(
+            not names.isdisjoint(a.symbols) for a in accesses
+        )
 
     def keep(value: SSAValue) -> bool:
         if value in first_pass and value not in kept:
@@ -36,7 +40,9 @@ def worth_keeping(body: Body, passes: Sequence[Sequence[SSAValue]], axes: Sequen
     return [[value for value, at in kept.items() if at == number] for number in range(len(passes))]
 
 
-def _always_computed(roots: Sequence[SSAValue], is_known: Callable[[SSAValue], bool]) -> list[ap.Primitive]:
+def _always_computed(
+    roots: Sequence[SSAValue], is_known: Callable[[SSAValue], bool]
+) -> list[ap.Primitive]:
     """The ops behind the roots, but for the sides of a choice."""
     found, pending = dict[ap.Primitive, None](), list(roots)
     while pending:

@@ -57,9 +57,14 @@ class Tiling:
             """For one row and one step in depth, at two loads and two multiply-adds a cycle."""
             height, vectors = tile
             panels = [vectors] * (needed // vectors) + [needed % vectors] * (needed % vectors > 0)
-            busy = sum(max(height * v, height + v, _FMAS_IN_FLIGHT + 2) + 0.1 * (height + v) for v in panels)
+            busy = sum(
+                max(height * v, height + v, _FMAS_IN_FLIGHT + 2) + 0.1 * (height + v)
+                for v in panels
+            )
             tiles = sum((n // height + min(n % height * 2 / height, 1)) / n for n in counts)
-            return tiles * busy * (1.02 if needed % vectors else 1)  # a second width doubles the code
+            return (
+                tiles * busy * (1.02 if needed % vectors else 1)
+            )  # a second width doubles the code
 
         fitting = [
             (height, vectors)
@@ -93,14 +98,18 @@ class Tiling:
         """Of one panel, in vector instructions."""
         return (self.depth + epilogue + 4) * rows * (self.width // self.native)
 
-    def each_panel(self, k: Kernel, panels: tuple[Int, Int], emit: Callable[[Expr, Expr], None]) -> None:
+    def each_panel(
+        self, k: Kernel, panels: tuple[Int, Int], emit: Callable[[Expr, Expr], None]
+    ) -> None:
         """Calls `emit(panel, columns in it)` for the whole panels, and for a narrower last one."""
         whole, rest = self.columns // self.width, self.columns % self.width
         start, stop = panels
         for panel in k.loop(k.let(minimum(stop, whole), 0, whole), start) if whole != 0 else ():
             emit(panel, expr(self.width))
         if rest != 0:
-            k.branch(k.at_most((whole + 1, stop)), lambda: emit(whole, k.let(rest, 1, self.width - 1)))
+            k.branch(
+                k.at_most((whole + 1, stop)), lambda: emit(whole, k.let(rest, 1, self.width - 1))
+            )
 
     def multiply(
         self,
@@ -118,20 +127,34 @@ class Tiling:
 
         def emit(panel: Expr, count: Expr) -> None:
             weights, stream = right(panel), ahead and ahead(panel)
-            for first, height in self.tiles(k, rows, count, left, weights, lambda _: sums, self.width, stream):
+            for first, height in self.tiles(
+                k, rows, count, left, weights, lambda _: sums, self.width, stream
+            ):
                 for slot in range(self.rows) if self.is_shallow else k.loop(height):
                     row = minimum(slot, height - 1) if self.is_shallow else slot
                     for position, lanes in sweep(k, 0, count, self.width, self.native):
-                        value = k.load(sums + slot * self.width + lanes.at(position, 0), lanes.width)
+                        value = k.load(
+                            sums + slot * self.width + lanes.at(position, 0), lanes.width
+                        )
                         consume(first + row, panel * self.width + position, lanes, value)
 
         self.each_panel(k, panels, emit)
 
     def multiply_into(
-        self, k: Kernel, rows: Expr, count: Expr, left: Left, right: Memory, sums: Memory, pitch: Int, stream: Stream | None = None
+        self,
+        k: Kernel,
+        rows: Expr,
+        count: Expr,
+        left: Left,
+        right: Memory,
+        sums: Memory,
+        pitch: Int,
+        stream: Stream | None = None,
     ) -> None:
         """The product with one panel of `count` columns. `sums` needs room for whole tiles."""
-        for _ in self.tiles(k, rows, count, left, right, lambda row: sums + row * pitch, pitch, stream):
+        for _ in self.tiles(
+            k, rows, count, left, right, lambda row: sums + row * pitch, pitch, stream
+        ):
             pass
 
     def tiles(
@@ -150,14 +173,18 @@ class Tiling:
         vectors = self.width // self.native if count.symbols else int(ceil_div(count, self.native))
         tiles = k.let(ceil_div(rows, self.rows), 1, rows)
         line = 64 // self.dtype.itemsize
-        step = stream and k.let(minimum(ceil_div(stream.size, maximum(tiles * self.depth, 1)), line), 0, line)
+        step = stream and k.let(
+            minimum(ceil_div(stream.size, maximum(tiles * self.depth, 1)), line), 0, line
+        )
         for tile in k.loop(tiles):
             first = tile * self.rows
             height = k.let(minimum(rows - first, self.rows), 1, self.rows)
 
             def advance(numbers: Sequence[Expr], depth: Expr, sums: Sequence[Value]) -> list[Value]:
                 row_of_weights = right + depth * self.width
-                weights = [k.load(row_of_weights + v * self.native, self.native) for v in range(vectors)]
+                weights = [
+                    k.load(row_of_weights + v * self.native, self.native) for v in range(vectors)
+                ]
                 if stream and step is not None and len(numbers) > 1:
                     k.prefetch(stream.start + (tile * self.depth + depth) * step)
                 factors = (left(first + number, depth) for number in numbers)
@@ -165,7 +192,11 @@ class Tiling:
                 return [a.fma(b, s) for (a, b), s in zip(products, sums, strict=True)]
 
             def compute(numbers: Sequence[Expr], slots: Sequence[Int], ways: int) -> None:
-                sums = iter(self._accumulate(k, len(numbers) * vectors, ways, lambda d, s: advance(numbers, d, s)))
+                sums = iter(
+                    self._accumulate(
+                        k, len(numbers) * vectors, ways, lambda d, s: advance(numbers, d, s)
+                    )
+                )
                 for slot in slots:
                     for v in range(vectors):
                         k.store(place(first) + expr(slot) * pitch + v * self.native, next(sums))
@@ -187,10 +218,17 @@ class Tiling:
         """`count` vectors of sums. Several `ways` take turns along the depth, to hide latency."""
 
         def in_turn(group: Expr, sums: list[Value]) -> list[Value]:
-            return [s for way in range(ways) for s in advance(group * ways + way, sums[way * count :][:count])]
+            return [
+                s
+                for way in range(ways)
+                for s in advance(group * ways + way, sums[way * count :][:count])
+            ]
 
         sums, done = [k.constant(0, self.dtype).spread(self.native)] * count, expr(0)
         if ways > 1 and not k.ranges.proves(self.depth, ways):
-            partial, done = k.fold(self.depth // ways, sums * ways, in_turn), self.depth // ways * ways
+            partial, done = (
+                k.fold(self.depth // ways, sums * ways, in_turn),
+                self.depth // ways * ways,
+            )
             sums = [sum(partial[v + count :: count], partial[v]) for v in range(count)]
         return k.fold(self.depth, sums, advance, done)

@@ -95,7 +95,9 @@ def _prefetch(strip: _Strip) -> None:
     columns, per_line = strip.length * slide.stride, 64 // op.dtype.itemsize
     column = slide.position(first + strip.length, slide.size - 1)
     for tap in range(max(slides[0].size - slides[0].stride, 0), slides[0].size):
-        start = k.site.body.at(Lanes(k), [batch, slides[0].position(line[0], tap), column, 0]).address(load)
+        start = k.site.body.at(
+            Lanes(k), [batch, slides[0].position(line[0], tap), column, 0]
+        ).address(load)
         for offset in range(0, columns * strip.lanes.width, per_line):
             k.prefetch(start + strip.lanes.at(channel, 0) * columns + offset)
 

@@ -51,7 +51,10 @@ class Transform:
 
     def of_filter(self, weights: Array) -> Array:
         """[3, 3, inputs, outputs] as [size * size, inputs, outputs]."""
-        rows = [[p**power / math.prod(p - q for q in self.points if q != p) for power in range(3)] for p in self.points]
+        rows = [
+            [p**power / math.prod(p - q for q in self.points if q != p) for power in range(3)]
+            for p in self.points
+        ]
         matrix = np.array([*rows, [0, 0, 1]])
         values = np.kron(matrix, matrix) @ weights.reshape(9, -1).astype(np.float64)
         return values.astype(weights.dtype).reshape(-1, *weights.shape[2:])
@@ -72,7 +75,10 @@ class Transform:
         pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
         parts = [a + b for a, b in pairs], [a - b for a, b in pairs]
         return [
-            _dot([*(p**j for p in self.pairs), j == 0, j == self.outputs - 1], [*parts[j % 2], values[0], values[-1]])
+            _dot(
+                [*(p**j for p in self.pairs), j == 0, j == self.outputs - 1],
+                [*parts[j % 2], values[0], values[-1]],
+            )
             for j in range(self.outputs)
         ]
 
@@ -92,7 +98,10 @@ def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
 
 def _tiles(op: ap.ConvOp, side: int) -> list[Expr]:
     """Along each axis. With a dilation d, a tile takes every d-th pixel, and d tiles interleave."""
-    return [ceil_div(n, side * s.dilation) * s.dilation for n, s in zip(op.shape[1:3], op.slides, strict=True)]
+    return [
+        ceil_div(n, side * s.dilation) * s.dilation
+        for n, s in zip(op.shape[1:3], op.slides, strict=True)
+    ]
 
 
 def _corner(op: ap.ConvOp, side: int, block: Block, tile: Expr) -> list[Expr]:
@@ -122,7 +131,11 @@ def _best_transform(site: Site, op: ap.ConvOp) -> Transform | None:
 @schedules(ap.ConvOp)
 def winograd(site: Site, op: ap.ConvOp) -> bool:
     is_dense = [slide[:2] for slide in op.slides] == [(3, 1)] * 2 and op.groups == 1
-    if not is_dense or op.dtype != FLOAT32 or int(shape_of(op.source)[-1]) < site.target.lanes(op.dtype):
+    if (
+        not is_dense
+        or op.dtype != FLOAT32
+        or int(shape_of(op.source)[-1]) < site.target.lanes(op.dtype)
+    ):
         return False
     transform, weights = _best_transform(site, op), site.body.constant(op.filter)
     if transform is None or weights is None or not np.isfinite(weights).all():
@@ -146,11 +159,16 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
         def emit(panel: Expr, count: Expr) -> None:
             for point in k.loop(points):
                 right = packed + (panel * points + point) * tiling.panel_size
-                left, sums = staged_rows(k, spectra + point * inputs, pitch), results + point * tiling.width
+                left, sums = (
+                    staged_rows(k, spectra + point * inputs, pitch),
+                    results + point * tiling.width,
+                )
                 ahead = Stream(right + tiling.panel_size * 2, tiling.panel_size)
                 tiling.multiply_into(k, block.rows, count, left, right, sums, stride, ahead)
             for row in k.loop(block.rows):
-                _finish_tile(op, transform, block, row, results + row * stride, tiling, panel, count)
+                _finish_tile(
+                    op, transform, block, row, results + row * stride, tiling, panel, count
+                )
 
         tiling.each_panel(k, panels, emit)
     return True
@@ -178,7 +196,9 @@ def _on_both_axes(
             write(row, column, value)
 
 
-def _transform_input(op: ap.ConvOp, transform: Transform, block: Block, spectra: Memory, pitch: Expr) -> None:
+def _transform_input(
+    op: ap.ConvOp, transform: Transform, block: Block, spectra: Memory, pitch: Expr
+) -> None:
     k, body, (_, *sizes, inputs) = block.k, block.k.site.body, shape_of(op.source)
     for tile in k.loop(block.rows):
         batch, top, left = _corner(op, transform.outputs, block, tile)
@@ -187,7 +207,9 @@ def _transform_input(op: ap.ConvOp, transform: Transform, block: Block, spectra:
             def read(row: int, column: Expr) -> Value:
                 pixel = op.slides[0].position(top, row), op.slides[1].position(left, column)
                 if row >= 2:  # the two above were read for the tiles before
-                    body.at(lanes, [batch, pixel[0], pixel[1] + _AHEAD, channel]).prefetch([op.source])
+                    body.at(lanes, [batch, pixel[0], pixel[1] + _AHEAD, channel]).prefetch(
+                        [op.source]
+                    )
                 return k.branch(
                     k.inside(pixel, sizes),
                     lambda: [body.at(lanes, [batch, *pixel, channel]).vector(op.source)],
@@ -195,13 +217,24 @@ def _transform_input(op: ap.ConvOp, transform: Transform, block: Block, spectra:
                 )[0]
 
             def write(row: Expr, column: int, value: Value) -> None:
-                lanes.write(spectra + tile * pitch + (row * transform.size + column) * inputs, channel, value)
+                lanes.write(
+                    spectra + tile * pitch + (row * transform.size + column) * inputs,
+                    channel,
+                    value,
+                )
 
             _on_both_axes(k, transform.of_input, transform.size, read, write)
 
 
 def _finish_tile(
-    op: ap.ConvOp, transform: Transform, block: Block, tile: Expr, results: Memory, tiling: Tiling, panel: Expr, count: Expr
+    op: ap.ConvOp,
+    transform: Transform,
+    block: Block,
+    tile: Expr,
+    results: Memory,
+    tiling: Tiling,
+    panel: Expr,
+    count: Expr,
 ) -> None:
     k, body, side, width = block.k, block.k.site.body, transform.outputs, tiling.width
     pixels = k.stack(side * side * width, op.dtype)
@@ -212,14 +245,23 @@ def _finish_tile(
             k,
             transform.of_output,
             transform.size,
-            lambda row, column: k.load(results + (column + row * transform.size) * width + start, lanes_wide),
-            lambda row, column, value: k.store(pixels + (row * side + column) * width + start, value),
+            lambda row, column: k.load(
+                results + (column + row * transform.size) * width + start, lanes_wide
+            ),
+            lambda row, column, value: k.store(
+                pixels + (row * side + column) * width + start, value
+            ),
         )
-    (batch, top, left), (down, across) = _corner(op, side, block, tile), (s.dilation for s in op.slides)
+    (batch, top, left), (down, across) = (
+        _corner(op, side, block, tile),
+        (s.dilation for s in op.slides),
+    )
     for row in k.loop(minimum(ceil_div(op.shape[1] - top, down), side)):
         for column in k.loop(minimum(ceil_div(op.shape[2] - left, across), side)):
             for position, lanes in sweep(k, 0, count, width, tiling.native):
-                value = k.load(pixels + (row * side + column) * width + lanes.at(position, 0), lanes.width)
+                value = k.load(
+                    pixels + (row * side + column) * width + lanes.at(position, 0), lanes.width
+                )
                 index = [batch, top + row * down, left + column * across, panel * width + position]
                 body.at(lanes, index, {op.result: value}).store()
                 body.at(lanes, replaced(index, 2, index[2] + _AHEAD)).prefetch(body.fusion.yielded)

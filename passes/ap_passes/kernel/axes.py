@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, Int, expr, product
-from ap_dialects.indexing import Shape, axis_name, unflatten
+from ap_dialects.indexing import Shape, axis_name
 from ap_passes.kernel.builder import Builder
 
 Place = dict[int, Expr]

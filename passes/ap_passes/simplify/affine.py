@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ap_dialects import ap
 from ap_dialects.indexing import identity
 from ap_dialects.program import fused_location
 from ap_dialects.tensors import Array, shape_of
-from ap_passes.rewriting import emit, rewrite
-from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
+from ap_passes.rewriting import emit
 
 
 @dataclass(frozen=True)
@@ -139,5 +135,3 @@ class FoldIntoWeights(RewritePattern):
         rewriter.replace_all_uses_with(chain[-1].results[0], result)
         for done in reversed(chain):
             rewriter.erase(done)
-
-

@@ -33,7 +33,11 @@ def _layer(value: SSAValue) -> Layer | None:
     if not isinstance(op, ap.MatmulOp) or bias is None or op.dtype.kind != "f":
         return None
     weights = op.rhs.owner
-    return Layer(op, weights, bias) if isinstance(weights, ap.ConstantOp) and len(weights.shape) == 2 else None
+    return (
+        Layer(op, weights, bias)
+        if isinstance(weights, ap.ConstantOp) and len(weights.shape) == 2
+        else None
+    )
 
 
 class ComposeLayers(RewritePattern):
@@ -64,14 +68,19 @@ class SumBeforeLayer(RewritePattern):
         layer, shape = _layer(op.source), shape_of(op.source)
         if layer is None or op.combiner != "add" or len(shape) - 1 in op.axes:
             return
-        count, (inputs, outputs) = product(shape[axis] for axis in op.axes), map(int, layer.weights.shape)
+        count, (inputs, outputs) = (
+            product(shape[axis] for axis in op.axes),
+            map(int, layer.weights.shape),
+        )
         if op.source.has_more_than_one_use() and (inputs >= outputs or typical(count) < 16):
             return
         sums = emit(rewriter, ap.ReduceOp(layer.matmul.lhs, "add", op.axes), op)
         result = emit(rewriter, ap.MatmulOp(sums, layer.weights.result), op)
         if layer.bias.any():
             rows = emit(rewriter, ap.CastOp(emit(rewriter, ap.IotaOp(count, op.shape)), op.dtype))
-            bias = shifted(rewriter, emit(rewriter, ap.SplatOp(0, op.shape, op.dtype)), layer.bias, op)
+            bias = shifted(
+                rewriter, emit(rewriter, ap.SplatOp(0, op.shape, op.dtype)), layer.bias, op
+            )
             result = emit(rewriter, ap.AddOp(result, emit(rewriter, ap.MulOp(bias, rows))), op)
         rewriter.replace(op, [], [result])
 

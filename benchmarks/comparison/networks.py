@@ -1,8 +1,8 @@
-"""Architectures and fusion graphs for the comparison, with random weights."""
+"""Architectures for the comparison, with random weights."""
 
 import paddle
 import paddle.nn.functional as F
-from paddle import nn
+from paddle import Tensor, nn
 
 
 def conv_block(inputs: int, outputs: int, size: int = 3, **options: int) -> nn.Layer:
@@ -17,13 +17,14 @@ class UNet(nn.Layer):
     def __init__(self) -> None:
         super().__init__()
         self.down = nn.LayerList(
-            nn.Sequential(conv_block(a, b), conv_block(b, b)) for a, b in ((3, 14), (14, 28), (28, 52))
+            nn.Sequential(conv_block(a, b), conv_block(b, b))
+            for a, b in ((3, 14), (14, 28), (28, 52))
         )
         self.widen = nn.Conv2DTranspose(52, 28, 4, stride=2, padding=1)
         self.up = nn.LayerList([conv_block(56, 28), conv_block(42, 14)])
         self.head = nn.Conv2D(14, 5, 1)
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         fine = self.down[0](x)
         middle = self.down[1](F.max_pool2d(fine, 2))
         coarse = self.down[2](F.max_pool2d(middle, 2))
@@ -38,12 +39,14 @@ class AtrousPyramid(nn.Layer):
     def __init__(self) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
-            conv_block(3, 24, 5, stride=2), conv_block(24, 48, stride=2), conv_block(48, 100, stride=2)
+            conv_block(3, 24, 5, stride=2),
+            conv_block(24, 48, stride=2),
+            conv_block(48, 100, stride=2),
         )
         self.rates = nn.LayerList(conv_block(100, 60, dilation=rate) for rate in (1, 2, 4, 6))
         self.head = nn.Sequential(conv_block(240, 60, 1), nn.Conv2D(60, 19, 1))
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         features = self.trunk(x)
         scores = self.head(paddle.concat([rate(features) for rate in self.rates], 1))
         return F.interpolate(scores, scale_factor=8, mode="bilinear")
@@ -58,7 +61,7 @@ class VisionTransformer(nn.Layer):
         self.layers = nn.TransformerEncoder(layer, 8, nn.LayerNorm(192))
         self.head = nn.Linear(192, 100)
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         tokens = self.patches(x).flatten(2).transpose([0, 2, 1]) + self.places
         return self.head(self.layers(tokens).mean(1))
 
@@ -71,7 +74,7 @@ class ConvNextBlock(nn.Layer):
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         return x + self.mix(self.spatial(x).transpose([0, 2, 3, 1])).transpose([0, 3, 1, 2])
 
 
@@ -89,60 +92,51 @@ def perceptron() -> nn.Layer:
     )
 
 
-class ColumnStatistics(nn.Layer):
-    """Reductions over the outer axis."""
-
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        centred = x - x.mean(0, keepdim=True)
-        return centred * paddle.rsqrt((centred * centred).mean(0, keepdim=True) + 1e-5)
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    random_bias = paddle.ParamAttr(initializer=nn.initializer.Normal(std=0.1))
+    return nn.Linear(inputs, outputs, bias_attr=random_bias if bias else False)
 
 
-class ShortSoftmax(nn.Layer):
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        return F.softmax(x * 2)
+def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    return x * paddle.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * weight
 
 
-class LongRows(nn.Layer):
-    def forward(self, x: paddle.Tensor, y: paddle.Tensor) -> paddle.Tensor:
-        return (x * y).sum(-1) * paddle.rsqrt((x * x).sum(-1) * (y * y).sum(-1))
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    low, high = paddle.chunk(x, 2, axis=-1)
+    return x * cos + paddle.concat([-high, low], axis=-1) * sin
 
 
-class RunTimeProduct(nn.Layer):
-    def forward(self, a: paddle.Tensor, b: paddle.Tensor) -> paddle.Tensor:
-        return F.sigmoid(paddle.matmul(a, b, transpose_y=True) * 0.1)
+class Encoder(nn.Layer):
+    """A text encoder of MiniLM's size: 6 layers, 384 wide, 12 heads."""
 
-
-class GatedUnit(nn.Layer):
     def __init__(self) -> None:
         super().__init__()
-        self.project = nn.Linear(200, 600)
+        self.words, self.places = nn.Embedding(8000, 384), nn.Embedding(512, 384)
+        self.norm = nn.LayerNorm(384)
+        layer = nn.TransformerEncoderLayer(384, 12, 1536, activation="gelu")
+        self.layers = nn.TransformerEncoder(layer, 6)
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        value, gate = paddle.chunk(self.project(x), 2, -1)
-        return value * F.silu(gate)
-
-
-class ResizeAndJoin(nn.Layer):
-    def forward(self, coarse: paddle.Tensor, fine: paddle.Tensor) -> paddle.Tensor:
-        nearest = F.interpolate(coarse, scale_factor=2, mode="nearest")
-        smooth = F.interpolate(coarse, scale_factor=2, mode="bilinear")
-        return F.relu(paddle.concat([nearest + fine, smooth * fine], 1))
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.norm(self.words(ids) + self.places(paddle.arange(ids.shape[1])))
+        return self.layers(x, (ids == 0).astype("float32").unsqueeze([1, 2]) * -1e4)
 
 
-class ImageToPlanes(nn.Layer):
+class DecoderBlock(nn.Layer):
+    """One LLaMA-style block: RMS norm, rotary embedding, causal attention, SwiGLU."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.mean, self.gain = (self.create_parameter([3]) for _ in range(2))
+        self.qkv, self.out = linear(512, 1536, False), linear(512, 512, False)
+        self.gate, self.up = linear(512, 1408, False), linear(512, 1408, False)
+        self.down = linear(1408, 512, False)
+        self.norm1, self.norm2 = (self.create_parameter([512]) for _ in range(2))
 
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        return ((x - self.mean) * self.gain).transpose([0, 3, 1, 2])
-
-
-class TransposeAndAdd(nn.Layer):
-    def forward(self, x: paddle.Tensor, y: paddle.Tensor) -> paddle.Tensor:
-        return paddle.tanh(x.transpose([0, 2, 1]) + y)
-
-
-class PlanarPool(nn.Layer):
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        return F.max_pool2d(F.relu(x), 3, 2, 1) + F.avg_pool2d(x, 3, 2, 1)
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        qkv = self.qkv(rms_norm(x, self.norm1)).reshape([0, 0, 24, 64])
+        q, k, v = paddle.chunk(qkv.transpose([0, 2, 1, 3]), 3, axis=1)
+        scores = paddle.matmul(rotate(q, cos, sin), rotate(k, cos, sin), transpose_y=True)
+        future = paddle.triu(paddle.full([x.shape[1], x.shape[1]], -1e9), 1)
+        mixed = paddle.matmul(F.softmax(scores * 0.125 + future), v)
+        x = x + self.out(mixed.transpose([0, 2, 1, 3]).reshape([0, 0, 512]))
+        normed = rms_norm(x, self.norm2)
+        return x + self.down(F.silu(self.gate(normed)) * self.up(normed))

@@ -1,0 +1,102 @@
+"""Code for processors other than this one."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from xdsl.context import Context
+
+from ap_dialects.interpreter import interpret
+from ap_passes.pipelines import CpuPipeline
+from apc.backend.native import emit_assembly
+from apc.compiler import build
+from apc.reference import Reference
+from apc.runtime.interface import Interface
+from apc.runtime.processor import PROCESSORS, usable_cores
+from apc.runtime.sizes import compile_sizer
+from graphs import Graph, assert_close
+from support import DEMO, need_program
+
+
+def inner_loops(assembly):
+    """The blocks that branch to themselves."""
+    blocks = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n|\s*(?://|#).*\n)+)", assembly, re.MULTILINE)
+    return [body[: end.end()] for label, body in blocks if (end := re.search(rf"{label}\b", body))]
+
+
+@pytest.mark.parametrize(
+    ("name", "multiply_add", "fewest", "stack"),
+    [
+        ("x86-64", r"mulps\s.*xmm", 8, r"xmm.*\(%r[sb]p\)|\(%r[sb]p\).*xmm"),
+        ("x86-64-v3", r"vfmadd\d+ps\s.*ymm", 12, r"ymm.*\(%rsp\)|\(%rsp\).*ymm"),
+        ("x86-64-v4", r"vfmadd\d+ps\s.*zmm", 16, r"zmm.*\(%rsp\)|\(%rsp\).*zmm"),
+        ("aarch64", r"fmla\s+v\d+\.4s", 16, r"q\d+, \[sp"),
+    ],
+)
+def test_the_tile_stays_in_registers(name, multiply_add, fewest, stack):
+    g = Graph()
+    module = g.module([g.matmul(g.input(g.size(), 256), g.weight(256, 192)).maximum(0)])
+    CpuPipeline(processor=name).apply(Context(), module)
+    loops = inner_loops(emit_assembly(module, PROCESSORS[name]))
+    tile = max(loops, key=lambda loop: len(re.findall(multiply_add, loop)))
+    assert len(re.findall(multiply_add, tile)) >= fewest
+    assert not re.search(stack, tile)
+
+
+def run_on_aarch64(module, inputs, folder):
+    compiler, emulator = need_program("aarch64-linux-gnu-gcc"), need_program("qemu-aarch64")
+    artifact = build(module, PROCESSORS["aarch64"])
+    (folder / "model.o").write_bytes(artifact.code)
+    source = Path(__file__).with_name("run_model.c")
+    subprocess.run(
+        [compiler, "-static", source, "model.o", "-lm", "-o", "run"], cwd=folder, check=True
+    )
+    interface, threads = Interface.parse(artifact.interface), 2
+    symbols, shapes, arena = compile_sizer(interface, threads)(*(x.shape for x in inputs))
+    outputs = [
+        np.zeros(shape, spec.dtype) for shape, spec in zip(shapes, interface.outputs, strict=True)
+    ]
+    blocks = [
+        np.zeros(4096, np.uint8),
+        artifact.constants,
+        np.zeros(arena, np.uint8),
+        *inputs,
+        *outputs,
+    ]
+    paths = [folder / f"block{number}" for number in range(len(blocks))]
+    for block, path in zip(blocks, paths, strict=True):
+        block.tofile(path)
+    numbers = map(str, [1 + len(symbols), threads, *symbols])
+    subprocess.run([emulator, "./run", *numbers, *paths], cwd=folder, check=True, timeout=300)
+    pairs = zip(paths[-len(outputs) :], outputs, strict=True)
+    return [np.fromfile(path, output.dtype).reshape(output.shape) for path, output in pairs]
+
+
+def test_the_demo_model_on_aarch64(tmp_path):
+    reference = Reference(DEMO)
+    image = np.random.default_rng(0).standard_normal((2, 3, 33, 101), np.float32)
+    [result] = run_on_aarch64(reference.module.clone(), [image], tmp_path)
+    assert_close(result, *reference.run({"image": image}), 2e-5)
+
+
+def test_convolutions_and_ragged_rows_on_aarch64(tmp_path):
+    g = Graph()
+    x = g.input(1, g.size(), g.size(), 20)
+    module = g.module(
+        [g.conv(x, 26, 3), g.conv(x, 10, 3, stride=2, groups=2), g.softmax(x, [1, 2])]
+    )
+    inputs = g.feed([13, 22])
+    results = run_on_aarch64(module.clone(), inputs, tmp_path)
+    for result, wanted in zip(results, interpret(module, inputs), strict=True):
+        assert_close(result, wanted, 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("quota", "most"), [("150000 100000", 1), ("20000 100000", 1), ("max 100000", None)]
+)
+def test_the_default_thread_count_follows_the_container_quota(tmp_path, quota, most):
+    (tmp_path / "cpu.max").write_text(quota)
+    assert usable_cores(tmp_path / "cpu.max") == (most or len(os.sched_getaffinity(0)))
