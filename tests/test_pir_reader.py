@@ -14,25 +14,25 @@ DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 com
 SPECIAL = [1.5, math.inf, -math.inf, math.nan, 0.1]
 
 
-def export(path, function, dtypes, as_list=False):
+def export(path, function, dtypes):
     paddle = need_module("paddle")
     specs = [paddle.static.InputSpec([None, 3], dtype, name=dtype) for dtype in dtypes]
-    paddle.jit.save(
-        paddle.jit.to_static(function, [specs] if as_list else specs, full_graph=True), str(path)
-    )
+    paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(path))
     return path.with_suffix(".json")
 
 
 def test_the_dtypes_that_paddle_writes(tmp_path):
-    def cast_each(inputs):
-        return [x.astype(dtype) for x, dtype in zip(inputs, DTYPES[1:] + DTYPES[:1], strict=True)]
+    for source, target in zip(DTYPES, DTYPES[1:] + DTYPES[:1], strict=True):
 
-    graph = export(tmp_path / "m", cast_each, DTYPES, as_list=True)
-    program = read_pir(graph, graph.read_bytes())
-    assert [(name, *declared) for name, _, declared in program.feeds] == [
-        (dtype, dtype, (-1, 3)) for dtype in DTYPES
-    ]
-    assert [op.attributes["dtype"] for op in program.ops] == DTYPES[1:] + DTYPES[:1]
+        def cast(x, target=target):
+            return x.astype(target)
+
+        graph = export(tmp_path / source, cast, [source])
+        program = read_pir(graph, graph.read_bytes())
+        assert [(name, *declared) for name, _, declared in program.feeds] == [
+            (source, source, (-1, 3))
+        ]
+        assert [op.attributes["dtype"] for op in program.ops] == [target]
 
 
 def test_the_numbers_that_paddle_writes(tmp_path):

@@ -99,9 +99,8 @@ def main() -> None:
     for group in ("model", "fusion"):
         found = (speedup(row) for key, row in results.items() if key.startswith(group))
         if (ratios := [ratio for ratio in found if ratio is not None]) and all(ratios):
-            print(
-                f"{group}: geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"{group}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

@@ -30,7 +30,7 @@ def in_panels(tiling: Tiling, matrices: Array) -> Array:
 def pack_right(
     k: Kernel, tiling: Tiling, packed: Memory, operand: SSAValue, batch: Place, panel: Expr
 ) -> Memory:
-    """One panel of a matmul's operand, at run time. The lanes follow the axis that is contiguous."""
+    """One panel of a matmul's operand, at run time. The lanes follow its contiguous axis."""
     body, rank = k.site.body, len(shape_of(operand))
 
     def element(depth: Expr, column: Expr, lanes: Lanes) -> Value:

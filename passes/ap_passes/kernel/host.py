@@ -117,7 +117,7 @@ class Host:
         return _whole(Buffer("arena", start, dtype))
 
     def define(self, size: Expr) -> Expr:
-        """A symbol for a size that launches and kernels use, which keeps their expressions short."""
+        """A symbol for a size that launches and kernels use, to keep their expressions short."""
         if not size.symbols:
             return size
         if size not in self._defined:

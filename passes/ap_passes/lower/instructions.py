@@ -281,7 +281,9 @@ def _masked_store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribu
 
 
 def _prefetch(w: Writer, op: ap.PrefetchOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
-    address = w.element(operands[0], operands[1], op.buffer.type.element_type)
+    address = w.element(
+        operands[0], operands[1], cast(MemRefType[Attribute], op.operands[0].type).element_type
+    )
     for_reading, into_second_level, of_data = (w.integer(code, 32) for code in (0, 2, 1))
     return w.intrinsic("prefetch", [address, for_reading, into_second_level, of_data], None)
 
