@@ -1,5 +1,8 @@
 """What the dialects and passes raise about a program. `xdsl-opt` reports these as diagnostics."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
+
 from xdsl.utils.exceptions import DiagnosticException
 
 
@@ -9,3 +12,12 @@ class InvalidProgram(DiagnosticException):
 
 class Unsupported(DiagnosticException):
     """The program may be right, but uses something that the compiler does not implement."""
+
+
+@contextmanager
+def blamed_on(place: object) -> Generator[None]:
+    """Puts the place in front of either error."""
+    try:
+        yield
+    except (InvalidProgram, Unsupported) as error:
+        raise type(error)(f"{place}: {error}") from error

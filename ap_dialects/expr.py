@@ -7,6 +7,7 @@ forms mean equal values, while different forms mean nothing. Divisors must be po
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
@@ -136,13 +137,14 @@ class Expr:
 
     def substitute(self, values: Mapping[str, Int]) -> Expr:
         def replace(atom: Atom) -> Expr | None:
-            if atom.symbols.isdisjoint(values):
+            if names.isdisjoint(atom.symbols):
                 return None
             if atom.kind == "symbol":
                 return expr(values[atom])
             return apply(atom.kind, [arg.substitute(values) for arg in atom.args])
 
-        return self if self.symbols.isdisjoint(values) else self.map_atoms(replace)
+        names = values.keys()
+        return self if names.isdisjoint(self.symbols) else self.map_atoms(replace)
 
     def stride(self, name: str) -> Expr | None:
         """The factor of a symbol, or None where the expression is not linear in it."""
@@ -166,9 +168,11 @@ class Expr:
 
         return sum(math.prod(map(of, m), start=factor) for m, factor in self.terms.items())
 
-    def python(self) -> str:
-        """As Python source; `str` gives the IR's syntax, in which `//` would start a comment."""
-        return _format(self, python=True)
+    def python(self, names: Mapping[str, str] | None = None) -> str:
+        """As Python source, with other `names` for some symbols. `str` gives the IR's syntax, in
+        which `//` would start a comment."""
+        text = _format(self, python=True)
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text) if names else text
 
     def __repr__(self) -> str:
         return _format(self, python=False)

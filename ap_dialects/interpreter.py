@@ -269,19 +269,28 @@ def fold(op: Operation, operands: Sequence[Array]) -> Array:
     return _STATIC.run_op(op, tuple(operands))[0]
 
 
-def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
-    """Run a module of primitives or fusions."""
-    main, sizes = main_of(module), dict[str, int]()
-    declared = [shape_of(argument) for argument in main.args]
-    for shape, array in zip(declared, inputs, strict=True):
-        for size, actual in zip(shape, array.shape, strict=True):
-            if size.atom is not None:
+def _bind_sizes(module: ModuleOp, inputs: Sequence[Array]) -> dict[str, int]:
+    """The value of each symbol. Raises if the inputs do not meet the module's conditions."""
+    shapes, sizes = ShapeManager.load(module), dict[str, int]()
+    pairs = list(zip(map(shape_of, main_of(module).args), inputs, strict=True))
+    for shape, array in pairs:
+        for size, actual in zip(shape, array.shape, strict=False):
+            if size.atom is not None and size.atom.kind == "symbol":
                 sizes.setdefault(size.atom, actual)
-            if evaluate(size, sizes) != actual:
-                raise InterpretationError(f"an input has the shape {array.shape}, not {shape}")
-    for (left, relation, right), source in ShapeManager.load(module).conditions.items():
+    for name, value in shapes.definitions.items():
+        sizes[name] = int(evaluate(value, sizes))
+    for shape, array in pairs:
+        if len(shape) != array.ndim or tuple(evaluate(s, sizes) for s in shape) != array.shape:
+            raise InterpretationError(f"an input has the shape {array.shape}, not {shape}")
+    for (left, relation, right), source in shapes.conditions.items():
         a, b = evaluate(left, sizes), evaluate(right, sizes)
         if not {"equals": a == b, "at_least": a >= b}.get(relation, a == b or 1 in (a, b)):
             raise InterpretationError(f"{source} needs {a} {relation} {b}")
-    outputs = make_interpreter(module, sizes).call_op(main, tuple(inputs))
+    return sizes
+
+
+def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
+    """Run a module of primitives or fusions."""
+    interpreter = make_interpreter(module, _bind_sizes(module, inputs))
+    outputs = interpreter.call_op(main_of(module), tuple(inputs))
     return [np.array(output, order="C") for output in outputs]

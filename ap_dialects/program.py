@@ -15,16 +15,18 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.utils.hints import isa
 
 from ap_dialects.errors import InvalidProgram
+from ap_dialects.text import text_attr, text_of
 
 MAIN = "main"
 
 
 def make_main(body: Block, inputs: Sequence[str], outputs: Sequence[str]) -> FuncOp:
     main = FuncOp(MAIN, ((), ()), Region(body))
-    main.attributes["ap.inputs"] = ArrayAttr(map(StringAttr, inputs))
-    main.attributes["ap.outputs"] = ArrayAttr(map(StringAttr, outputs))
+    main.attributes["ap.inputs"] = ArrayAttr(map(text_attr, inputs))
+    main.attributes["ap.outputs"] = ArrayAttr(map(text_attr, outputs))
     update_type(main)
     return main
 
@@ -56,11 +58,13 @@ def output_names(main: FuncOp) -> list[str]:
 def _names(main: FuncOp, role: str, count: int) -> list[str]:
     if (names := main.attributes.get(f"ap.{role}s")) is None:
         return [f"{role}{number}" for number in range(count)]
-    return [name.data for name in cast(ArrayAttr[StringAttr], names)]
+    if not isa(names, ArrayAttr[StringAttr]) or len(names) != count:
+        raise InvalidProgram(f"ap.{role}s must list {count} names")
+    return list(map(text_of, names))
 
 
 def named_location(name: str) -> LocationAttr:
-    return NameLoc(StringAttr(name), NoneAttr())
+    return NameLoc(text_attr(name), NoneAttr())
 
 
 def fused_location(ops: Iterable[Operation]) -> LocationAttr:
@@ -73,9 +77,15 @@ def origins(location: Attribute) -> list[str]:
     if isinstance(location, FusedLoc):
         parts = cast(ArrayAttr[Attribute], location.locations)
         return [name for part in parts for name in origins(part)]
-    return [location.desc.data] if isinstance(location, NameLoc) else []
+    return [text_of(location.desc)] if isinstance(location, NameLoc) else []
 
 
 def origin(op: Operation) -> str:
     """What to call an op in a message."""
-    return ", ".join(origins(op.location)) or op.name
+    hint = op.results[0].name_hint if op.results else None
+    return ", ".join(origins(op.location)) or op.name + (f" (%{hint})" if hint else "")
+
+
+def location_of(op: Operation) -> LocationAttr:
+    """For what is made from an op: its location, or in hand-written IR its name."""
+    return op.location if origins(op.location) else named_location(origin(op))

@@ -1,6 +1,8 @@
 """Assembly syntax that the dialects share: expressions, and ops that print only result types."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self, cast, get_args
 
 from xdsl.ir import Attribute, SSAValue
@@ -11,19 +13,86 @@ from xdsl.printer import Printer
 from ap_dialects.expr import Expr, Kind, apply, expr, symbol
 
 
-def parse_expr(parser: AttrParser) -> Expr:
-    value = _parse_term(parser)
-    while True:
-        if parser.parse_optional_punctuation("+"):
-            value += _parse_term(parser)
-        elif parser.parse_optional_punctuation("-"):
-            value -= _parse_term(parser)
-        else:
+def operand_symbol(number: int) -> str:
+    """What stands in an op's expressions for one of its index operands."""
+    return f"d{number}"
+
+
+@dataclass
+class _ExprParser:
+    parser: AttrParser
+    operands: list[SSAValue] | None
+    """Collects the values that the expressions use, where that is allowed."""
+
+    def several(self, delimiter: AttrParser.Delimiter) -> list[Expr]:
+        return self.parser.parse_comma_separated_list(delimiter, self.sum)
+
+    def sum(self) -> Expr:
+        value = self.term()
+        while True:
+            if self.parser.parse_optional_punctuation("+"):
+                value += self.term()
+            elif self.parser.parse_optional_punctuation("-"):
+                value -= self.term()
+            else:
+                return value
+
+    def term(self) -> Expr:
+        value = self.factor()
+        while True:
+            if self.parser.parse_optional_punctuation("*"):
+                value *= self.factor()
+            elif kind := self.parser.parse_optional_keyword_in(("floordiv", "mod")):
+                value = self.call(kind, [value, self.factor()])
+            else:
+                return value
+
+    def factor(self) -> Expr:
+        parser = self.parser
+        if parser.parse_optional_punctuation("-"):
+            return -self.factor()
+        if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+            return expr(number)
+        if parser.parse_optional_punctuation("("):
+            value = self.sum()
+            parser.parse_punctuation(")")
             return value
+        if self.operands is not None and (operand := parse_optional_value(cast(Parser, parser))):
+            if operand not in self.operands:
+                self.operands.append(operand)
+            return symbol(operand_symbol(self.operands.index(operand)))
+        name = parser.parse_identifier(context_msg=" in an expression")
+        if name in get_args(Kind)[1:]:
+            return self.call(name, self.several(parser.Delimiter.PAREN))
+        return expr(int(name[1:])) if re.fullmatch(r"C\d+", name) else symbol(name)
+
+    def call(self, kind: str, args: list[Expr]) -> Expr:
+        try:
+            return apply(cast(Kind, kind), args)
+        except ZeroDivisionError:
+            self.parser.raise_error("a divisor must be positive")
+        except (TypeError, IndexError):
+            self.parser.raise_error(f"{kind} cannot take {len(args)} arguments")
 
 
-def parse_exprs(parser: AttrParser, delimiter: AttrParser.Delimiter) -> tuple[Expr, ...]:
-    return tuple(parser.parse_comma_separated_list(delimiter, lambda: parse_expr(parser)))
+def parse_expr(parser: AttrParser) -> Expr:
+    return _ExprParser(parser, None).sum()
+
+
+def parse_exprs(
+    parser: AttrParser, delimiter: AttrParser.Delimiter, operands: list[SSAValue] | None = None
+) -> tuple[Expr, ...]:
+    """With `operands`, the expressions may use SSA values, which are added to that list."""
+    return tuple(_ExprParser(parser, operands).several(delimiter))
+
+
+def print_exprs(printer: Printer, values: Sequence[Expr], operands: Sequence[SSAValue]) -> None:
+    named = {operand_symbol(number): operand for number, operand in enumerate(operands)}
+    for piece in re.split(r"(\w+)", f" [{format_exprs(values)}]"):
+        if piece in named:
+            printer.print_ssa_value(named[piece])
+        else:
+            printer.print_string(piece)
 
 
 def format_exprs(values: Sequence[Expr]) -> str:
@@ -42,35 +111,6 @@ def parse_optional_value(parser: Parser) -> SSAValue | None:
 
 def parse_value(parser: Parser) -> SSAValue:
     return parser.expect(lambda: parse_optional_value(parser), "expected an operand")
-
-
-def _parse_term(parser: AttrParser) -> Expr:
-    value = _parse_factor(parser)
-    while True:
-        if parser.parse_optional_punctuation("*"):
-            value *= _parse_factor(parser)
-        elif kind := parser.parse_optional_keyword_in(("floordiv", "mod")):
-            divisor = _parse_factor(parser)
-            if not divisor.symbols and divisor.offset <= 0:
-                parser.raise_error("a divisor must be positive")
-            value = apply(cast(Kind, kind), [value, divisor])
-        else:
-            return value
-
-
-def _parse_factor(parser: AttrParser) -> Expr:
-    if parser.parse_optional_punctuation("-"):
-        return -_parse_factor(parser)
-    if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
-        return expr(number)
-    if parser.parse_optional_punctuation("("):
-        value = parse_expr(parser)
-        parser.parse_punctuation(")")
-        return value
-    name = parser.parse_identifier(context_msg=" in an expression")
-    if name in get_args(Kind):
-        return apply(cast(Kind, name), list(parse_exprs(parser, parser.Delimiter.PAREN)))
-    return symbol(name)
 
 
 class CompactOp(IRDLOperation):

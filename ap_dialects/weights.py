@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.files import atomic_write, private_cache_folder
 from ap_dialects.tensors import Array, DType, tensor_type
+from ap_dialects.text import text_attr, text_of
 
 MAX_INLINE = 16
 
@@ -34,11 +35,14 @@ class FileAttr(ParametrizedAttribute):
         with parser.in_angle_brackets():
             path = parser.parse_str_literal()
             parser.parse_punctuation(",")
-            return [StringAttr(path), IntAttr(parser.parse_integer(allow_negative=False))]
+            return [
+                StringAttr(text_of(StringAttr(path))),
+                IntAttr(parser.parse_integer(allow_negative=False)),
+            ]
 
     def print_parameters(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
-            printer.print_attribute(self.path)
+            printer.print_attribute(text_attr(self.path.data))
             printer.print_string(f", {self.offset.data}")
 
 

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ap_dialects import pd_op
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
 from ap_dialects.pd_op.base import Argument, PaddleOp, coerce
 from ap_dialects.program import make_main, named_location
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, named_dtype, shape_of, tensor_type
+from ap_dialects.text import text_attr
 from ap_dialects.weights import FileAttr
 from ap_passes.shapes.inference import Inference
 from apc.frontend.source import SourceOp, SourceProgram
@@ -27,15 +28,17 @@ class MappingContext:
         """For debugging: a name's first value, and its last under `name@InplaceOut`."""
         self._latest: dict[str, SSAValue] = {}
         self._weights = weights
-        self._block = Block()
         self._inference = Inference(ShapeManager())
-        self._label = "a fetch"
-        for name, variable, (dtype, declared) in program.feeds:
-            if [feed[0] for feed in program.feeds].count(name) > 1:
+        self._label = "a feed"
+        types: dict[str, Attribute] = {}
+        for name, _, (dtype, declared) in program.feeds:
+            if name in types:
                 raise InvalidProgram(f"the input '{name}' is declared twice")
             shape = [self._inference.shapes.fresh() if size < 0 else size for size in declared]
-            tensor = tensor_type(shape, named_dtype(dtype))
-            self.bind(variable, self._block.insert_arg(tensor, len(self._block.args)))
+            types[name] = tensor_type(shape, named_dtype(dtype))
+        self._block = Block(arg_types=types.values())
+        for (_, variable, _), argument in zip(program.feeds, self._block.args, strict=True):
+            self.bind(variable, argument)
 
     def begin(self, label: str) -> None:
         """What follows is made for the op that messages call `label`."""
@@ -53,7 +56,7 @@ class MappingContext:
             dtype, shape = self.program.weights[name]
             parameter = pd_op.ParameterOp.create(
                 result_types=[tensor_type(shape, named_dtype(dtype))],
-                properties={"name": StringAttr(name), "value": self._weights[name]},
+                properties={"name": text_attr(name), "value": self._weights[name]},
             )
             self._block.add_op(parameter)
             self.bind(name, parameter.result)
@@ -92,10 +95,8 @@ class MappingContext:
     ) -> list[SSAValue]:
         """Add an op. Its decomposition gives the types of its results."""
         defaults, location = kind.SIGNATURE.defaults, named_location(self._label)
-        try:
+        with blamed_on(self._label):
             settings = {k: coerce(k, attributes.get(k, v), v) for k, v in defaults.items()}
-        except InvalidProgram as error:
-            raise InvalidProgram(f"{self._label}: {error}") from error
         stand_ins = self._inference.infer(kind, arguments, settings, location)
         if stand_ins is None:
             raise Unsupported(f"{self._label}: {kind.name} has no general decomposition")

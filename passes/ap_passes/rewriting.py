@@ -11,6 +11,13 @@ from ap_dialects.indexing import Index, Shape, compose
 from ap_dialects.program import main_of
 
 
+class _PatternFailed(BaseException):
+    """Carries an error past xDSL's walker, which would print the whole module into it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class _FirstThatApplies(RewritePattern):
     def __init__(self, patterns: Iterable[RewritePattern]) -> None:
         self.patterns = list(patterns)
@@ -19,10 +26,13 @@ class _FirstThatApplies(RewritePattern):
         if isinstance(op, ap.Primitive) and op.results[0].first_use is None:
             rewriter.erase(op)
             return
-        for pattern in self.patterns:
-            pattern.match_and_rewrite(op, rewriter)
-            if rewriter.has_done_action:
-                return
+        try:
+            for pattern in self.patterns:
+                pattern.match_and_rewrite(op, rewriter)
+                if rewriter.has_done_action:
+                    return
+        except Exception as error:
+            raise _PatternFailed(error) from None
 
 
 def rewrite(
@@ -36,7 +46,10 @@ def rewrite(
     walker = PatternRewriteWalker(
         _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
     )
-    walker.rewrite_region(main_of(module).body)
+    try:
+        walker.rewrite_region(main_of(module).body)
+    except _PatternFailed as failure:
+        raise failure.error from failure.error.__cause__
 
 
 def emit(rewriter: PatternRewriter, op: ap.Primitive, like: Operation | None = None) -> SSAValue:

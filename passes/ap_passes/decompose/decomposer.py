@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.pd_op.base import PaddleOp
-from ap_dialects.program import origin
+from ap_dialects.program import location_of, origin
 from ap_dialects.shape_manager import ShapeManager
 from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.registry import trace
@@ -39,7 +39,7 @@ class Decompose(RewritePattern):
         if not isinstance(op, PaddleOp):
             return
         made: list[Operation] = []
-        tracer = Tracer(self.shapes, self.contents, op.location, made.append)
+        tracer = Tracer(self.shapes, self.contents, location_of(op), made.append)
         results = trace(tracer, type(op), op.arguments, op.settings, self.target)
         if results is None:
             for unused in made:

@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import LocationAttr, ModuleOp, TensorType
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from ap_dialects import ap, pd_op
+from ap_dialects.errors import InvalidProgram
 from ap_dialects.pd_op.base import Argument, PaddleOp
-from ap_dialects.program import main_of, update_type
+from ap_dialects.program import location_of, main_of, origin, update_type
+from ap_dialects.resizing import retype, sizes_in
 from ap_dialects.shape_manager import ShapeManager
-from ap_dialects.tensors import dtype_of, is_tied, shape_of, tensor_type
+from ap_dialects.tensors import dtype_of, tensor_type
 from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
 from ap_passes.decompose.tensor import Tracer
+from ap_passes.shapes.input_dims import apply_dims
+from ap_passes.shapes.ties import ShapeOp, fold_tie, given_symbols
 
 
 class Inference:
@@ -61,45 +64,51 @@ class Inference:
         return self._stand_ins[value]
 
 
-def _retype(value: SSAValue, new: Attribute) -> SSAValue:
-    return value if value.type == new else Rewriter.replace_value_with_new_type(value, new)
-
-
 def _infer_all(main: FuncOp, shapes: ShapeManager) -> None:
     inference = Inference(shapes)
     for op in main.body.ops:
         if isinstance(op, PaddleOp):
-            found = inference.infer(type(op), op.arguments, op.settings, op.location)
-            if found is not None:
-                pairs = zip(op.results, found, strict=True)
-                inference.adopt([_retype(old, new.type) for old, new in pairs], found)
+            found = inference.infer(type(op), op.arguments, op.settings, location_of(op))
+            if found is None:
+                continue
+            if len(found) != len(op.results):
+                raise InvalidProgram(
+                    f"{origin(op)} has {len(found)} results, not {len(op.results)}"
+                )
+            pairs = zip(op.results, found, strict=True)
+            inference.adopt([retype(old, new.type) for old, new in pairs], found)
+        elif isinstance(op, ShapeOp):
+            fold_tie(op, main, shapes)
 
 
 @dataclass(frozen=True)
 class InferShapesPass(ModulePass):
-    """Give each unknown size of an input a symbol, and every Paddle op its symbolic shape.
-    Symbols that must be equal are merged, and what cannot be proved becomes a `shape.require`."""
+    """Give each unknown size of an input a symbol, and every Paddle op its symbolic shape. Ties are
+    folded into types, symbols that must be equal are merged, and the broadcasts and checks that
+    the facts decide go. What cannot be proved stays in the module as a condition."""
 
     name = "ap-infer-shapes"
+    dims: tuple[str, ...] = ()
+    """For each input that you have a say about: `"x=batch,3,48,?"`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main, shapes = main_of(op), ShapeManager.load(op)
+        for name in sorted({name for size in sizes_in(main) for name in size.symbols}):
+            if name.startswith("S"):
+                shapes.declare(name)
         for argument in main.args:
-            if not is_tied(argument):
-                sizes = cast(TensorType[Attribute], argument.type).get_shape()
-                shape = [shapes.fresh() if size < 0 else size for size in sizes]
-                _retype(argument, tensor_type(shape, dtype_of(argument)))
-        # Primitives spell out their sizes, so in their presence equalities stay conditions.
-        can_merge = not any(isinstance(inner, ap.Primitive) for inner in main.body.walk())
-        while True:
-            known = dict(shapes.minimum)
+            retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
+        apply_dims(main, shapes, self.dims)
+        if any(isinstance(inner, ShapeOp) for inner in main.body.ops):
             _infer_all(main, shapes)
-            if shapes.merged and can_merge:
-                for argument in main.args:
-                    shape = map(shapes.root, shape_of(argument))
-                    _retype(argument, tensor_type(shape, dtype_of(argument)))
-                shapes.apply_merges()
-            elif shapes.minimum == known:
+        # A fact that a late op adds can simplify the type of an early one.
+        while True:
+            shapes = shapes.compact(op)
+            settled = shapes.revision
+            _infer_all(main, shapes)
+            if shapes.revision == settled:
                 break
+        if unknown := sorted(shapes.minimum.keys() - given_symbols(main, shapes)):
+            raise InvalidProgram(f"no input has {', '.join(unknown)} as one of its sizes")
         update_type(main)
         shapes.save(op)

@@ -27,7 +27,7 @@ func.func @main(%like: tensor<?xf32, #shape.dims<S0>>, %x: tensor<1xf32>) -> ten
 
 // -----
 
-// CHECK: pd_op.relu is declared as tensor<4xf32>, but decomposes to tensor<3xf32>
+// CHECK: pd_op.relu (%y) is declared as tensor<4xf32>, but decomposes to tensor<3xf32>
 func.func @main(%x: tensor<3xf32>) -> tensor<4xf32> {
   %y = pd_op.relu(%x) : tensor<4xf32>
   func.return %y : tensor<4xf32>
