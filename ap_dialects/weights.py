@@ -84,9 +84,15 @@ class StoredAttr(Data[Blob]):
 Contents: TypeAlias = DenseIntOrFPElementsAttr | FileAttr | StoredAttr
 
 
+def can_be_dense(numbers: Array | float) -> bool:
+    """xDSL prints large floats, infinities and NaN as bit patterns, and inside a `dense<...>` it
+    reads those back as integers."""
+    numbers = np.asarray(numbers)
+    return numbers.dtype.kind != "f" or bool(np.all(np.abs(numbers) < 1e6))
+
+
 def contents_attr(array: Array) -> Contents:
-    # xDSL prints some floats as bit patterns that it does not read back, so those are stored.
-    if array.size > MAX_INLINE or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+    if array.size > MAX_INLINE or not can_be_dense(array):
         return StoredAttr(Blob(array))
     tensor = cast(Any, tensor_type(array.shape, array.dtype))
     return DenseIntOrFPElementsAttr(tensor, BytesAttr(array.tobytes()))

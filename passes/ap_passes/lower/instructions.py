@@ -26,6 +26,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ap_dialects import ap, index
+from ap_dialects.weights import can_be_dense
 
 POINTER = llvm.LLVMPointerType()
 
@@ -235,8 +236,9 @@ def _broadcast(
     w: Writer, op: vector.BroadcastOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
     width, scalar = op.vector.type.get_shape()[0], operands[0].owner
-    if isinstance(scalar, llvm.ConstantOp) and isinstance(scalar.value, FloatAttr | IntegerAttr):
-        numbers = [cast(Any, scalar.value).value.data] * width
+    value = scalar.value if isinstance(scalar, llvm.ConstantOp) else None
+    if isinstance(value, FloatAttr | IntegerAttr) and can_be_dense(value.value.data):
+        numbers = [cast(Any, value).value.data] * width
         return w.constant(DenseIntOrFPElementsAttr.from_list(cast(Any, type), numbers), type)
     first = w.emit(llvm.InsertElementOp, [w.constant(None, type), *operands, w.integer(0)], type)
     return w.emit(llvm.ShuffleVectorOp, [first, first], type, {"mask": _indices(*[0] * width)})
