@@ -1,6 +1,8 @@
-"""What a compiled model takes and gives. Sizes are Python expressions in the symbols S0, S1, ..."""
+"""What a compiled model takes and gives. Sizes are Python expressions in the symbols S0, S1, ...,
+or in the names that the user gave them."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +38,7 @@ class Condition:
     def test(self) -> str:
         left, right = self.left, self.right
         tests = {"equals": f"{left} == {right}", "at_least": f"{left} >= {right}"}
-        return tests.get(self.relation, f"(size := {left}) == 1 or {right} in (size, 1)")
+        return tests.get(self.relation, f"(_size := {left}) == 1 or {right} in (_size, 1)")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     symbols: tuple[str, ...]
+    definitions: dict[str, str]
+    """The symbols that no input gives, each computed from earlier ones."""
     conditions: tuple[Condition, ...]
     arena_bytes: str
     launches: tuple[Launch, ...]
@@ -61,23 +65,31 @@ class Interface:
 
     @staticmethod
     def parse(text: str) -> "Interface":
+        fields = json.loads(text)
+
+        def named(size: str) -> str:
+            return re.sub(r"\w+", lambda word: fields["names"].get(word[0], word[0]), size)
+
         def specs(entries: Any) -> tuple[TensorSpec, ...]:
             return tuple(
                 TensorSpec(
                     e["name"],
                     np.dtype(e["dtype"]),
-                    tuple(int(s) if s.isdigit() else s for s in e["shape"]),
+                    tuple(int(s) if s.isdigit() else named(s) for s in e["shape"]),
                 )
                 for e in entries
             )
 
-        fields = json.loads(text)
+        def with_names(entry: Any, *sizes: str) -> Any:
+            return entry | {size: named(entry[size]) for size in sizes}
+
         return Interface(
             specs(fields["inputs"]),
             specs(fields["outputs"]),
-            tuple(fields["symbols"]),
-            tuple(Condition(**entry) for entry in fields["conditions"]),
-            fields["arena_bytes"],
-            tuple(Launch(**entry) for entry in fields["launches"]),
+            tuple(map(named, fields["symbols"])),
+            {named(symbol): named(size) for symbol, size in fields["definitions"].items()},
+            tuple(Condition(**with_names(e, "left", "right")) for e in fields["conditions"]),
+            named(fields["arena_bytes"]),
+            tuple(Launch(**with_names(e, "flops", "bytes")) for e in fields["launches"]),
             tuple(fields["failures"]),
         )

@@ -4,6 +4,7 @@ This is done in Python's unbounded integers, before native code runs, so no size
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -38,10 +39,10 @@ def _tuple(items: Sequence[object]) -> str:
 
 def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any, Any, int] | None]:
     """A function of the input shapes that gives the symbols' values, the outputs' shapes and the
-    arena's size, or None if the shapes do not fit. Its source holds only numbers and the compiler's
-    own symbols, never a model's names."""
-    parameters = [f"shape{number}" for number in range(len(interface.inputs))]
-    lines, tests, bound = list[str](), list[str](), set[str]()
+    arena's size, or None if the shapes do not fit. Its source holds only numbers and symbols, never
+    a model's names. No symbol starts with an underscore."""
+    parameters = [f"_shape{number}" for number in range(len(interface.inputs))]
+    lines, tests, bound = list[str](), list[str](), set(interface.definitions)
     for parameter, spec in zip(parameters, interface.inputs, strict=True):
         names: list[str] = []
         for axis, size in enumerate(spec.shape):
@@ -51,15 +52,16 @@ def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any
             else:
                 names.append(f"{parameter}_{axis}")
                 tests.append(f"{names[-1]} == {size}")
-        lines.append(f"if len({parameter}) != {len(names)}: return None")
+        lines.append(f"if _len({parameter}) != {len(names)}: return None")
         lines.append(f"{_tuple(names)} = {parameter}")
         if names:
             tests.append(f"{' * '.join(f'({name} or 1)' for name in names)} <= {MAX_ELEMENTS}")
+    lines += [f"{symbol} = {size}" for symbol, size in interface.definitions.items()]
     tests += [condition.test for condition in interface.conditions]
     lines += [f"if not ({test}): return None" for test in tests]
     outputs = _tuple([_tuple(spec.shape) for spec in interface.outputs])
     lines.append(f"return {_tuple(interface.symbols)}, {outputs}, {interface.arena_bytes}")
-    scope: dict[str, Any] = {**_FUNCTIONS, "threads": threads}
+    scope: dict[str, Any] = {**_FUNCTIONS, "_len": len, "threads": threads}
     exec("\n    ".join([f"def sizer({', '.join(parameters)}):", *lines]), scope)
     return scope["sizer"]
 
@@ -82,13 +84,20 @@ def _places(interface: Interface, shapes: Sequence[Shape]) -> dict[str, _Place]:
     places: dict[str, _Place] = {}
     for spec, shape in zip(interface.inputs, shapes, strict=True):
         for axis, size in enumerate(spec.shape):
-            if size in interface.symbols:
+            if size in interface.symbols and size not in interface.definitions:
                 places.setdefault(str(size), _Place(spec.name, shape, axis))
     return places
 
 
 def symbol_values(interface: Interface, shapes: Sequence[Shape]) -> dict[str, int]:
-    return {symbol: place.shape[place.axis] for symbol, place in _places(interface, shapes).items()}
+    places = _places(interface, shapes).items()
+    return _with_definitions(interface, {symbol: p.shape[p.axis] for symbol, p in places})
+
+
+def _with_definitions(interface: Interface, values: dict[str, int]) -> dict[str, int]:
+    for symbol, size in interface.definitions.items():
+        values = values | {symbol: evaluate(size, values)}
+    return values
 
 
 def evaluate(expression: str, values: dict[str, int]) -> int:
@@ -121,7 +130,8 @@ def _broken_condition(
     interface: Interface, places: dict[str, _Place], values: dict[str, int]
 ) -> InputError:
     broken = next(c for c in interface.conditions if not evaluate(c.test, values))
-    involved = {symbol: place for symbol, place in places.items() if symbol in _names(broken)}
+    names = _names(interface, broken)
+    involved = {symbol: place for symbol, place in places.items() if symbol in names}
     subjects = dict.fromkeys(f"input '{p.name}' has shape {p.shape}" for p in involved.values())
     need = _NEEDS[broken.relation].format(
         evaluate(broken.left, values), evaluate(broken.right, values)
@@ -134,17 +144,22 @@ def _broken_condition(
     return InputError(message)
 
 
-def _names(condition: Condition) -> tuple[str, ...]:
-    return compile(condition.test, "condition", "eval").co_names
+def _names(interface: Interface, condition: Condition) -> set[str]:
+    """The symbols that a condition depends on, through definitions too."""
+    names = set(re.findall(r"\w+", f"{condition.left} {condition.right}"))
+    for symbol, size in reversed(interface.definitions.items()):
+        names.update(re.findall(r"\w+", size) if symbol in names else ())
+    return names
 
 
 def _nearest(interface: Interface, values: dict[str, int], symbol: str) -> list[int]:
     """The closest values below and above that meet every condition on a symbol."""
-    test = " and ".join(f"({c.test})" for c in interface.conditions if symbol in _names(c))
+    relevant = (c for c in interface.conditions if symbol in _names(interface, c))
+    test = " and ".join(f"({condition.test})" for condition in relevant)
 
     def fits(value: int) -> bool:
         try:
-            return bool(evaluate(test, values | {symbol: value}))
+            return bool(evaluate(test, _with_definitions(interface, values | {symbol: value})))
         except ZeroDivisionError:
             return False
 

@@ -182,6 +182,8 @@ class Host:
             "inputs": describe(input_names(self.main), list(self.main.args)),
             "outputs": describe(output_names(self.main), self.outputs),
             "symbols": self.shapes.minimum,
+            "definitions": {name: size.python() for name, size in self.shapes.definitions.items()},
+            "names": self.shapes.names,
             "conditions": [
                 {
                     "left": left.python(),
