@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ap_passes.extensions import temporary_entries
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -15,4 +17,11 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("APC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def own_registrations():
+    """The rules, mappers and schedules that a test registers end with it."""
+    with temporary_entries():
         yield

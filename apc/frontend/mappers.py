@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 from xdsl.ir import SSAValue
 
 from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_passes.extensions import Registry
 from apc.frontend.context import MappingContext
 from apc.frontend.source import Format, SourceOp
 
@@ -57,7 +58,7 @@ def _refuse_leftovers(op: SourceOp) -> None:
         raise Unsupported(f"{op.label}: the input {', '.join(op.inputs)} is not supported")
 
 
-MAPPERS: dict[tuple[Format, str], Mapper] = {}
+MAPPERS = Registry[tuple[Format, str], Mapper]()
 
 
 def maps(
@@ -67,7 +68,8 @@ def maps(
     with `inplace` may have had a value before."""
 
     def register(function: MapFunctionT) -> MapFunctionT:
-        MAPPERS.update({(format, name): Mapper(function, output, inplace) for name in types})
+        for name in types:
+            MAPPERS.add((format, name), Mapper(function, output, inplace))
         return function
 
     return register

@@ -11,6 +11,7 @@ from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_
 from ap_dialects.index import INDEX
 from ap_dialects.tensors import DType
 from ap_passes.cpu.target import Target
+from ap_passes.extensions import Registry
 from ap_passes.kernel.body import Body
 from ap_passes.kernel.builder import Builder, Memory
 from ap_passes.kernel.host import THREADS, Host
@@ -82,7 +83,7 @@ class Site:
 Schedule: TypeAlias = Callable[[Site, Any], bool | None]
 ScheduleT = TypeVar("ScheduleT", bound=Schedule)
 
-SCHEDULES: dict[tuple[type[Operation] | None, str], list[Schedule]] = {}
+SCHEDULES = Registry[tuple[type[Operation] | None, str], Schedule]()
 
 
 def schedules(
@@ -92,7 +93,7 @@ def schedules(
     given the site and the anchor. The latest is asked first, and declines by returning False."""
 
     def register(schedule: ScheduleT) -> ScheduleT:
-        SCHEDULES.setdefault((anchor, target), []).insert(0, schedule)
+        SCHEDULES.add((anchor, target), schedule)
         return schedule
 
     return register

@@ -45,7 +45,7 @@ class ScheduleCpuPass(ModulePass):
                 Site(Body(inner, host.memory, host.fail), target, host),
                 next(iter(inner.anchors), None),
             )
-            found = SCHEDULES.get((anchor and type(anchor), "cpu"), [])
+            found = SCHEDULES.candidates((anchor and type(anchor), "cpu"))
             if all(schedule(site, anchor) is False for schedule in found):
                 raise Unsupported(f"{origin(inner)} has no CPU schedule")
         host.finish()

@@ -1,7 +1,7 @@
 """Paddle's ops as primitives. `decomposes` registers a rule, which is written on `Tensor`s."""
 
-from ap_passes.decompose import rules
+from ap_passes.decompose import cpu_rules, rules
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.tensor import Tensor, Tracer
 
-__all__ = ["Tensor", "Tracer", "decomposes", "rules"]
+__all__ = ["Tensor", "Tracer", "cpu_rules", "decomposes", "rules"]

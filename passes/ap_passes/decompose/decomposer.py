@@ -1,5 +1,6 @@
 """The pass that replaces Paddle's ops by primitives."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -14,7 +15,7 @@ from ap_dialects.pd_op.base import PaddleOp
 from ap_dialects.program import location_of, origin
 from ap_dialects.shape_manager import ShapeManager
 from ap_passes.decompose.contents import Contents
-from ap_passes.decompose.registry import trace
+from ap_passes.decompose.registry import DECOMPOSITIONS, trace
 from ap_passes.decompose.tensor import Tracer
 from ap_passes.rewriting import rewrite
 
@@ -31,12 +32,13 @@ def as_constant(parameter: pd_op.ParameterOp) -> ap.ConstantOp:
 class Decompose(RewritePattern):
     shapes: ShapeManager
     target: str
+    keep: Collection[str] = ()
     contents: Contents = field(default_factory=Contents)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if isinstance(op, pd_op.ParameterOp):
             rewriter.replace(op, as_constant(op))
-        if not isinstance(op, PaddleOp):
+        if not isinstance(op, PaddleOp) or op.name in self.keep:
             return
         made: list[Operation] = []
         tracer = Tracer(self.shapes, self.contents, location_of(op), made.append)
@@ -61,8 +63,14 @@ class DecomposePass(ModulePass):
 
     name = "ap-decompose"
     target: str = "cpu"
+    """A target that has no rules of its own, such as `general`, gets the general ones."""
+    keep: tuple[str, ...] = ()
+    """Ops to leave whole, such as `softmax` or `"pd_op.softmax"`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        keep = {name if "." in name else f"pd_op.{name}" for name in self.keep}
+        if unknown := keep - {kind.name for kind, _ in DECOMPOSITIONS}:
+            raise InvalidProgram(f"{min(unknown)} cannot be kept whole: no such op is decomposed")
         shapes = ShapeManager.load(op)
-        rewrite(op, [Decompose(shapes, self.target)])
+        rewrite(op, [Decompose(shapes, self.target, keep)])
         shapes.save(op)

@@ -8,11 +8,12 @@ from xdsl.utils.exceptions import VerifyException
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_passes.decompose.tensor import Tensor, Tracer
+from ap_passes.extensions import Registry
 
 Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 RuleT = TypeVar("RuleT", bound=Rule)
 
-_RULES: dict[tuple[type[PaddleOp], str | None], Rule] = {}
+DECOMPOSITIONS = Registry[tuple[type[PaddleOp], str | None], Rule]()
 
 
 def decomposes(*ops: type[PaddleOp], target: str | None = None) -> Callable[[RuleT], RuleT]:
@@ -20,7 +21,8 @@ def decomposes(*ops: type[PaddleOp], target: str | None = None) -> Callable[[Rul
     and its attributes by name. It returns the results, or None to leave the op alone."""
 
     def register(rule: RuleT) -> RuleT:
-        _RULES.update({(op, target): rule for op in ops})
+        for op in ops:
+            DECOMPOSITIONS.add((op, target), rule)
         return rule
 
     return register
@@ -34,7 +36,7 @@ def trace(
     target: str | None = None,
 ) -> list[Tensor] | None:
     """Run the op's rule for the target, or else its general one."""
-    rule = _RULES.get((op, target)) or _RULES.get((op, None))
+    rule = DECOMPOSITIONS.get((op, target)) or DECOMPOSITIONS.get((op, None))
     if rule is None:
         return None
     operands = [
