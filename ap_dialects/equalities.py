@@ -16,7 +16,7 @@ def cancel(left: Expr, right: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
     terms = [*left.terms.items(), *right.terms.items()]
     if not terms:
         return left, right
-    shared = reduce(Counter.__and__, (Counter(monomial) for monomial, _ in terms))
+    shared = reduce(lambda a, b: a & b, (Counter(monomial) for monomial, _ in terms))
     positive = (a for a in shared.elements() if ranges.interval(Expr({(a,): 1}))[0] >= 1)
     common = Expr({tuple(sorted(positive)): math.gcd(*(factor for _, factor in terms))})
     if common == 1:

@@ -14,13 +14,18 @@ from xdsl.irdl import (
     region_def,
     result_def,
     traits_def,
+    var_operand_def,
+    var_result_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ap_dialects.shape import SizeOp
+from ap_dialects.expr import Expr
+from ap_dialects.indexing import check_coordinates
+from ap_dialects.shape import DimsAttr, SizeOp
+from ap_dialects.syntax import parse_exprs, print_exprs
 
 INDEX = IndexType()
 
@@ -59,6 +64,9 @@ class BinaryOp(IRDLOperation):
     traits = traits_def(Pure())
     assembly_format = "$lhs `,` $rhs attr-dict"
 
+    def __init__(self, lhs: SSAValue, rhs: SSAValue) -> None:
+        super().__init__(operands=[lhs, rhs], result_types=[INDEX])
+
 
 @irdl_op_definition
 class AddOp(BinaryOp):
@@ -95,6 +103,67 @@ class MaxSOp(BinaryOp):
     name = "index.maxs"
 
 
+class StepOp(IRDLOperation):
+    """A step of an index program that is not yet arithmetic. Written `(operands) [expressions]`."""
+
+    indices = var_operand_def(IndexType)
+    outputs = var_result_def(IndexType)
+    expressions = prop_def(DimsAttr)
+    traits = traits_def(Pure())
+
+    def __init__(self, operands: Sequence[SSAValue], expressions: Sequence[Expr]) -> None:
+        types = [INDEX] * self.result_count(expressions)
+        properties = {"expressions": DimsAttr.of(expressions)}
+        super().__init__(operands=[operands], result_types=[types], properties=properties)
+
+    @staticmethod
+    def result_count(expressions: Sequence[Expr]) -> int:
+        return len(expressions)
+
+    def verify_(self) -> None:
+        if len(self.results) != self.result_count(self.expressions.data):
+            raise VerifyException(f"expected {self.result_count(self.expressions.data)} results")
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_list(self.operands, printer.print_ssa_value)
+        print_exprs(printer, self.expressions.data, ())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parser.parse_operand(INDEX)
+        )
+        return cls(operands, parse_exprs(parser, parser.Delimiter.SQUARE))
+
+
+@irdl_op_definition
+class MapOp(StepOp):
+    """What one view does to an index: expressions in the operands, which are `i0, i1, ...`."""
+
+    name = "index.map"
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_coordinates(self.expressions.data, len(self.operands))
+
+
+@irdl_op_definition
+class FlattenOp(StepOp):
+    """The row-major offset of an index in a tensor of the given sizes."""
+
+    name = "index.flatten"
+
+    @staticmethod
+    def result_count(expressions: Sequence[Expr]) -> int:
+        return 1
+
+    def verify_(self) -> None:
+        super().verify_()
+        if len(self.operands) != len(self.expressions.data):
+            raise VerifyException("expected a size for each operand")
+
+
 @irdl_op_definition
 class ProgramOp(IRDLOperation):
     """A function from the coordinates of a kernel to an integer, usually a buffer offset."""
@@ -115,7 +184,7 @@ class ProgramOp(IRDLOperation):
         if any(argument.type != INDEX for argument in self.arguments):
             raise VerifyException("coordinates have the type index")
         for op in self.body.ops:
-            if not isinstance(op, ConstantOp | BinaryOp | SizeOp | YieldOp):
+            if not isinstance(op, ConstantOp | BinaryOp | StepOp | SizeOp | YieldOp):
                 raise VerifyException(f"{op.name} is not index arithmetic")
 
     def print(self, printer: Printer) -> None:
@@ -144,6 +213,19 @@ class YieldOp(IRDLOperation):
 
 Index = Dialect(
     "index",
-    [ConstantOp, AddOp, MulOp, DivUOp, RemUOp, FloorDivSOp, MinSOp, MaxSOp, ProgramOp, YieldOp],
+    [
+        ConstantOp,
+        AddOp,
+        MulOp,
+        DivUOp,
+        RemUOp,
+        FloorDivSOp,
+        MinSOp,
+        MaxSOp,
+        MapOp,
+        FlattenOp,
+        ProgramOp,
+        YieldOp,
+    ],
     [ProgramType],
 )

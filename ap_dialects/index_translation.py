@@ -1,14 +1,15 @@
 """Between expressions and `index` ops. Index programs and kernels share this one translator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from typing import NamedTuple, cast
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ap_dialects import index
 from ap_dialects.expr import Atom, Expr, expr, from_atom, maximum, minimum, varies
-from ap_dialects.indexing import Shape, coordinates, ranges_of
+from ap_dialects.indexing import Index, Shape, at, coordinates, flatten, ranges_of
 from ap_dialects.ranges import Ranges
 from ap_dialects.shape import SizeOp
 
@@ -119,14 +120,51 @@ _MEANINGS: dict[type[Operation], Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def read_program(program: index.ProgramOp) -> Expr:
+class Access(NamedTuple):
+    """An index program before translation."""
+
+    maps: tuple[Index, ...]
+    """Each is in the coordinates that the one before gives."""
+    source: Shape | None = None
+    """The tensor that the last index is into. Without one, that index is the program's value."""
+
+
+def write_steps(access: Access, rank: int) -> index.ProgramOp:
+    block = Block(arg_types=[index.INDEX] * rank)
+    values: Sequence[SSAValue] = block.args
+    for step in access.maps:
+        if step != coordinates(len(values)):
+            block.add_op(op := index.MapOp(values, step))
+            values = op.results
+    if access.source is not None:
+        block.add_op(op := index.FlattenOp(values, access.source))
+        values = op.results
+    block.add_op(index.YieldOp.create(operands=values))
+    return index.ProgramOp(Region(block))
+
+
+def read_access(program: index.ProgramOp) -> Access:
+    """With one map, which is all of the program's composed."""
     values = dict(zip(program.arguments, coordinates(len(program.arguments)), strict=True))
     *arithmetic, end = program.body.ops
     for op in arithmetic:
-        if isinstance(op, index.ConstantOp):
-            values[op.result] = expr(op.value.value.data)
-        elif isinstance(op, SizeOp):
-            values[op.result] = op.value.data[0]
+        operands = [values[operand] for operand in op.operands]
+        if (meaning := _MEANINGS.get(type(op))) is not None:
+            results = [meaning(*operands)]
+        elif isinstance(op, index.MapOp):
+            results = [at(part, operands) for part in op.expressions.data]
+        elif isinstance(op, index.FlattenOp):
+            results = [flatten(operands, op.expressions.data)]
+        elif isinstance(op, index.ConstantOp):
+            results = [expr(op.value.value.data)]
         else:
-            values[op.results[0]] = _MEANINGS[type(op)](*(values[v] for v in op.operands))
-    return values[end.operands[0]]
+            results = cast(SizeOp, op).value.data
+        values.update(zip(op.results, results, strict=True))
+    if isinstance(last := end.operands[0].owner, index.FlattenOp):
+        return Access((tuple(values[part] for part in last.operands),), last.expressions.data)
+    return Access(((values[end.operands[0]],),))
+
+
+def read_program(program: index.ProgramOp) -> Expr:
+    [composed], source = read_access(program)
+    return composed[0] if source is None else flatten(composed, source)

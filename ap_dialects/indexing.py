@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+from xdsl.utils.exceptions import VerifyException
+
 from ap_dialects.expr import Atom, Expr, Int, ceil_div, divide_exactly, expr, product, symbol, total
 from ap_dialects.ranges import Ranges
 
@@ -21,6 +23,12 @@ def axis_name(axis: int) -> str:
 
 def coordinates(rank: int) -> Index:
     return tuple(symbol(axis_name(axis)) for axis in range(rank))
+
+
+def check_coordinates(values: Index, rank: int) -> None:
+    used = {name for value in values for name in value.symbols if name.startswith("i")}
+    if unknown := used - {axis_name(axis) for axis in range(rank)}:
+        raise VerifyException(f"there is no coordinate {', '.join(sorted(unknown))}")
 
 
 def identity(shape: Shape) -> Index:

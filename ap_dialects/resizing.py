@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import cast
 
-from xdsl.dialects.builtin import TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -27,7 +26,7 @@ def _values(op: Operation) -> Iterator[SSAValue]:
 
 
 def _dims(value: SSAValue) -> DimsAttr | None:
-    encoding = value.type.encoding if isinstance(value.type, TensorType) else None
+    encoding = getattr(value.type, "encoding", None)
     return encoding if isinstance(encoding, DimsAttr) else None
 
 

@@ -24,6 +24,7 @@ UNIVERSE = Universe(
     all_passes=_lazy(
         {
             "ap-infer-shapes": "ap_passes.shapes.inference:InferShapesPass",
+            "ap-rewrite": "ap_passes.rule_passes:RewritePass",
             "ap-decompose": "ap_passes.decompose.decomposer:DecomposePass",
             "ap-simplify": "ap_passes.simplify.patterns:SimplifyPass",
             "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
@@ -31,10 +32,21 @@ UNIVERSE = Universe(
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
             "ap-fuse": "ap_passes.fuse.fuse_pass:FusePass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",
+            "ap-compose-indices": "ap_passes.indices.steps:ComposeIndicesPass",
+            "ap-simplify-indices": "ap_passes.indices.steps:SimplifyIndicesPass",
+            "ap-flatten-indices": "ap_passes.indices.steps:FlattenIndicesPass",
+            "ap-translate-indices": "ap_passes.indices.steps:TranslateIndicesPass",
             "ap-plan-memory": "ap_passes.memory.plan:PlanMemoryPass",
             "ap-schedule-cpu": "ap_passes.cpu.schedule:ScheduleCpuPass",
             "ap-lower-to-llvm": "ap_passes.lower.to_llvm:LowerToLlvmPass",
             "ap-cpu": "ap_passes.pipelines:CpuPipeline",
+        }
+    ),
+    all_targets=_lazy(
+        {
+            "ap-llvm-ir": "apc.targets:LlvmIrTarget",
+            "ap-asm": "apc.targets:AssemblyTarget",
+            "ap-graphviz": "ap_passes.rule_passes:GraphvizTarget",
         }
     ),
     all_frontends=_lazy(

@@ -14,9 +14,19 @@ from ap_dialects.interpreter import PrimitiveFunctions, interpret
 from ap_dialects.program import main_of, return_of
 from ap_dialects.tensors import shape_of
 from ap_passes.fuse.fuse_pass import FusePass
+from ap_passes.indices import steps
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.simplify.patterns import SimplifyPass
 from views import JOINS, MOVES, VIEWS, random_chain
+
+STEPS = [
+    FusePass(),
+    DeriveIndicesPass(stepwise=True),
+    steps.ComposeIndicesPass(),
+    steps.SimplifyIndicesPass(),
+    steps.FlattenIndicesPass(),
+    steps.TranslateIndicesPass(),
+]
 
 
 def inputs(rng, module):
@@ -33,6 +43,8 @@ def inputs(rng, module):
         pytest.param(VIEWS, [SimplifyPass()], id="composed views"),
         pytest.param(JOINS, [FusePass(), DeriveIndicesPass()], id="programs"),
         pytest.param(JOINS, [SimplifyPass(), FusePass(), DeriveIndicesPass()], id="both"),
+        pytest.param(JOINS, STEPS[:2], id="derived"),
+        pytest.param(JOINS, STEPS, id="step by step"),
     ],
 )
 def test_chains_of_views_index_as_numpy_does(kinds, passes):

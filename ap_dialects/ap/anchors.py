@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
+from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, int_attr, ints_attr
 from ap_dialects.expr import Expr, Int, expr
 from ap_dialects.indexing import Shape
@@ -28,8 +29,8 @@ def neutral(combiner: Combiner, dtype: DType) -> float:
     return low if combiner == "max" else high
 
 
-class AnchorOp(Primitive):
-    """An op that needs a schedule."""
+class AnchorOp(Primitive, Anchor):
+    """A primitive that needs a schedule."""
 
 
 class _CombiningOp(AnchorOp):

@@ -20,7 +20,7 @@ from ap_dialects.ap.base import Primitive, check, int_attr
 from ap_dialects.expr import Expr, Int, total
 from ap_dialects.indexing import (
     Index,
-    axis_name,
+    check_coordinates,
     exprs,
     identity,
     invert,
@@ -105,7 +105,7 @@ class IotaOp(Primitive):
 
     def verify_(self) -> None:
         check(self.dtype == INT64 and len(self.value.data) == 1, "expected one int64 expression")
-        _check_coordinates(self.value.data, len(self.shape))
+        check_coordinates(self.value.data, len(self.shape))
 
     def print_head(self, printer: Printer) -> Sequence[str]:
         printer.print_string(f" {self.element}")
@@ -150,7 +150,7 @@ class ViewOp(Primitive):
     def verify_(self) -> None:
         self.expect_one_dtype()
         check(len(self.index) == len(shape_of(self.source)), "expected an index for each axis")
-        _check_coordinates(self.index, len(self.shape))
+        check_coordinates(self.index, len(self.shape))
 
     def print_head(self, printer: Printer) -> Sequence[str]:
         super().print_head(printer)
@@ -217,9 +217,3 @@ class GatherOp(_AlongAxisOp):
 
 def _gathered_shape(source: SSAValue, positions: SSAValue, axis: int) -> tuple[Expr, ...]:
     return (*shape_of(source)[:axis], *shape_of(positions), *shape_of(source)[axis + 1 :])
-
-
-def _check_coordinates(values: Index, rank: int) -> None:
-    used = {name for value in values for name in value.symbols if name.startswith("i")}
-    unknown = used - {axis_name(axis) for axis in range(rank)}
-    check(not unknown, f"the result has no coordinate {', '.join(sorted(unknown))}")

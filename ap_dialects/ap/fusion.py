@@ -24,7 +24,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
-from ap_dialects.ap.anchors import AnchorOp
+from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, ints_attr
 from ap_dialects.expr import Expr
 from ap_dialects.index import ProgramOp, ProgramType
@@ -61,8 +61,8 @@ class FusionOp(IRDLOperation):
         return end.operands
 
     @property
-    def anchors(self) -> list[AnchorOp]:
-        return [op for op in self.body.ops if isinstance(op, AnchorOp)]
+    def anchors(self) -> list[Anchor]:
+        return [op for op in self.body.ops if isinstance(op, Anchor)]
 
     def verify_(self) -> None:
         block = self.body.block
@@ -132,8 +132,13 @@ class IndexedOp(Primitive):
     def expression(self) -> Expr:
         return read_program(cast(ProgramOp, self.operands[0].owner))
 
-    def check_program(self, rank: int) -> None:
-        program = self.operands[0].owner
+    @property
+    def space(self) -> Shape:
+        """The sizes of the program's coordinates."""
+        return self.shape
+
+    def check_program(self) -> None:
+        program, rank = self.operands[0].owner, len(self.space)
         check(
             isinstance(program, ProgramOp) and len(program.arguments) == rank,
             f"expected an index.program of {rank} coordinates",
@@ -155,10 +160,14 @@ class LoadOp(IndexedOp):
     def __init__(self, program: SSAValue, source: SSAValue, shape: Shape) -> None:
         self._define([program, source], shape, dtype_of(source))
 
+    @property
+    def space(self) -> Shape:
+        return self.shape + (self.limit.data if self.limit else ())
+
     def verify_(self) -> None:
         check(dtype_of(self.source) == self.dtype, "the element types differ")
         check((self.positions is None) == (self.limit is None), "positions need a limit")
-        self.check_program(len(self.shape) + (self.positions is not None))
+        self.check_program()
         if self.positions is not None:
             given = shape_of(self.positions), dtype_of(self.positions)
             check(given == (self.shape, INT64), "expected an int64 position for each element")
@@ -175,9 +184,13 @@ class StoreOp(IndexedOp):
     def __init__(self, program: SSAValue, value: SSAValue, shape: Shape) -> None:
         self._define([program, value], shape, dtype_of(value))
 
+    @property
+    def space(self) -> Shape:
+        return shape_of(self.value)
+
     def verify_(self) -> None:
         check(dtype_of(self.value) == self.dtype, "the element types differ")
-        self.check_program(len(shape_of(self.value)))
+        self.check_program()
 
 
 @irdl_op_definition
@@ -194,6 +207,6 @@ class ChooseOp(IndexedOp):
         self._define([program, below, above], shape_of(below), dtype_of(below))
 
     def verify_(self) -> None:
-        self.check_program(len(self.shape))
+        self.check_program()
         for side in (self.below, self.above):
             self.expect_result(shape_of(side), dtype_of(side))

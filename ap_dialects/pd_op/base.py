@@ -31,8 +31,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
+from ap_dialects.anchor import Anchor
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.syntax import CompactOp, parse_value
+from ap_dialects.syntax import parse_value
 
 Argument: TypeAlias = SSAValue | list[SSAValue] | None
 
@@ -48,7 +49,7 @@ class Signature:
     returns_list: bool
 
 
-class PaddleOp(CompactOp):
+class PaddleOp(Anchor):
     """Written `pd_op.name(%x, none, [%a, %b]) {attributes} : result types`."""
 
     SIGNATURE: ClassVar[Signature]

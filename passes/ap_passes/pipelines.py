@@ -4,46 +4,68 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
+from ap_dialects import ap
+from ap_dialects.program import main_of
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
 from ap_passes.fuse.fuse_pass import FusePass
 from ap_passes.indices.derive import DeriveIndicesPass
+from ap_passes.kernel.host import INTERFACE
 from ap_passes.layout.assign import AssignLayoutsPass
 from ap_passes.lower.to_llvm import LowerToLlvmPass
 from ap_passes.memory.plan import PlanMemoryPass
+from ap_passes.rule_passes import RewritePass, RulePass, outside_rules
 from ap_passes.shapes.inference import InferShapesPass
 from ap_passes.simplify.linear import FoldAffinePass
 from ap_passes.simplify.patterns import SimplifyPass
 from ap_passes.simplify.widen import WidenBroadcastsPass
 
 
-def to_primitives(target: str = "cpu") -> list[ModulePass]:
-    return [InferShapesPass(), DecomposePass(target)]
-
-
 @dataclass(frozen=True)
-class CpuPipeline(ModulePass):
+class CpuPipeline(RulePass):
     """Every pass from `pd_op` to the `llvm` dialect."""
 
     name = "ap-cpu"
     processor: str = ScheduleCpuPass.processor
+    """As for `ap-schedule-cpu`."""
+    dims: tuple[str, ...] = ()
+    """As for `ap-infer-shapes`."""
+    keep: tuple[str, ...] = ()
+    """As for `ap-decompose`."""
 
     def passes(self) -> list[ModulePass]:
+        options = self.rules, self.disable, self.explain
+        has_rewrites = not all(rule.fuses() for rule in outside_rules(self.rules).values())
+        rewrites = [RewritePass(*options)] * has_rewrites
         return [
-            *to_primitives("cpu"),
+            InferShapesPass(self.dims),
+            *rewrites,
+            DecomposePass("cpu", self.keep),
             SimplifyPass(),
+            *rewrites,
             AssignLayoutsPass(),
             FoldAffinePass(),
             WidenBroadcastsPass(),
-            FusePass(),
+            FusePass(*options),
             DeriveIndicesPass(),
             PlanMemoryPass(),
             ScheduleCpuPass(self.processor),
             LowerToLlvmPass(),
         ]
 
+    def remaining(self, module: ModuleOp) -> list[ModulePass]:
+        """The passes that a module still needs, wherever in the pipeline it comes from."""
+        passes = self.passes()
+        if INTERFACE in module.attributes:
+            return passes[-1:] if any(isinstance(op, FuncOp) for op in module.ops) else []
+        if not any(isinstance(op, ap.FusionOp) for op in main_of(module).body.ops):
+            return passes
+        kinds = list(map(type, passes))
+        return passes[: kinds.index(SimplifyPass)] + passes[kinds.index(FusePass) :]
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for step in self.passes():
+        for step in self.remaining(op):
             step.apply(ctx, op)

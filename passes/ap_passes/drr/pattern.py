@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import UnionType
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from xdsl.ir import Operation, SSAValue
 
 from ap_passes.drr.regions import Downstream, Upstream, is_trivial
 
 OpClass: TypeAlias = type[Operation] | UnionType
+Kind: TypeAlias = Literal["native", "packed", "built"]
+
+_DEFINITIONS = itertools.count()
 
 
 class MalformedRule(Exception):
@@ -20,39 +24,72 @@ class MalformedRule(Exception):
 
 @dataclass(eq=False)
 class Value:
-    """One SSA value, or as `*value` all the remaining operands of a packed op."""
+    """One SSA value, or as `*value` all the remaining operands of an op, however many."""
 
     name: str = ""
     packed: bool = False
     producer: Op | None = None
 
+    @property
+    def debug_id(self) -> str:
+        return self.name or f"{self.producer and self.producer.name}.result"
+
     def __iter__(self) -> Iterator[Value]:
         self.packed = True
         yield self
+
+    def unpack(self, count: int) -> list[Value]:
+        """The results of an op that has several, each as a value of its own."""
+        op = self.producer
+        if op is None or op.kind == "packed" or self is not op.output or op.results:
+            raise MalformedRule(f"{self.debug_id} is not the output of one op, to unpack once")
+        op.results = [Value(producer=op) for _ in range(count)]
+        return op.results
 
 
 @dataclass(eq=False)
 class Op:
     name: str
-    kind: Literal["", "native", "packed", "fusion", "built"] = ""
+    kind: Kind | None = None
+    number: int = 0
+    """Ops are in the order of their definitions."""
     inputs: tuple[Value, ...] = ()
     output: Value = field(default_factory=Value)
+    results: list[Value] = field(default_factory=list[Value])
+    attributes: Mapping[str, Any] = field(default_factory=dict[str, Any])
     op_class: OpClass = Operation
+    commutes: bool = False
     optional: bool = False
     downstream: Callable[[SSAValue], Downstream] = Downstream
     upstream: Upstream = is_trivial
-    parts: tuple[Op, ...] = ()
     builder: Callable[..., Operation] = Operation
 
     @property
-    def debug_id(self) -> str:
-        kind = getattr(self.op_class, "name", "op") if self.kind == "native" else self.kind
-        return f"{'opt-' * self.optional}{kind}[{self.name}]"
+    def classes(self) -> tuple[type[Operation], ...]:
+        return get_args(self.op_class) or (self.op_class,)  # pyright: ignore[reportReturnType]
 
-    def native(self, op_class: OpClass, *inputs: Value) -> Value:
-        """One op of a class, with its operands in order."""
-        self.op_class = op_class
+    @property
+    def outputs(self) -> list[Value]:
+        return self.results or [self.output]
+
+    @property
+    def debug_id(self) -> str:
+        kinds = {"native": self.classes, "built": [self.builder]}.get(self.kind or "", ())
+        names = [vars(kind).get("name") or kind.__name__ for kind in kinds]
+        return f"{'opt-' * self.optional}{'|'.join(names) or 'packed'}[{self.name}]"
+
+    def native(self, op_class: OpClass, /, *inputs: Value, **attributes: Any) -> Value:
+        """One op of a class, with its operands in order. An attribute must equal the value that is
+        given for it, or satisfy the function."""
+        if any(value.packed for value in inputs[:-1]):
+            raise MalformedRule(f"only the last input of {self.name} may be packed")
+        self.op_class, self.attributes = op_class, attributes
         return self._define("native", inputs)
+
+    def commutative(self, op_class: OpClass, a: Value, b: Value, /, **attributes: Any) -> Value:
+        """As `native`, with the two operands in either order."""
+        self.commutes = True
+        return self.native(op_class, a, b, **attributes)
 
     def packed(
         self,
@@ -77,23 +114,27 @@ class Op:
         self.optional = True
         return self.packed(*inputs, downstream=downstream, upstream=upstream)
 
-    def fusion(self, *parts: Op) -> Value:
-        """In a result pattern: an `ap.fusion` of the ops that these nodes matched."""
-        self.parts = parts
-        return self._define("fusion", ())
-
-    def build(self, builder: Callable[..., Operation], *inputs: Value) -> Value:
-        """In a result pattern: the op that `builder` makes from these values."""
-        self.builder = builder
+    def build(
+        self, builder: Callable[..., Operation], /, *inputs: Value, **attributes: Any
+    ) -> Value:
+        """In a result pattern: `builder(*inputs, **attributes)`, where `builder` is usually an op
+        class. An attribute that is a function is computed from the match."""
+        self.builder, self.attributes = builder, attributes
         return self._define("built", inputs)
 
-    def _define(
-        self, kind: Literal["native", "packed", "fusion", "built"], inputs: tuple[Value, ...]
-    ) -> Value:
+    def _define(self, kind: Kind, inputs: tuple[Any, ...]) -> Value:
         if self.kind:
             raise MalformedRule(f"the op {self.name} is defined twice")
+        if not all(isinstance(value, Value) for value in inputs):
+            raise MalformedRule(f"an input of {self.name} is not a value of the pattern")
         self.kind, self.inputs, self.output.producer = kind, inputs, self
+        self.number = next(_DEFINITIONS)
         return self.output
+
+
+def edge_id(source: Op | Value, destination: Op | Value) -> str:
+    """An operand edge leads from a value to an op, and a result edge from an op to a value."""
+    return f"{source.debug_id}->{destination.debug_id}"
 
 
 class Ops:
@@ -112,5 +153,5 @@ class Values:
     def __setattr__(self, name: str, value: Value) -> None:
         if name in vars(self) and vars(self)[name].producer is None:
             raise MalformedRule(f"the value {name} is used before the op that makes it")
-        value.name = name
+        value.name = value.name or name
         vars(self)[name] = value

@@ -40,26 +40,30 @@ class Downstream:
 
 
 class Order:
-    """The position of each op in its block, kept across one rule's rewrites."""
+    """The position of each op in its block, kept across rewrites."""
 
     def __init__(self) -> None:
-        self._positions: dict[Operation, int] = {}
+        self._positions: dict[Operation, float] = {}
 
-    def __call__(self, op: Operation) -> int:
+    def __call__(self, op: Operation) -> float:
         if op not in self._positions:
             assert op.parent is not None
-            self._positions = {other: number for number, other in enumerate(op.parent.ops)}
+            self._positions.update((other, number) for number, other in enumerate(op.parent.ops))
         return self._positions[op]
 
-    def put(self, new: Operation, at: Operation) -> None:
-        self._positions[new] = self(at)
+    def put(self, new: Operation) -> None:
+        """Place an op that was just inserted. Without room for it, the block is renumbered."""
+        high = self._positions.get(new.next_op) if new.next_op else None
+        low = self._positions.get(new.prev_op) if new.prev_op else None
+        if low is not None and high is not None and low < (low + high) / 2 < high:
+            self._positions[new] = (low + high) / 2
 
 
 def grow_downstream(policy: Downstream, order: Order) -> list[Operation]:
     """Users in program order, up to the first that is not admitted. So every user outside comes
     after the whole region, which can then be replaced in one place without making a cycle."""
     members: list[Operation] = []
-    waiting: list[tuple[int, int, Operation]] = []
+    waiting: list[tuple[float, int, Operation]] = []
     seen, value = set[Operation](), policy.start
     while len(members) < MAX_OPS:
         for user in {use.operation for use in value.uses} - seen:
@@ -128,7 +132,7 @@ def grow_upstream(
     Arithmetic joins if nothing else uses it and it is not repeated much. What only re-indexes
     joins as a copy."""
     demands: dict[Operation, _Demand] = {}
-    waiting: list[tuple[int, int, Operation]] = []
+    waiting: list[tuple[float, int, Operation]] = []
     joined: dict[Operation, object] = {}
     moved = set(inside)
 

@@ -25,7 +25,7 @@ class Epilogue(Downstream):
 
     def __init__(self, start: SSAValue) -> None:
         super().__init__(start)
-        assert isinstance(start.owner, ap.Primitive)
+        assert isinstance(start.owner, Operation)
         self.frames = Frames.after(start.owner)
         self.rereads = 0
 

@@ -6,6 +6,7 @@ anchor's operand, or those of the last anchor for the results.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,9 +15,10 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ap_dialects import ap
+from ap_dialects.anchor import Anchor
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, total
-from ap_dialects.index_translation import write_program
+from ap_dialects.index_translation import Access, write_program, write_steps
 from ap_dialects.indexing import (
     Index,
     Shape,
@@ -35,29 +37,63 @@ from ap_passes.indices.frames import Frames
 from ap_passes.rewriting import rewrite
 
 
+class _Place(NamedTuple):
+    """Which element of a value each point of a loop nest needs."""
+
+    space: Shape
+    element: Index
+    maps: tuple[Index, ...]
+    """The steps that `element` is the composition of."""
+
+    @staticmethod
+    def at(space: Shape, index: Index) -> "_Place":
+        return _Place(space, index, (index,))
+
+    def through(self, step: Index) -> "_Place":
+        return _Place(self.space, compose(step, self.element, self.space), (*self.maps, step))
+
+    def shifted(self, axis: int, start: Expr) -> "_Place":
+        """In a part of a concat that starts there."""
+        own = coordinates(len(self.element))
+        moved, step = (replaced(i, axis, i[axis] - start) for i in (self.element, own))
+        return _Place(self.space, moved, (*self.maps, step))
+
+    def along(self, axes: slice) -> "_Place":
+        step = coordinates(len(self.element))[axes]
+        return _Place(self.space, self.element[axes], (*self.maps, step))
+
+
 class _Derivation:
-    def __init__(self, fusion: ap.FusionOp) -> None:
+    def __init__(self, fusion: ap.FusionOp, stepwise: bool) -> None:
         old = fusion.body.block
-        self.block = Block(arg_types=old.arg_types)
+        self.block, self.stepwise = Block(arg_types=old.arg_types), stepwise
         self.in_memory: dict[SSAValue, SSAValue] = dict(zip(old.args, self.block.args, strict=True))
         self.computed: dict[tuple[SSAValue, Index, Shape], SSAValue] = {}
         self.programs: dict[tuple[Expr, Shape], SSAValue] = {}
         self.frames = _frames_of(fusion)
 
         for anchor in fusion.anchors:
-            operands = [
-                self.element(v, identity(shape_of(v)), shape_of(v)) for v in anchor.operands
-            ]
-            self.in_memory[anchor.result] = self.add(anchor.rebuilt(operands, anchor.shape))
+            operands = {
+                v: self.element(v, _Place.at(shape_of(v), identity(shape_of(v))))
+                for v in anchor.operands
+            }
+            self.in_memory[anchor.results[0]] = self.add(anchor.clone_without_regions(operands))
         self.block.add_op(ap.YieldOp([self.store(value, fusion) for value in fusion.yielded]))
 
     def add(self, op: Operation) -> SSAValue:
         self.block.add_op(op)
         return op.results[0]
 
-    def program(self, value: Expr, space: Shape) -> SSAValue:
+    def program(self, place: _Place, source: Shape | None) -> SSAValue:
+        """The offset of a place in a tensor of shape `source`, or else its one coordinate."""
+        space, index, maps = place
+        value = index[0] if source is None else offset_of(index, source, space)
         if (value, space) not in self.programs:
-            self.programs[value, space] = self.add(write_program(value, space))
+            if self.stepwise:
+                program = write_steps(Access(maps, source), len(space))
+            else:
+                program = write_program(value, space)
+            self.programs[value, space] = self.add(program)
         return self.programs[value, space]
 
     def store(self, value: SSAValue, fusion: ap.FusionOp) -> SSAValue:
@@ -69,73 +105,69 @@ class _Derivation:
             raise Unsupported(
                 f"{origin(fusion)}: a result does not follow from the fusion's anchor"
             )
-        computed = self.element(value, index, space)
-        return self.add(
-            ap.StoreOp(self.program(offset_of(index, shape, space), space), computed, shape)
-        )
+        computed = self.element(value, place := _Place.at(space, index))
+        return self.add(ap.StoreOp(self.program(place, shape), computed, shape))
 
-    def element(self, value: SSAValue, index: Index, space: Shape) -> SSAValue:
-        """The tensor of shape `space` whose elements are those of `value` at `index`."""
-        key = value, index, space
+    def element(self, value: SSAValue, place: _Place) -> SSAValue:
+        """The tensor over the loop nest whose elements are those of `value` at the place."""
+        key = value, place.element, place.space
         if key not in self.computed:
-            self.computed[key] = self._element(value, index, space)
+            self.computed[key] = self._element(value, place)
         return self.computed[key]
 
-    def _element(self, value: SSAValue, index: Index, space: Shape) -> SSAValue:
-        op, shape = value.owner, shape_of(value)
+    def _element(self, value: SSAValue, place: _Place) -> SSAValue:
+        op, shape, (space, index, _) = value.owner, shape_of(value), place
         if 0 in shape:
             return self.add(ap.SplatOp(0, space, dtype_of(value)))
         if value in self.in_memory:
-            if isinstance(op, ap.AnchorOp) and (shape, index) == (space, identity(space)):
+            if isinstance(op, Anchor) and (shape, index) == (space, identity(space)):
                 return self.in_memory[value]
-            program = self.program(offset_of(index, shape, space), space)
-            return self.add(ap.LoadOp(program, self.in_memory[value], space))
+            return self.add(ap.LoadOp(self.program(place, shape), self.in_memory[value], space))
         match op:
             case ap.ViewOp():
-                return self.element(op.source, self._source_index(op, index, space), space)
+                return self.element(op.source, self._behind(op, place))
             case ap.IotaOp():
                 return self.add(ap.IotaOp(at(op.element, index), space))
             case ap.ElementwiseOp() | ap.SplatOp():
-                return self.add(
-                    op.rebuilt([self.element(v, index, space) for v in op.operands], space)
-                )
+                return self.add(op.rebuilt([self.element(v, place) for v in op.operands], space))
             case ap.ConcatOp():
-                return self._choose(list(op.parts), op.axis, index, space)
+                return self._choose(list(op.parts), op.axis, place)
             case ap.GatherOp():
-                return self._gather(op, index, space)
+                return self._gather(op, place)
             case _:
                 raise Unsupported(f"{getattr(op, 'name', 'a value')} cannot be inside a fusion")
 
-    def _source_index(self, view: ap.ViewOp, index: Index, space: Shape) -> Index:
+    def _behind(self, view: ap.ViewOp, place: _Place) -> _Place:
         """A view that was followed from the anchor leads exactly back to where it came from."""
         frames = self.frames.frames if self.frames else {}
-        if frames.get(view.result) == (space, index, False):
-            return frames[view.source].element or ()
-        return compose(view.index, index, space)
+        if frames.get(view.result) == (place.space, place.element, False):
+            return _Place.at(place.space, frames[view.source].element or ())
+        return place.through(view.index)
 
-    def _choose(self, parts: Sequence[SSAValue], axis: int, index: Index, space: Shape) -> SSAValue:
+    def _choose(self, parts: Sequence[SSAValue], axis: int, place: _Place) -> SSAValue:
         if len(parts) == 1:
-            return self.element(parts[0], index, space)
+            return self.element(parts[0], place)
         low, high = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        beyond, ranges = index[axis] - total(shape_of(part)[axis] for part in low), ranges_of(space)
-        if ranges.proves(beyond, -1):
-            return self._choose(low, axis, index, space)
-        above = self._choose(high, axis, replaced(index, axis, beyond), space)
-        if ranges.proves(0, beyond):
+        upper = place.shifted(axis, total(shape_of(part)[axis] for part in low))
+        beyond, ranges = upper.along(slice(axis, axis + 1)), ranges_of(place.space)
+        if ranges.proves(beyond.element[0], -1):
+            return self._choose(low, axis, place)
+        above = self._choose(high, axis, upper)
+        if ranges.proves(0, beyond.element[0]):
             return above
-        below = self._choose(low, axis, index, space)
-        return self.add(ap.ChooseOp(self.program(beyond, space), below, above))
+        below = self._choose(low, axis, place)
+        return self.add(ap.ChooseOp(self.program(beyond, None), below, above))
 
-    def _gather(self, op: ap.GatherOp, index: Index, space: Shape) -> SSAValue:
+    def _gather(self, op: ap.GatherOp, place: _Place) -> SSAValue:
         end, limit = op.axis + len(shape_of(op.positions)), shape_of(op.source)[op.axis]
-        positions = self.element(op.positions, index[op.axis : end], space)
-        source, wider = op.source, (*space, limit)
-        index = (*index[: op.axis], coordinates(len(wider))[-1], *index[end:])
+        positions = self.element(op.positions, place.along(slice(op.axis, end)))
+        source, (space, index, _) = op.source, place
+        position = coordinates(len(space) + 1)[-1]
+        place = _Place.at((*space, limit), (*index[: op.axis], position, *index[end:]))
         while isinstance(view := source.owner, ap.ViewOp):
-            source, index = view.source, compose(view.index, index, wider)
-        program = self.program(offset_of(index, shape_of(source), wider), wider)
+            source, place = view.source, place.through(view.index)
         load = ap.LoadOp.create(
-            operands=[program, self.in_memory[source], positions],
+            operands=[self.program(place, shape_of(source)), self.in_memory[source], positions],
             result_types=[tensor_type(space, op.dtype)],
             properties={"limit": DimsAttr((limit,))},
             location=op.location,
@@ -155,11 +187,14 @@ def _frames_of(fusion: ap.FusionOp) -> Frames | None:
     return frames
 
 
+@dataclass
 class DeriveIndices(RewritePattern):
+    stepwise: bool = False
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.FusionOp, rewriter: PatternRewriter) -> None:
         if not all(isinstance(value.owner, ap.StoreOp) for value in op.yielded):
-            derived = ap.FusionOp(op.inputs, Region(_Derivation(op).block))
+            derived = ap.FusionOp(op.inputs, Region(_Derivation(op, self.stepwise).block))
             derived.location, derived.properties = op.location, op.properties
             rewriter.replace(op, derived)
 
@@ -170,6 +205,8 @@ class DeriveIndicesPass(ModulePass):
     addressed by index programs."""
 
     name = "ap-derive-indices"
+    stepwise: bool = False
+    """Stop at one `index.map` for each view, for the four `ap-*-indices` steps to take on."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [DeriveIndices()], once=True)
+        rewrite(op, [DeriveIndices(self.stepwise)], once=True)

@@ -28,10 +28,10 @@ class Frames:
         self.frames = {value: self._aligned(shape_of(value))}
 
     @staticmethod
-    def after(anchor: ap.Primitive) -> "Frames":
+    def after(anchor: Operation) -> "Frames":
         if isinstance(anchor, ap.ReduceOp):
             return Frames(anchor.result, shape_of(anchor.source), anchor.axes)
-        return Frames(anchor.result, anchor.shape)
+        return Frames(anchor.results[0], shape_of(anchor.results[0]))
 
     def follow(self, op: Operation) -> bool:
         """Track an op that uses tracked values; False if the kernel cannot compute it."""

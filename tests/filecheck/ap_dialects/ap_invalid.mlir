@@ -24,7 +24,7 @@ func.func @inner_sizes(%x: tensor<2x?xf32, #shape.dims<2, S0>>, %w: tensor<4x2xf
 
 // -----
 
-// CHECK: the result has no coordinate i1
+// CHECK: there is no coordinate i1
 func.func @coordinate(%x: tensor<3xf32>) {
   %y = ap.view %x[i1] : tensor<3xf32>
   func.return

@@ -20,6 +20,10 @@
   %low = index.mins %down, %odd
   // CHECK-NEXT: %high = index.maxs %low, %j
   %high = index.maxs %low, %j
-  // CHECK-NEXT: index.yield %high
-  index.yield %high
+  // CHECK-NEXT: %a, %b = index.map(%high, %j) [i1, i0 mod 2]
+  %a, %b = index.map(%high, %j) [i1, i0 mod 2]
+  // CHECK-NEXT: %offset = index.flatten(%a, %b) [S0, 2]
+  %offset = index.flatten(%a, %b) [S0, 2]
+  // CHECK-NEXT: index.yield %offset
+  index.yield %offset
 }
