@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ap_dialects.files import atomic_write, private_cache_folder
+from ap_passes.extensions import BUILT_IN, plugin_packages
 from apc.model_files import files_of
 from apc.runtime.artifact import Artifact
 from apc.runtime.processor import Processor, llvm
@@ -41,23 +42,29 @@ def _stamps(graph: Path) -> list[object]:
     return [(file, s.st_ino, s.st_size, s.st_ctime_ns) for file, s in statuses.items()]
 
 
-def key(graph: Path, processor: Processor) -> Key:
-    """From the content of the model's files, and of the compiler's. Times and sizes would be
-    quicker, but images and archives give different files the same ones."""
+def key(graph: Path, processor: Processor, options: object) -> Key:
+    """From the content of the model's files, and of the compiler's and its plugins'. Times and
+    sizes would be quicker, but images and archives give different files the same ones."""
     stamps = _stamps(graph)
-    digest = hashlib.sha256(
-        f"{processor} {processor.triple} {llvm.llvm_version_info} {graph.suffix}".encode()
-    )
+    settings = processor, processor.triple, llvm.llvm_version_info, graph.suffix, options
+    digest = hashlib.sha256(repr(settings).encode())
     for file in files_of(graph):
         with file.open("rb") as content:
             digest.update(hashlib.file_digest(content, "sha256").digest())
         digest.update(os.fsencode(file.relative_to(graph.parent)))
-    for package in ("apc", "ap_passes", "ap_dialects"):
-        spec = find_spec(package)
-        for folder in (spec and spec.submodule_search_locations) or ():
-            for source in sorted(Path(folder).rglob("*.py")):
-                digest.update(source.read_bytes())
+    for package in (*BUILT_IN, *plugin_packages()):
+        for source in _sources(package):
+            digest.update(source.read_bytes())
     return Key(digest.hexdigest()[:40], graph, stamps)
+
+
+def _sources(package: str) -> list[Path]:
+    spec = find_spec(package)
+    if spec is None or spec.submodule_search_locations is None:
+        return [Path(spec.origin)] if spec and spec.origin else []
+    return sorted(
+        f for folder in spec.submodule_search_locations for f in Path(folder).rglob("*.py")
+    )
 
 
 def load(key: Key) -> Artifact | None:

@@ -19,12 +19,27 @@ from apc.runtime.memory import Array
 def commands() -> None:
     """Compile Paddle inference models to native code, and run them.
 
-    MODEL is a model's folder, its prefix, or its .json, .pdmodel or __model__ file.
+    MODEL is a model's folder, its prefix, its .json, .pdmodel or __model__ file, or an .mlir file.
     """
+
+
+def read_dims(_: object, __: object, bindings: Sequence[str]) -> dict[str, list[str]]:
+    sizes = split_bindings(bindings, "sizes such as x=batch,3,48,?")
+    return {name: text.split(",") for name, text in sizes.items()}
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        click.option("--disable", multiple=True, metavar="RULE", help="Switch off a rule."),
+        click.option("--rules", multiple=True, metavar="FILE.py", help="Apply DRR rules of yours."),
+        click.option("--keep", multiple=True, metavar="OP", help="Do not decompose an op."),
+        click.option(
+            "--dims",
+            multiple=True,
+            callback=read_dims,
+            metavar="NAME=batch,3,48,?",
+            help="Name, tie or fix an input's sizes.",
+        ),
         click.option("--threads", type=int, help="Default: one for each core."),
         click.option("--target", default="cpu", help="Default: the best that this machine runs."),
         click.argument("model", type=click.Path(path_type=Path)),

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -14,7 +14,7 @@ from ap_dialects.weights import StoredAttr
 from ap_passes.kernel.host import CONSTANTS, INTERFACE
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_object
-from apc.frontend.importer import import_model
+from apc.modules import load_module
 from apc.runtime.artifact import Artifact
 from apc.runtime.errors import ModelError, UnsupportedError
 from apc.runtime.processor import Processor
@@ -31,7 +31,7 @@ def public_errors() -> Generator[None]:
 
 
 @contextmanager
-def _rare_collections() -> Generator[None]:
+def rare_collections() -> Generator[None]:
     """IR is many small objects that stay alive, and scanning them takes a third of the time."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 50)
@@ -46,22 +46,23 @@ def build(
     source: Path | ModuleOp,
     processor: Processor,
     progress: Callable[[str, int, int], None] | None = None,
+    **options: Any,
 ) -> Artifact:
-    """A module is lowered in place."""
-    passes = CpuPipeline(processor.name).passes()
-    steps = ["import", *(step.name for step in passes), "emit"]
+    """`options` are those of the pipeline."""
 
-    def begin(step: str) -> None:
+    def report(step: str, done: int, total: int) -> None:
         if progress is not None:
-            progress(step, steps.index(step), len(steps))
+            progress(step, done, total)
 
-    with public_errors(), _rare_collections():
-        begin("import")
-        module = import_model(source) if isinstance(source, Path) else source
-        for step in passes:
-            begin(step.name)
+    with public_errors(), rare_collections():
+        pipeline = CpuPipeline(processor=processor.name, **options)
+        report("import", 0, len(pipeline.passes()) + 2)  # this runs the rule files, mappers and all
+        module = load_module(source)
+        passes = pipeline.remaining(module)
+        for done, step in enumerate(passes, 1):
+            report(step.name, done, len(passes) + 2)
             step.apply(Context(), module)
-        begin("emit")
+        report("emit", len(passes) + 1, len(passes) + 2)
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
         return Artifact(interface, emit_object(module, processor), constants)

@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 
 from ap_dialects.interpreter import interpret
 from ap_dialects.program import input_names, main_of
 from ap_dialects.tensors import Array
-from ap_passes.pipelines import to_primitives
+from ap_passes.decompose.decomposer import DecomposePass
+from ap_passes.shapes.inference import InferShapesPass
 from apc.compiler import public_errors
-from apc.frontend.importer import import_model
-from apc.model_files import find_graph
+from apc.modules import load_module
 
 
 class Reference:
-    def __init__(self, model: str | os.PathLike[str]) -> None:
+    """Takes what `apc.compile` does, at any level from `pd_op` to fusions with index programs. A
+    Paddle op means what its general decomposition does."""
+
+    def __init__(self, model: str | os.PathLike[str] | ModuleOp) -> None:
         with public_errors():
-            self.module = import_model(find_graph(Path(model)))
-            for step in to_primitives():
+            self.module = load_module(model)
+            for step in (InferShapesPass(), DecomposePass("general")):
                 step.apply(Context(), self.module)
 
     def run(self, feed: Mapping[str, Array]) -> list[Array]:

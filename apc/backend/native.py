@@ -46,6 +46,10 @@ def emit_object(module: ModuleOp, processor: Processor) -> bytes:
     return machine.emit_object(_optimised(module, processor, machine))
 
 
+def emit_llvm_ir(module: ModuleOp, processor: Processor) -> str:
+    return str(_optimised(module, processor, _machine(processor)))
+
+
 def emit_assembly(module: ModuleOp, processor: Processor) -> str:
     machine = _machine(processor)
     return machine.emit_assembly(_optimised(module, processor, machine))

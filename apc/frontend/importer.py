@@ -27,12 +27,7 @@ MAX_OPS = 200_000
 def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
     """`data` is the content of the graph file, if it has been read already."""
     try:
-        program = _read(graph, graph.read_bytes() if data is None else data)
-        _refuse_unknown_ops(program)
-        context = MappingContext(program, locate_weights(program))
-        for op in program.ops:
-            MAPPERS[program.format, op.type].apply(context, op)
-        return context.finish()
+        return import_program(_read(graph, graph.read_bytes() if data is None else data))
     except (InvalidProgram, Unsupported) as error:
         raise type(error)(f"{graph}: {error}") from error
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
@@ -42,6 +37,14 @@ def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
         raise Unsupported(f"{graph}: it is nested too deeply") from None
     except MemoryError:
         raise Unsupported(f"{graph}: there is not enough memory for its constants") from None
+
+
+def import_program(program: SourceProgram) -> ModuleOp:
+    _refuse_unknown_ops(program)
+    context = MappingContext(program, locate_weights(program))
+    for op in program.ops:
+        MAPPERS[program.format, op.type].apply(context, op)
+    return context.finish()
 
 
 def _read(graph: Path, data: bytes) -> SourceProgram:

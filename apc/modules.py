@@ -1,0 +1,40 @@
+"""A module from whatever the API is given: a Paddle model, an `.mlir` file or a `ModuleOp`."""
+
+import os
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
+from xdsl.universe import Universe
+from xdsl.utils.exceptions import ParseError, VerifyException
+
+from ap_dialects.errors import InvalidProgram
+from apc.frontend.importer import import_model
+from apc.model_files import find_graph
+
+
+def parse_module(text: str, name: str = "<text>") -> ModuleOp:
+    """With every dialect that `xdsl-opt` has."""
+    context = Context()
+    for dialect, factory in Universe.get_multiverse().all_dialects.items():
+        context.register_dialect(dialect, factory)
+    try:
+        return Parser(context, text, name).parse_module()
+    except (ParseError, VerifyException) as error:
+        raise InvalidProgram(str(error).strip()) from error
+
+
+def load_module(source: str | os.PathLike[str] | ModuleOp) -> ModuleOp:
+    """A `ModuleOp` is copied, since passes change it."""
+    if isinstance(source, ModuleOp):
+        module, name = source.clone(), "the module"
+    elif (graph := find_graph(Path(source))).suffix == ".mlir":
+        module, name = parse_module(graph.read_text("utf-8", "replace"), str(graph)), graph
+    else:
+        return import_model(graph)
+    try:
+        module.verify()
+    except VerifyException as error:
+        raise InvalidProgram(f"{name} is not valid IR: {error}") from error
+    return module
