@@ -21,13 +21,16 @@ def export(path, function, dtypes):
     return path.with_suffix(".json")
 
 
+def cast_to(dtype):
+    def cast(x):
+        return x.astype(dtype)
+
+    return cast
+
+
 def test_the_dtypes_that_paddle_writes(tmp_path):
     for source, target in zip(DTYPES, DTYPES[1:] + DTYPES[:1], strict=True):
-
-        def cast(x, target=target):
-            return x.astype(target)
-
-        graph = export(tmp_path / source, cast, [source])
+        graph = export(tmp_path / source, cast_to(target), [source])
         program = read_pir(graph, graph.read_bytes())
         assert [(name, *declared) for name, _, declared in program.feeds] == [
             (source, source, (-1, 3))
