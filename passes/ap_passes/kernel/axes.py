@@ -44,6 +44,12 @@ class Loops:
         cut = max(len(self.axes) - inner, 0)
         return Loops(self.axes[:cut], self.sizes[:cut]), Loops(self.axes[cut:], self.sizes[cut:])
 
+    def apart(self, axis: int) -> tuple["Loops", "Loops"]:
+        """All the loops but one, and that one."""
+        sizes = dict(zip(self.axes, self.sizes, strict=True))
+        chosen = Loops((axis,), (sizes.pop(axis),))
+        return Loops(tuple(sizes), tuple(sizes.values())), chosen
+
     def locate(self, k: Builder, position: Int) -> Place:
         """The coordinates of one of the `count` steps."""
         if len(self.axes) <= 1:

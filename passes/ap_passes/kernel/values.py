@@ -158,7 +158,9 @@ class Value:
         result = self.compare(loses, other).where(other, self)
         if self.dtype.kind != "f" or (other.number is not None and not np.isnan(other.number)):
             return result
-        return other.compare("ne", other).where(other, result)
+        bits = np.dtype(f"int{8 * self.dtype.itemsize}")  # all ones is a NaN
+        is_nan = other.compare("ne", other).convert("sext", bits)
+        return (result.convert("bitcast", bits) | is_nan).convert("bitcast", self.dtype)
 
     def convert(self, kind: str, dtype: DType) -> Value:
         return self.apply(ap.ConvertOp, dtype=dtype, properties=_named("kind", kind))
