@@ -136,12 +136,16 @@ def run_guarded(model, feed, at_end=True):
         inputs[spec.name] = guarded(array.shape, array.dtype, at_end)
         inputs[spec.name][...] = array
 
+    def output(recycler, shape):
+        array = guarded(shape, recycler.dtype, at_end)
+        return array, array.ctypes.data
+
     def arena(size):
         return guarded([size // 64 * 64], np.uint8, at_end)
 
     model._idle.clear()
     with (
-        mock.patch.object(memory.Recycler, "empty", lambda r, s: guarded(s, r._dtype, at_end)),
+        mock.patch.object(memory.Recycler, "empty", output),
         mock.patch.object(native, "aligned", arena),
     ):
         return model.run(inputs)

@@ -12,7 +12,6 @@ import pytest
 
 import apc
 from apc.reference import Reference
-from apc.runtime.memory import RECYCLED_BYTES
 from support import DEMO, assert_same, need
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
 
@@ -134,7 +133,7 @@ def test_an_empty_batch(dense, demo):
     assert "would get a size of 0, and needs at least 1" in refusal(demo, {"image": image(0)})
 
 
-@pytest.mark.parametrize("rows", [2, RECYCLED_BYTES])
+@pytest.mark.parametrize("rows", [2, 100_000])
 def test_outputs_and_their_views_stay_valid_while_held(rows, tmp_path):
     model = apc.compile(write_pir(tmp_path))
     inputs = [np.full((rows, 3), number, np.float32) for number in range(9)]

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-import weakref
+import sys
 from collections import deque
 from typing import Any, TypeAlias
 
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 ALIGNMENT = 64
-RECYCLED_BYTES = 128 * 1024
-"""From this size on, malloc may hand out fresh pages, which cost more than most kernels."""
 
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -30,30 +28,31 @@ def aligned(size: int) -> Array:
     return spare[start : start + size]
 
 
+def _references(block: "tuple[Array, int, int]") -> int:
+    return sys.getrefcount(block[0])
+
+
+_UNSHARED = _references((np.empty(0), 0, 0))
+
+
 class Recycler:
-    """Makes the arrays for one output. A large one's memory is used again once the caller has
-    dropped it and every view of it."""
+    """Makes the arrays for one output. Fresh pages cost more than most kernels, so an array's
+    memory is used again once the caller has dropped it and every view of it."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._dtype = dtype
-        self._free: deque[memoryview] = deque(maxlen=2)
-        self._lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+        self.dtype = dtype
+        self._blocks: deque[tuple[Array, int, int]] = deque(maxlen=2)
+        """The memory, and the offset and address of its aligned part. A loop that holds one
+        result while it asks for the next needs two."""
 
-    def empty(self, shape: tuple[int, ...]) -> Array:
-        count = math.prod(shape)
-        if (size := count * self._dtype.itemsize) < RECYCLED_BYTES:
-            return np.empty(shape, self._dtype)
-        try:
-            block = self._free.pop()
-        except IndexError:
-            block = None
-        if block is None or not size <= len(block) <= 4 * size:
-            block = aligned(size).data
-        # Views of `owner` keep it alive, since its own base is not an array.
-        owner = np.frombuffer(block, self._dtype, count)
-        reference = weakref.ref(owner, self._take_back)
-        self._lent[id(reference)] = reference, block
-        return owner.reshape(shape)
-
-    def _take_back(self, reference: "weakref.ref[Array]") -> None:
-        self._free.append(self._lent.pop(id(reference))[1])
+    def empty(self, shape: tuple[int, ...]) -> tuple[Array, int]:
+        """An array and its address."""
+        size = math.prod(shape) * self.dtype.itemsize + ALIGNMENT
+        for block in self._blocks:
+            if size <= len(block[0]) <= 2 * size and _references(block) == _UNSHARED:
+                break
+        else:
+            memory = np.empty(size, np.uint8)
+            start = -address(memory) % ALIGNMENT
+            self._blocks.append(block := (memory, start, address(memory) + start))
+        return np.ndarray(shape, self.dtype, block[0], block[1]), block[2]

@@ -13,7 +13,7 @@ from apc.runtime import pool_layout
 from apc.runtime.artifact import Artifact
 from apc.runtime.errors import InputError
 from apc.runtime.interface import Interface, Launch, TensorSpec
-from apc.runtime.memory import ALIGNMENT, Array, Recycler, address, aligned
+from apc.runtime.memory import ALIGNMENT, Array, address, aligned
 from apc.runtime.native import Library, Workspace
 from apc.runtime.sizes import compile_sizer, explain
 
@@ -35,7 +35,6 @@ class Model:
         self._constants_at = address(self._constants)
         self._library = Library(artifact.code)
         self._sizer = compile_sizer(self.interface, threads)
-        self._recyclers = [Recycler(spec.dtype) for spec in self.outputs]
         words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
         self._pack = struct.Struct(f"{words}Q").pack
         self._idle: list[Workspace] = []
@@ -54,36 +53,48 @@ class Model:
         return list(zip(self.interface.launches, seconds.tolist(), strict=True))
 
     def _run(self, feed: Mapping[str, Any], trace: int) -> list[Array]:
+        """A tiny model takes microseconds, so this is written for few calls and objects."""
+        arrays: list[Array] = []
+        shapes: list[tuple[int, ...]] = []
+        blocks: list[int] = []
         try:
-            arrays = [_as_input(spec, feed[spec.name]) for spec in self.inputs]
+            for spec in self.inputs:
+                x = feed[spec.name]
+                if type(x) is not np.ndarray or x.dtype is not spec.dtype or not x.flags.carray:
+                    x = _as_input(spec, x)
+                arrays.append(x)  # a converted one must outlive the run
+                shapes.append(x.shape)
+                blocks.append(address(x))
         except (KeyError, IndexError, TypeError):
             raise self._wrong_names(feed) from None
         if len(feed) != len(arrays):
             raise self._wrong_names(feed)
-        if (sizes := self._sizer(*[array.shape for array in arrays])) is None:
-            raise explain(self.interface, [array.shape for array in arrays])
-        symbols, shapes, arena_bytes = sizes
+        if (sizes := self._sizer(*shapes)) is None:
+            raise explain(self.interface, shapes)
+        symbols, output_shapes, arena_bytes = sizes
+        outputs: list[Array] = []
         space = self._workspace()
         try:
-            try:
-                outputs: list[Array] = list(map(Recycler.empty, self._recyclers, shapes))
-                if arena_bytes >= space.capacity:
-                    space.reserve(arena_bytes + 1)
-            except (MemoryError, OverflowError, ValueError):
-                given = ", ".join(
-                    f"'{s.name}' {a.shape}" for s, a in zip(self.inputs, arrays, strict=True)
-                )
-                raise InputError(f"there is not enough memory for the inputs {given}") from None
-            blocks: list[int] = [address(array) for array in arrays + outputs]
+            for recycler, shape in zip(space.recyclers, output_shapes):  # noqa: B905
+                output, block = recycler.empty(shape)
+                outputs.append(output)
+                blocks.append(block)
+            if arena_bytes >= space.capacity:
+                space.reserve(arena_bytes + 1)
             frame = self._pack(
                 space.pool, self._constants_at, space.arena, *blocks, self.threads, *symbols
             )
             space.words[pool_layout.TRACE] = trace
-            failure = self._library.main(frame)
+            failure: int = self._library.main(frame)
+        except (MemoryError, OverflowError, ValueError):
+            given = ", ".join(
+                f"'{s.name}' {shape}" for s, shape in zip(self.inputs, shapes, strict=True)
+            )
+            raise InputError(f"there is not enough memory for the inputs {given}") from None
         finally:
             self._idle.append(space)
         if failure:
-            raise InputError(self.interface.failures[int(failure) - 1])
+            raise InputError(self.interface.failures[failure - 1])
         return outputs
 
     def _workspace(self) -> Workspace:
@@ -91,7 +102,7 @@ class Model:
             while (space := self._idle.pop()).process != os.getpid():
                 pass
         except IndexError:
-            return Workspace(self._library, self.threads)
+            return Workspace(self._library, self.threads, self.outputs)
         return space
 
     def _wrong_names(self, feed: object) -> InputError:
@@ -105,15 +116,8 @@ class Model:
 
 
 def _as_input(spec: TensorSpec, value: Any) -> Array:
-    if (
-        type(value) is np.ndarray
-        and value.dtype is spec.dtype
-        and value.flags.c_contiguous
-        and value.flags.aligned
-    ):
-        return value
     try:
-        array: Array = np.asarray(cast(Any, value))
+        array: Array = np.asarray(value)
         both_integers = array.dtype.kind in "iu" and spec.dtype.kind in "iu"
         if not both_integers and not np.can_cast(array.dtype, spec.dtype, "same_kind"):
             raise InputError(

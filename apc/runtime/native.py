@@ -3,10 +3,12 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from apc.runtime import pool_layout as layout
-from apc.runtime.memory import address, aligned
+from apc.runtime.interface import TensorSpec
+from apc.runtime.memory import Recycler, address, aligned
 from apc.runtime.processor import llvm
 
 _ENTRY = "apc_main"
@@ -30,15 +32,16 @@ class Library:
 
 
 class Workspace:
-    """A thread pool and an arena, for one run at a time. The arena only grows."""
+    """A thread pool, an arena and memory for outputs, for one run at a time. The arena only grows."""
 
-    def __init__(self, library: Library, threads: int) -> None:
+    def __init__(self, library: Library, threads: int, outputs: Sequence[TensorSpec]) -> None:
+        self.recyclers = [Recycler(spec.dtype) for spec in outputs]
         self.words = aligned((layout.SHARES + threads * layout.SHARE_WORDS) * 8).view("int64")
         self.words[:] = 0
         self.pool, self.process = address(self.words), os.getpid()
         self.reserve(0)
         library.start(self.pool, threads)
-        weakref.finalize(self, _stop, library, self.words, self.process).atexit = False
+        weakref.finalize(self, _stop, library, self.words, self.process)
 
     def reserve(self, size: int) -> None:
         self.capacity, self._arena = 0, None  # freed first, so that both are never held
