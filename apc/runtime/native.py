@@ -32,7 +32,7 @@ class Library:
 
 
 class Workspace:
-    """A thread pool, an arena and memory for outputs, for one run at a time. The arena only grows."""
+    """A thread pool, an arena that only grows, and outputs' memory, for one run at a time."""
 
     def __init__(self, library: Library, threads: int, outputs: Sequence[TensorSpec]) -> None:
         self.recyclers = [Recycler(spec.dtype) for spec in outputs]
