@@ -18,6 +18,8 @@ from ap_dialects.errors import Unsupported
 Kind: TypeAlias = Literal["symbol", "floordiv", "mod", "min", "max", "broadcast", "varies"]
 
 MAX_ATOM_LENGTH = 40_000
+CACHE_SIZE = 1 << 16
+"""Each pass asks what the one before did, so a cache has to hold a whole large model."""
 
 
 class Atom(str):
@@ -171,7 +173,9 @@ class Expr:
     def python(self, names: Mapping[str, str] | None = None) -> str:
         """As Python source, with other `names` for some symbols. `str` gives the IR's syntax, in
         which `//` would start a comment."""
-        text = _format(self, python=True)
+        inner = (self - self.offset).atom  # max(a - 1, 0) + 1 reads better as max(a, 1)
+        plain = apply(inner.kind, [self]) if inner and inner.kind in ("min", "max") else self
+        text = _format(plain, python=True)
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text) if names else text
 
     def __repr__(self) -> str:
@@ -181,7 +185,7 @@ class Expr:
 Int: TypeAlias = Expr | int
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def _constant(value: int) -> Expr:
     return Expr({(): value})
 
@@ -194,7 +198,7 @@ def from_atom(atom: Atom) -> Expr:
     return Expr({(atom,): 1})
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def symbol(name: str) -> Expr:
     return from_atom(Atom.make("symbol", name=name))
 
@@ -327,7 +331,7 @@ def _scale_down(value: Expr, common: int) -> Expr:
     return Expr({monomial: factor // common for monomial, factor in value.terms.items()})
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=CACHE_SIZE)
 def _floordiv(value: Expr, divisor: Expr) -> Expr:
     quotient, rest, common = _split(value, divisor)
     if rest in (0, -1):
@@ -350,7 +354,7 @@ def _floordiv(value: Expr, divisor: Expr) -> Expr:
     return quotient + from_atom(Atom.make("floordiv", rest, divisor))
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=CACHE_SIZE)
 def _mod(value: Expr, divisor: Expr) -> Expr:
     _, rest, common = _split(value, divisor)
     if rest == 0 or (not rest.symbols and not divisor.symbols):

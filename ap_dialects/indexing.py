@@ -6,7 +6,18 @@ from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
 
-from ap_dialects.expr import Atom, Expr, Int, ceil_div, divide_exactly, expr, product, symbol, total
+from ap_dialects.expr import (
+    CACHE_SIZE,
+    Atom,
+    Expr,
+    Int,
+    ceil_div,
+    divide_exactly,
+    expr,
+    product,
+    symbol,
+    total,
+)
 from ap_dialects.ranges import Ranges
 
 Shape: TypeAlias = tuple[Expr, ...]
@@ -52,7 +63,7 @@ def at(value: Expr, index: Sequence[Int]) -> Expr:
     return value.substitute({axis_name(axis): part for axis, part in enumerate(index)})
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def compose(outer: Index, inner: Index, shape: Shape) -> Index:
     """`outer` taken at `inner`, which is in the coordinates of `shape`; simplified."""
     ranges, inner = ranges_of(shape), tuple(at(part, identity(shape)) for part in inner)
@@ -82,7 +93,7 @@ def unflatten(offset: Expr, shape: Sequence[Int]) -> Index:
     return tuple(reversed(index))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def offset_of(index: Index, source: Shape, shape: Shape) -> Expr:
     """Where in a buffer of shape `source` the element of `shape` with that index lies."""
     return ranges_of(shape).simplify(flatten(index, source))
@@ -102,7 +113,7 @@ def reshape_index(source: Shape, shape: Shape) -> Index:
     return simplified(index, shape)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def invert(index: Index, source: Shape, shape: Shape) -> Index | None:
     """For a view that only moves elements (any mix of reshapes and transposes), where each
     element of `source` goes. Such a view permutes the digits of a mixed-radix number."""

@@ -64,6 +64,11 @@ class ShapeManager:
         self.minimum.setdefault(name, 0)
         return symbol(name)
 
+    def declare_all(self, size: Expr) -> None:
+        """Hand-written IR may use symbols without declaring them."""
+        for name in sorted(name for name in size.symbols if name not in self.minimum):
+            self.declare(name)
+
     def fresh(self) -> Expr:
         return self.declare(f"S{self._next}")
 
@@ -79,8 +84,7 @@ class ShapeManager:
             sizes = cast(TensorType[Attribute], value.type).get_shape()
             return tuple(self.fresh() if size < 0 else expr(size) for size in sizes)
         for size in shape_of(value):
-            for name in sorted(size.symbols):
-                self.declare(name)
+            self.declare_all(size)
         return shape_of(value)
 
     def describe(self, size: Expr) -> str:
@@ -180,7 +184,11 @@ class ShapeManager:
                 manager.names[op.symbol] = op.label.data
             if op.definition is not None:
                 manager._define(op.symbol, op.definition.data[0])
-        manager._replay((op.condition, op.why) for op in module.ops if isinstance(op, ConditionOp))
+        conditions = [(op.condition, op.why) for op in module.ops if isinstance(op, ConditionOp)]
+        sides = [side for (left, _, right), _ in conditions for side in (left, right)]
+        for size in (*sides, *manager.definitions.values()):
+            manager.declare_all(size)
+        manager._replay(conditions)
         # Native code relies on a declared fact, so one that no condition implies is checked too.
         for op in declarations:
             size, origin = symbol(op.symbol), f"the declaration of {op.symbol}"
@@ -281,10 +289,17 @@ class ShapeManager:
         step = math.gcd(*(factor for monomial, factor in difference.terms.items() if monomial))
         if difference.offset % step or (difference + 1).atom in self.not_one:
             return True
+        if all(
+            a.kind in ("symbol", "broadcast") for monomial in difference.terms for a in monomial
+        ):
+            low, high = self.ranges.interval(difference)  # all that a proof would find
+            return not low <= 0 <= high
         return self.ranges.proves(1, difference) or self.ranges.proves(difference, -1)
 
     def _compare(self, left: Expr, right: Expr) -> tuple[bool | None, tuple[str, ...]]:
         """For roots: the answer, and the ops whose equations it rests on."""
+        if left == right or not self._equations:
+            return True if left == right else False if self._differ(left, right) else None, ()
         lefts, rights = self._forms(left), self._forms(right)
         for form in (form for form in lefts if form in rights):
             return True, lefts[form] + rights[form]

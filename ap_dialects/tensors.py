@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import Int
+from ap_dialects.expr import CACHE_SIZE, Int
 from ap_dialects.indexing import Shape, exprs
 from ap_dialects.shape import DimsAttr
 
@@ -54,7 +54,7 @@ def tensor_type(shape: Iterable[Int], dtype: DTypeLike) -> TensorType[Attribute]
     return _tensor_type(exprs(shape), np.dtype(dtype))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=CACHE_SIZE)
 def _tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
     if len(shape) > MAX_RANK:
         raise Unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")

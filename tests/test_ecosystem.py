@@ -99,6 +99,17 @@ def test_dimensions_that_do_not_fit_the_model_are_explained(dims, message):
         apc.compile(DEMO, dims=dims)
 
 
+def test_inspect_uses_the_names_and_options_key_the_cache():
+    def inspect(*options):
+        command = [sys.executable, "-m", "apc", "inspect", DEMO, *options]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "[S0, (S2 + 3) // 4, 10]" in inspect()
+    named = inspect("--dims", "image=batch,3,48,width")
+    assert "[batch, (width + 3) // 4, 10]" in named
+    assert "width is at least 1" in named
+
+
 def test_a_long_chain_of_broadcasts_runs():
     count, vector = 30, "tensor<?xf32>"
     arguments = ", ".join(f"%x{i}: {vector}" for i in range(count))

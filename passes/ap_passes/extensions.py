@@ -38,9 +38,12 @@ def plugin_packages() -> list[str]:
     return [module.partition(".")[0] for module in _plugin_modules()]
 
 
-@cache
-def _unloaded_plugins() -> Iterator[str]:
-    return iter(_plugin_modules())
+def _load_plugins() -> None:
+    for module in _plugin_modules():
+        try:
+            import_module(module)
+        except Exception as error:
+            raise ImportError(f"the plugin {module} cannot be loaded: {error!r}") from error
 
 
 def _registrant() -> _Source:
@@ -81,8 +84,7 @@ class Registry(Mapping[Key, Entry]):
         return len(self._loaded())
 
     def _loaded(self) -> dict[Key, tuple[tuple[_Source, Entry], ...]]:
-        for module in _unloaded_plugins():
-            import_module(module)
+        _load_plugins()
         return self.entries
 
 

@@ -28,6 +28,7 @@ class ScheduleCpuPass(ModulePass):
 
     name = "ap-schedule-cpu"
     processor: str = "x86-64-v3"
+    """One of the targets of `apc.compile`, other than `cpu`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         host, target = Host(op), named_target(self.processor)

@@ -35,6 +35,8 @@ class Frames:
 
     def follow(self, op: Operation) -> bool:
         """Track an op that uses tracked values; False if the kernel cannot compute it."""
+        if len(op.operands) > 3 and not (isinstance(op, ap.ConcatOp) and op.axis in self.reduced):
+            return False  # without a look at the operands, of which a return can have thousands
         frame = self._frame_of(op, [self.frames[v] for v in op.operands if v in self.frames])
         if frame is not None:
             self.frames[op.results[0]] = frame

@@ -18,7 +18,7 @@ func.func @main(%x: tensor<?xf32, #shape.dims<S0>>) -> tensor<?xf32, #shape.dims
 // CHECK:      func.func @main
 // CHECK:        ap.launch @loop_0
 // WIDE:         vector.load {{.*}} vector<32xf32>
-// UNFUSED:    ap.mul is not in a fusion, so it has no kernel
+// UNFUSED:    ap.mul (%y) is not in a fusion, so it has no kernel
 
 // -----
 

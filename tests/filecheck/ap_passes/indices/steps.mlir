@@ -33,7 +33,7 @@ func.func @main(%x: tensor<?x6xf32, #shape.dims<S0, 6>>) -> tensor<?x2x3xf32, #s
 // CHECK-NEXT: index.map({{.*}}) [6 * i0 + i1 + 2 * i2]
 // CHECK-NEXT: index.yield
 
-// CHECK-LABEL: builtin.module
+// CHECK: builtin.module
 // CHECK: index.program
 // CHECK-NEXT: index.constant 6
 // CHECK-NEXT: index.mul

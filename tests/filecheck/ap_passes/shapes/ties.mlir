@@ -18,6 +18,19 @@ func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>) -> tensor<?x?xf32> {
 
 // -----
 
+// Equal products with a factor in common merge the rest, and so this reshape goes.
+// CHECK-LABEL: builtin.module
+// CHECK-NOT: equals
+// CHECK: @main
+// CHECK-NEXT: func.return %a
+func.func @main(%a: tensor<?x4xf32>, %b: tensor<?x4xf32>) -> tensor<?x?xf32> {
+  %sizes = pd_op.shape64(%b) : tensor<2xi64>
+  %c = pd_op.reshape(%a, %sizes) : tensor<?x?xf32>
+  func.return %c : tensor<?x?xf32>
+}
+
+// -----
+
 // Facts reach primitives too: a size that is not 1 is never stretched.
 // CHECK-LABEL: builtin.module
 // CHECK: shape.require varies(S0) equals 1 for "the declaration of S0"
