@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 
-.PHONY: compare demo test lint
+.PHONY: compare demo test docs lint
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/demo.py
@@ -11,7 +11,11 @@ test: $(VENV)/.with-test
 	PATH="$(BIN):$$PATH" lit --succinct --verbose tests/filecheck
 	PATH="$(BIN):$$PATH" pytest
 
+docs: $(VENV)/.with-base
+	$(BIN)/python scripts/generate_references.py
+
 lint: $(VENV)/.with-lint
+	$(BIN)/python scripts/generate_references.py --check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" pyright

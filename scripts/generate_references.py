@@ -1,0 +1,150 @@
+"""Writes docs/reference from the definitions. With --check, fails if a page is stale."""
+
+import argparse
+import ast
+import dataclasses
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from ap_dialects.pd_op import OPS
+from ap_passes.decompose.registry import DECOMPOSITIONS
+from ap_passes.pipelines import CpuPipeline
+from ap_passes.rule_passes import BUILT_IN_SWEEPS
+from apc.frontend.importer import MAPPERS
+from apc.universe import UNIVERSE
+
+FOLDER = Path(__file__).parent.parent / "docs" / "reference"
+NOTICE = "<!-- Written by `make docs`. Edit the definitions, not this page. -->"
+
+
+def summary(thing: object) -> str:
+    """Its own docstring on one line; an inherited one says nothing about it."""
+    return " ".join((vars(thing).get("__doc__") or "").split())
+
+
+def code(names: Iterable[object]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def table(*columns: str, rows: Iterable[Iterable[str]]) -> str:
+    lines = [columns, ["---"] * len(columns), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
+
+
+def dialects() -> Iterator[str]:
+    yield "# Dialects"
+    for name, load in UNIVERSE.all_dialects.items():
+        dialect = load()
+        declared = set(OPS.values())
+        ops = [op for op in dialect.operations if op not in declared]
+        yield f"## {name}"
+        if name == "pd_op":
+            yield "Paddle's own ops are listed in [Paddle ops](ops.md)."
+        yield table(
+            "Op",
+            "Operands",
+            "Properties",
+            "Meaning",
+            rows=(
+                (
+                    code([op.name]),
+                    ", ".join(operand for operand, _ in op.get_irdl_definition().operands),
+                    ", ".join(op.get_irdl_definition().properties),
+                    summary(op),
+                )
+                for op in ops
+            ),
+        )
+        if attributes := list(dialect.attributes):
+            rows = ((code([attribute.name]), summary(attribute)) for attribute in attributes)
+            yield table("Attribute or type", "Meaning", rows=rows)
+
+
+def options(kind: type) -> Iterator[tuple[str, str, str]]:
+    """Each field with its default and the docstring below it."""
+    docs: dict[str, str] = {}
+    for base in reversed([base for base in kind.__mro__ if base.__module__.startswith("ap")]):
+        [definition] = ast.parse(inspect.getsource(base)).body
+        for field, text in pairwise(definition.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
+                docs[field.target.id] = " ".join(text.value.value.split())
+    for field in dataclasses.fields(kind):
+        default = "" if field.default in ((), dataclasses.MISSING) else str(field.default).lower()
+        yield code([field.name]), default and code([default]), docs.get(field.name, "")
+
+
+def passes() -> Iterator[str]:
+    yield "# Passes and targets"
+    yield f"`ap-cpu` runs {code(step.name for step in CpuPipeline().passes())}."
+    for flag, kinds in ("-p", UNIVERSE.all_passes), ("-t", UNIVERSE.all_targets):
+        for name, load in kinds.items():
+            yield f"## {flag} {name}"
+            yield summary(kind := load())
+            if rows := list(options(kind)):
+                yield table("Option", "Default", "Meaning", rows=rows)
+    yield "## Fusion rules"
+    rules = [
+        (number, rule) for number, sweep in enumerate(BUILT_IN_SWEEPS, 1) for rule in sweep.rules
+    ]
+    yield table(
+        "Sweep",
+        "Rule",
+        "Source pattern",
+        "Note",
+        rows=(
+            (
+                str(number),
+                code([rule.__name__]),
+                code(n.debug_id for n in rule.graph.source),
+                summary(rule),
+            )
+            for number, rule in rules
+        ),
+    )
+
+
+def ops() -> Iterator[str]:
+    yield "# Paddle ops"
+    yield "An operand with `?` may be absent, and one with `*` is a list."
+    targets = [(op, target) for op, target in DECOMPOSITIONS if target]
+    yield table(
+        "`pd_op`",
+        "Operands",
+        "Attributes",
+        "Rules of its own for",
+        rows=(
+            (
+                code([name]),
+                code(op.SIGNATURE.operands),
+                code(f"{key}={value!r}" for key, value in op.SIGNATURE.defaults.items()),
+                ", ".join(target for kind, target in targets if kind is op),
+            )
+            for name, op in sorted(OPS.items())
+        ),
+    )
+    for format, files in ("legacy", "`.pdmodel`"), ("pir", "`.json`"):
+        names = sorted(name for kind, name in MAPPERS if kind == format)
+        yield f"## The {len(names)} op types that are read from {files} files"
+        yield code(names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    for page in (dialects, passes, ops):
+        path, text = FOLDER / f"{page.__name__}.md", "\n\n".join([NOTICE, *page()]) + "\n"
+        if not check:
+            FOLDER.mkdir(exist_ok=True)
+            path.write_text(text, "utf-8")
+        elif not path.exists() or path.read_text("utf-8") != text:
+            sys.exit(f"{path} is stale: run `make docs`")
+
+
+if __name__ == "__main__":
+    main()
