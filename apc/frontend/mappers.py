@@ -1,5 +1,6 @@
 """The registry of mappers, each of which turns one type of Paddle op into `pd_op` ops."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -22,8 +23,9 @@ _IRRELEVANT = frozenset(
     use_addto exhaustive_search workspace_size_MB with_quant_attr out_threshold skip_quant
     support_int8 force_fp32_output x_data_format y_data_format Scale_in Scale_out Scale_x Scale_y
     Scale_in_eltwise Scale_weights scale_x scale_y scale_out fuse_alpha fuse_beta
-    fuse_brelu_threshold""".split()
+    fuse_brelu_threshold activation_bits weight_bits quantization_type""".split()
 )
+_RECORDED_RANGE = re.compile(r"[A-Z][A-Za-z]*\d+_threshold")  # quantisation's note on a slot
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Mapper:
 
 def _refuse_leftovers(op: SourceOp) -> None:
     op.ignore(*(name for name in list(op.attributes) if name in _IRRELEVANT))
+    op.ignore(*filter(_RECORDED_RANGE.fullmatch, list(op.attributes)))
     for name in ("mkldnn_data_type", "onednn_data_type"):
         if op.attributes.get(name) in ("", "float32"):
             op.ignore(name)

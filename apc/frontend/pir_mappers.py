@@ -1,6 +1,8 @@
 """PIR ops are `pd_op` ops already, so one mapper serves nearly all."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -9,29 +11,55 @@ from ap_dialects.errors import Unsupported
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from apc.frontend.context import MappingContext
 from apc.frontend.mappers import maps
+from apc.frontend.slots import bind_further, given, read_slot
 from apc.frontend.source import SourceOp
 
-# Attributes that `pd_op` leaves out, since inference does not depend on them.
+pir = partial(maps, format="pir", output="0")
+
+# Attributes and operands that `pd_op` leaves out, since inference does not depend on them.
 _DROPPED = {
-    pd_op.BatchNormOp: ("momentum",),
-    pd_op.DropoutOp: ("seed", "fix_seed"),
-    pd_op.EmbeddingOp: ("sparse",),
-    pd_op.SliceOp: ("infer_flags",),
-    pd_op.NearestInterpOp: ("out_d", "interp_method"),
-    pd_op.BilinearInterpOp: ("out_d", "interp_method"),
+    pd_op.BatchNormOp: "momentum",
+    pd_op.DeformableConvOp: "im2col_step",
+    pd_op.DequantizeLinearOp: "3 4 qmin round_type",
+    pd_op.DropoutOp: "seed fix_seed",
+    pd_op.EmbeddingOp: "sparse",
+    pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp: "2 3 moving_rate",
+    pd_op.FakeQuantizeMovingAverageAbsMaxOp: "2 3 moving_rate",
+    pd_op.PNormOp: "epsilon",
+    pd_op.QuantizeLinearOp: "3 4 qmin",
+    pd_op.RepeatInterleaveOp: "output_size",
+    pd_op.SliceOp: "infer_flags",
 }
+_RANDOM_OR_LEARNING = (
+    pd_op.BatchNormOp,
+    pd_op.DropoutOp,
+    pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp,
+    pd_op.FakeQuantizeMovingAverageAbsMaxOp,
+    pd_op.QuantizeLinearOp,
+    pd_op.RreluOp,
+)
 
 
-def map_positionally(kind: type[PaddleOp], context: MappingContext, op: SourceOp) -> list[SSAValue]:
-    if kind in (pd_op.BatchNormOp, pd_op.DropoutOp):
+def map_positionally(
+    kind: type[PaddleOp], context: MappingContext, op: SourceOp
+) -> SSAValue | Sequence[SSAValue]:
+    if kind in _RANDOM_OR_LEARNING:
         _refuse_training(op)
-    op.ignore(*_DROPPED.get(kind, ()))
+    if kind.name.endswith("_interp"):
+        op.expect(interp_method=op.type.removesuffix("_interp"))
+    op.ignore(*_DROPPED.get(kind, "").split())
     arguments: list[Argument] = []
     for slot, operand in enumerate(kind.SIGNATURE.operands):
-        read = {"*": context.inputs, "?": context.optional}.get(operand[-1], context.input)
-        arguments.append(read(op, str(slot)))
-    attributes = {name: op.take(name) for name in kind.SIGNATURE.defaults if name in op.attributes}
-    return context.emit_all(kind, arguments, attributes)
+        if operand in op.attributes:  # as earlier versions have some operands
+            arguments.append(given(operand, str(slot))(context, op))
+        else:
+            arguments.append(read_slot(context, op, str(slot), operand))
+    names = [name for name in kind.SIGNATURE.defaults if name in op.attributes]
+    attributes: dict[str, Any] = {name: op.take(name) for name in names}
+    results = context.emit_all(kind, arguments, attributes)
+    if kind.SIGNATURE.returns_list:
+        return results
+    return bind_further(context, op, [str(slot) for slot in range(1, len(results))], results)
 
 
 def _refuse_training(op: SourceOp) -> None:
@@ -40,12 +68,20 @@ def _refuse_training(op: SourceOp) -> None:
         raise Unsupported(f"{op.label} is in training mode; call eval() before saving the model")
 
 
+def map_in_place(
+    kind: type[PaddleOp], context: MappingContext, op: SourceOp
+) -> SSAValue | Sequence[SSAValue]:
+    """Ops that come later see the result through the first operand too."""
+    overwritten = op.inputs.get("0", [])
+    if not kind.SIGNATURE.operands:
+        op.ignore("0")
+    result = map_positionally(kind, context, op)
+    if isinstance(result, SSAValue) and kind is not pd_op.BatchNormOp:  # that keeps its x
+        context.bind(overwritten[0], result, inplace=True)
+    return result
+
+
 for name, kind in pd_op.OPS.items():
-    # Results are SSA values even for the in-place ops, whose names end in `_`.
-    maps(name, f"{name}_", format="pir", output="0")(partial(map_positionally, kind))
-
-
-@maps("assign_value_", format="pir", output="0")
-def assign_value(context: MappingContext, op: SourceOp) -> list[SSAValue]:
-    op.ignore("0")  # the tensor that it overwrites
-    return map_positionally(pd_op.AssignValueOp, context, op)
+    pir(name)(partial(map_positionally, kind))
+    pir(f"{name}_")(partial(map_in_place, kind))
+pir("sync_batch_norm_")(partial(map_in_place, pd_op.BatchNormOp))

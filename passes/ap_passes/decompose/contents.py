@@ -2,27 +2,74 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, expr, maximum, minimum
+from ap_dialects.expr import Expr, divide_exactly, expr, maximum, minimum, product, total
 from ap_dialects.indexing import at
 from ap_dialects.interpreter import fold
-from ap_dialects.tensors import Array, static_shape
+from ap_dialects.ranges import Ranges
+from ap_dialects.tensors import Array, dtype_of, static_shape
 
 MAX_ELEMENTS = 256
 
-_SYMBOLIC: dict[type[Operation], Callable[..., Expr]] = {
+_ONE = 256
+"""Sizes often pass through floats, as in `int(height / 2)`. Such a float is followed in fixed
+point, for as long as it is a whole number of 256ths and so involves no rounding."""
+
+_RANGES = Ranges()
+_Formulas: TypeAlias = dict[type[Operation], Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class _Fraction:
+    units: Expr
+
+
+def _at_most(a: Expr, b: Expr) -> bool | None:
+    return True if _RANGES.proves(a, b) else False if _RANGES.proves(b + 1, a) else None
+
+
+def _less(a: Expr, b: Expr) -> bool | None:
+    return _at_most(a + 1, b)
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr | None:
+    """The rule that divides by a size also requires that it is not 0."""
+    return (divide_exactly(a, b) or a // b) if b != 0 and _RANGES.proves(0, b) else None
+
+
+def _fixed_multiply(a: Expr, b: Expr) -> Expr | None:
+    return divide_exactly(a * b, expr(_ONE))
+
+
+def _fixed_divide(a: Expr, b: Expr) -> Expr | None:
+    return None if b.symbols else divide_exactly(a * _ONE, b)
+
+
+def _fixed_floor(a: Expr) -> Expr:
+    return a // _ONE * _ONE
+
+
+_SHARED: _Formulas = {
     ap.AddOp: Expr.__add__,
     ap.SubOp: Expr.__sub__,
-    ap.MulOp: Expr.__mul__,
-    ap.FloorDivOp: Expr.__floordiv__,
     ap.MaxOp: maximum,
     ap.MinOp: minimum,
     ap.CastOp: expr,
+    ap.LessOp: _less,
+    ap.LessEqualOp: _at_most,
+}
+_INTEGER: _Formulas = _SHARED | {ap.MulOp: Expr.__mul__, ap.FloorDivOp: _floor_divide}
+_FIXED: _Formulas = _SHARED | {
+    ap.MulOp: _fixed_multiply,
+    ap.DivOp: _fixed_divide,
+    ap.FloorOp: _fixed_floor,
 }
 
 
@@ -46,35 +93,60 @@ class Contents:
                 pending += missing
             else:
                 self._known[pending.pop()] = self._compute(op, shape)
-        return self._known[value]
+        known = self._known[value]
+        return None if known is None or any(isinstance(e, _Fraction) for e in known.flat) else known
 
     def _compute(self, op: ap.Primitive, shape: tuple[int, ...]) -> Array | None:
         operands = [a for operand in op.operands if (a := self._known[operand]) is not None]
         if len(operands) < len(op.operands):
             return None
-        if isinstance(op, ap.IotaOp):
-            return _array([at(op.element, index) for index in np.ndindex(shape)], shape, op)
         if isinstance(op, ap.ViewOp) and any(n[0] != "i" for n in op.offset.symbols):
             return None
-        if isinstance(op, ap.ViewOp | ap.ConcatOp):
-            moved = fold(op, operands)
-            return _array(list(moved.flat), shape, op) if moved.dtype == object else moved
-        if isinstance(op, ap.FloorDivOp) and not all(_is_positive(n) for n in operands[1].flat):
+        try:
+            if isinstance(op, ap.IotaOp):
+                elements = [at(op.element, index) for index in np.ndindex(shape)]
+            elif all(operand.dtype != object for operand in operands):
+                return fold(op, operands)
+            else:
+                elements = _symbolic(op, operands)
+        except InterpretationError:
+            return None  # it fails at run time too, where that is reported
+        if any(element is None for element in elements):
             return None
-        if all(operand.dtype != object for operand in operands):
-            return None if isinstance(op, ap.GatherOp) else fold(op, operands)
-        if type(op) not in _SYMBOLIC or op.dtype.kind != "i" or op.dtype.itemsize < 4:
-            return None
-        columns = zip(*(map(expr, operand.flat) for operand in operands), strict=True)
-        return _array([_SYMBOLIC[type(op)](*column) for column in columns], shape, op)
+        plain = [e.offset if isinstance(e, Expr) and not e.symbols else e for e in elements]
+        is_symbolic = any(isinstance(element, Expr | _Fraction) for element in plain)
+        return np.array(plain, object if is_symbolic else op.dtype).reshape(shape)
 
 
-def _is_positive(number: Any) -> bool:
-    return (expr(number).static or 0) > 0
+def _symbolic(op: ap.Primitive, operands: list[Array]) -> list[Any]:
+    if isinstance(op, ap.GatherOp) and operands[1].dtype == object:
+        return [None]
+    if isinstance(op, ap.ViewOp | ap.ConcatOp | ap.GatherOp):
+        return list(fold(op, operands).flat)
+    if isinstance(op, ap.ReduceOp) and op.dtype.kind == "i" and product(op.shape) == 1:
+        combine = {"add": total, "mul": product}.get(op.combiner)
+        return [combine and combine(operands[0].flat)]
+    columns = zip(*(operand.ravel().tolist() for operand in operands), strict=False)
+    if isinstance(op, ap.SelectOp):
+        return [chosen if condition else otherwise for condition, chosen, otherwise in columns]
+    is_narrow = op.dtype.itemsize < 4 and not isinstance(op, ap.LessOp | ap.LessEqualOp)
+    in_floats = "f" in (op.dtype.kind, dtype_of(op.operands[0]).kind)
+    if is_narrow or type(op) not in (_FIXED if in_floats else _INTEGER):
+        return [None]
+    if in_floats:
+        return [_in_fixed_point(op, column) for column in columns]
+    return [_INTEGER[type(op)](*map(expr, column)) for column in columns]
 
 
-def _array(elements: list[Any], shape: tuple[int, ...], op: ap.Primitive) -> Array:
-    values = [expr(element) for element in elements]
-    if any(value.symbols for value in values):
-        return np.array(values, object).reshape(shape)
-    return np.array([int(value) for value in values], op.dtype).reshape(shape)
+def _in_fixed_point(op: ap.Primitive, column: tuple[Any, ...]) -> Any:
+    if any(isinstance(e, float) and not (abs(e) < 2**24 and e * _ONE % 1 == 0) for e in column):
+        return None
+    units = [e.units if isinstance(e, _Fraction) else expr(e * _ONE) for e in column]
+    result = _FIXED[type(op)](*units)
+    if not isinstance(result, Expr):
+        return result
+    if (whole := divide_exactly(result, expr(_ONE))) is not None:
+        return whole
+    if op.dtype.kind == "f":
+        return _Fraction(result) if result.symbols else result.offset / _ONE
+    return _RANGES.simplify(maximum(result, 0) // _ONE - maximum(-result, 0) // _ONE)

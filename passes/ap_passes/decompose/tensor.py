@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
-import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -18,7 +17,7 @@ from ap_dialects.expr import Expr, Int, expr, product, varies
 from ap_dialects.indexing import Index, Shape, coordinates, exprs, replaced, reshape_index
 from ap_dialects.program import origins
 from ap_dialects.shape_manager import ShapeManager
-from ap_dialects.tensors import Array, DType, dtype_of, format_shape, shape_of
+from ap_dialects.tensors import INT64, Array, DType, dtype_of, format_shape, shape_of
 from ap_passes.decompose.contents import Contents
 
 Operand: TypeAlias = "Tensor | Expr | float"
@@ -59,6 +58,9 @@ class Tracer:
 
     def iota(self, value: Int, shape: Iterable[Int]) -> Tensor:
         return self.emit(ap.IotaOp(value, shape))
+
+    def arange(self, size: Int, dtype: DType = INT64) -> Tensor:
+        return self.iota(coordinates(1)[0], [size]).cast(dtype)
 
     def size(self, value: Int) -> Expr:
         """A size in its simplest form, which must not be negative."""
@@ -118,6 +120,18 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return self * -1
 
+    def __invert__(self) -> Tensor:
+        return self ^ -1
+
+    def __abs__(self) -> Tensor:
+        return self.apply(ap.AbsOp) if self.dtype.kind == "f" else (self < 0).where(-self, self)
+
+    def clamp(self, low: Operand, high: Operand) -> Tensor:
+        return self.maximum(low).minimum(high)
+
+    def is_nan(self) -> Tensor:
+        return ~self.equals(self)
+
     def apply(self, kind: type[ap.FloatFunctionOp]) -> Tensor:
         return self.tracer.emit(kind(self.value))
 
@@ -133,6 +147,10 @@ class Tensor:
         if contents is None:
             raise Unsupported("a size, axis or scale that depends on data is not supported")
         return contents.ravel().tolist()
+
+    def numbers(self) -> list[float]:
+        """The elements, which constants alone must decide."""
+        return [int(e) if isinstance(e, Expr) else e for e in self.elements()]
 
     def sizes(self) -> Shape:
         return exprs(self.elements())
@@ -164,6 +182,37 @@ class Tensor:
     def along(self, axis: int, index: Callable[[Expr], Int], size: Int) -> Tensor:
         shape = replaced(self.shape, axis, size)
         return self.view(lambda i: replaced(i, axis, index(i[axis])), shape)
+
+    def part(self, axis: int, start: Int, size: Int, step: int = 1) -> Tensor:
+        return self.along(axis, lambda i: i * step + start, self.tracer.size(size))
+
+    def at(self, axis: int, position: Int) -> Tensor:
+        """One slice, without the axis."""
+        return self.part(axis, position, 1).squeeze([axis])
+
+    def flip(self, axis: int) -> Tensor:
+        return self.part(axis, self.shape[axis] - 1, self.shape[axis], step=-1)
+
+    def repeat(self, axis: int, times: Int) -> Tensor:
+        """Each element `times` times in a row."""
+        return self.along(axis, lambda i: i // times, self.shape[axis] * times)
+
+    def coordinate(self, axis: int) -> Tensor:
+        """Each element's position along an axis."""
+        return self.tracer.iota(coordinates(self.rank)[axis], self.shape)
+
+    def merge_axes(self, start: int, stop: int) -> Tensor:
+        shape = self.shape
+        return self.reshape([*shape[:start], product(shape[start:stop]), *shape[stop:]])
+
+    def split_axis(self, axis: int, *sizes: Int) -> Tensor:
+        """One of the sizes may be -1, for what the others leave."""
+        axis, shape = self.axis(axis), self.shape
+        known = product(size for size in sizes if size != -1)
+        parts = [shape[axis] // known if size == -1 else size for size in sizes]
+        self.tracer.equal(product(parts), shape[axis])
+        whole = self.with_shape(replaced(shape, axis, product(parts)))
+        return whole.reshape([*shape[:axis], *parts, *shape[axis + 1 :]])
 
     def reshape(self, shape: Iterable[Int]) -> Tensor:
         sizes = tuple(map(self.tracer.size, shape))
@@ -215,6 +264,14 @@ class Tensor:
             lambda i: [c * s for c, s in zip(i[skipped:], strides, strict=True)], shape
         )
 
+    def expand(self, shape: Iterable[Int]) -> Tensor:
+        """Each of this tensor's sizes must be 1 or the one given."""
+        shape = exprs(shape)
+        joint = self.tracer.broadcast(self.shape, shape)
+        for size, wanted in zip(reversed(joint), reversed(shape), strict=False):
+            self.tracer.equal(size, wanted)
+        return self.broadcast_to(shape)
+
     def with_shape(self, shape: Iterable[Int]) -> Tensor:
         """This tensor, whose sizes must equal those given."""
         shape = exprs(shape)
@@ -238,7 +295,7 @@ class Tensor:
         return self.reduce("add", axes) / product(self.shape[axis] for axis in axes)
 
     def take(self, positions: Tensor, axis: int) -> Tensor:
-        positions = positions.cast(np.dtype("int64"))
+        positions = positions.cast(INT64)
         return self.tracer.emit(ap.GatherOp(self.value, positions.value, self.axis(axis)))
 
 
@@ -265,3 +322,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     return tracer.emit(ap.ConcatOp([part.value for part in parts], axis))
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concat([part.unsqueeze(axis) for part in parts], axis)

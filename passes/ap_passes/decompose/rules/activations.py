@@ -2,12 +2,13 @@
 
 import math
 
-from ap_dialects import ap, pd_op
+from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import scalar_like
+from ap_passes.decompose.rules.elementary import erf, exp, log, tanh
 from ap_passes.decompose.rules.layouts import per_channel
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.decompose.tensor import Operand, Tensor
 
 
 @decomposes(pd_op.ReluOp)
@@ -17,11 +18,11 @@ def relu(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.HardtanhOp, pd_op.Relu6Op)
 def hardtanh(x: Tensor, *, t_min: float = 0, t_max: float = 6) -> Tensor:
-    return x.maximum(t_min).minimum(t_max)
+    return x.clamp(t_min, t_max)
 
 
 @decomposes(pd_op.LeakyReluOp)
-def leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
+def leaky_relu(x: Tensor, *, negative_slope: Operand) -> Tensor:
     return (x < 0).where(x * negative_slope, x)
 
 
@@ -31,27 +32,91 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Tensor:
         slope = per_channel(alpha, x, data_format)
     else:
         slope = alpha.reshape({"all": (), "element": x.shape[1:]}[mode])
-    return (x < 0).where(x * slope, x)
+    return leaky_relu(x, negative_slope=slope)
+
+
+@decomposes(pd_op.RreluOp)
+def rrelu(x: Tensor, *, lower: float, upper: float) -> Tensor:
+    return leaky_relu(x, negative_slope=(lower + upper) / 2)
+
+
+@decomposes(pd_op.ThresholdedReluOp)
+def thresholded_relu(x: Tensor, *, threshold: float, value: float) -> Tensor:
+    return (x <= threshold).where(value, x)
 
 
 @decomposes(pd_op.EluOp)
 def elu(x: Tensor, *, alpha: float) -> Tensor:
-    return (x > 0).where(x, (x.apply(ap.ExpOp) - 1) * alpha)
+    return (x > 0).where(x, (exp(x) - 1) * alpha)
+
+
+@decomposes(pd_op.CeluOp)
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    return (x < 0).where((exp(x / alpha) - 1) * alpha, x)
+
+
+@decomposes(pd_op.SeluOp)
+def selu(x: Tensor, *, scale: float, alpha: float) -> Tensor:
+    return elu(x, alpha=alpha) * scale
 
 
 @decomposes(pd_op.SigmoidOp)
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / ((-x).apply(ap.ExpOp) + 1)
+    return 1 / (exp(-x) + 1)
+
+
+@decomposes(pd_op.LogsigmoidOp)
+def logsigmoid(x: Tensor) -> Tensor:
+    return x.minimum(0) - log(exp(-abs(x)) + 1)
 
 
 @decomposes(pd_op.SiluOp, pd_op.SwishOp)
 def silu(x: Tensor) -> Tensor:
-    return x / ((-x).apply(ap.ExpOp) + 1)
+    return x / (exp(-x) + 1)
+
+
+@decomposes(pd_op.SwigluOp)
+def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
+    if y is None:
+        halves = x.split_axis(-1, 2, -1)
+        x, y = halves.at(-2, 0), halves.at(-2, 1)
+    return silu(x) * y
+
+
+@decomposes(pd_op.GeluOp)
+def gelu(x: Tensor, *, approximate: bool) -> Tensor:
+    if approximate:
+        root = math.sqrt(2 / math.pi)
+        odd = tanh(x * (x * x * (0.044715 * root) + root))
+    else:
+        odd = erf(x * math.sqrt(0.5))
+    return x * (odd * 0.5 + 0.5)
+
+
+@decomposes(pd_op.SoftplusOp)
+def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
+    scaled = x * beta
+    return (scaled > threshold).where(x, log(exp(scaled) + 1) / beta)
+
+
+@decomposes(pd_op.MishOp)
+def mish(x: Tensor, **settings: float) -> Tensor:
+    return x * tanh(softplus(x, beta=1, threshold=settings["lambda"]))
+
+
+@decomposes(pd_op.SoftsignOp)
+def softsign(x: Tensor) -> Tensor:
+    return x / (abs(x) + 1)
+
+
+@decomposes(pd_op.StanhOp)
+def stanh(x: Tensor, *, scale_a: float, scale_b: float) -> Tensor:
+    return tanh(x * scale_a) * scale_b
 
 
 @decomposes(pd_op.HardsigmoidOp)
 def hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
-    return hardtanh(x * slope + offset, t_max=1)
+    return (x * slope + offset).clamp(0, 1)
 
 
 @decomposes(pd_op.HardswishOp)
@@ -59,14 +124,25 @@ def hardswish(x: Tensor) -> Tensor:
     return x * hardsigmoid(x, slope=1 / 6, offset=0.5)
 
 
-@decomposes(pd_op.GeluOp)
-def gelu(x: Tensor, *, approximate: bool) -> Tensor:
-    if approximate:
-        root = math.sqrt(2 / math.pi)
-        odd = (x * (x * x * (0.044715 * root) + root)).apply(ap.TanhOp)
-    else:
-        odd = (x * math.sqrt(0.5)).apply(ap.ErfOp)
-    return x * (odd * 0.5 + 0.5)
+@decomposes(pd_op.HardshrinkOp)
+def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
+    return (abs(x) < threshold).where(0, x)
+
+
+@decomposes(pd_op.SoftshrinkOp)
+def softshrink(x: Tensor, *, threshold: float) -> Tensor:
+    return x - x.clamp(-threshold, threshold)
+
+
+@decomposes(pd_op.TanhShrinkOp)
+def tanh_shrink(x: Tensor) -> Tensor:
+    return x - tanh(x)
+
+
+@decomposes(pd_op.MaxoutOp)
+def maxout(x: Tensor, *, groups: int, axis: int) -> Tensor:
+    within = [x.axis(axis) + 1]
+    return x.split_axis(axis, -1, groups).reduce("max", within).squeeze(within)
 
 
 @decomposes(pd_op.DropoutOp)

@@ -1,61 +1,107 @@
-"""Elementwise arithmetic, comparison and logic, and matrix products."""
+"""Elementwise arithmetic and rounding."""
 
 import operator
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
+
+import numpy as np
 
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr
-from ap_dialects.tensors import BOOL, named_dtype
+from ap_dialects.ranges import Ranges
+from ap_dialects.tensors import BOOL, DType, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.tensor import Operand, Tensor, elementwise
 
-for op, primitive in {
-    pd_op.AddOp: ap.AddOp,
-    pd_op.SubtractOp: ap.SubOp,
-    pd_op.MultiplyOp: ap.MulOp,
-    pd_op.DivideOp: ap.DivOp,
-    pd_op.FloorDivideOp: ap.FloorDivOp,
-    pd_op.MaximumOp: ap.MaxOp,
-    pd_op.MinimumOp: ap.MinOp,
-    pd_op.FloorOp: ap.FloorOp,
-    pd_op.SqrtOp: ap.SqrtOp,
-    pd_op.ExpOp: ap.ExpOp,
-    pd_op.LogOp: ap.LogOp,
-    pd_op.TanhOp: ap.TanhOp,
-    pd_op.ErfOp: ap.ErfOp,
-    pd_op.SinOp: ap.SinOp,
-    pd_op.CosOp: ap.CosOp,
-    pd_op.EqualOp: ap.EqualOp,
-    pd_op.LessThanOp: ap.LessOp,
-    pd_op.LessEqualOp: ap.LessEqualOp,
-    pd_op.WhereOp: ap.SelectOp,
-}.items():
-    decomposes(op)(partial(elementwise, primitive))
+FLOAT64: DType = np.dtype("float64")
 
-decomposes(pd_op.GreaterThanOp)(operator.gt)
-decomposes(pd_op.GreaterEqualOp)(operator.ge)
+decomposes(pd_op.SubtractOp)(operator.sub)
+decomposes(pd_op.MaximumOp)(Tensor.maximum)
+decomposes(pd_op.MinimumOp)(Tensor.minimum)
+decomposes(pd_op.AbsOp)(Tensor.__abs__)
 
 
-@decomposes(pd_op.NotEqualOp)
-def not_equal(x: Tensor, y: Tensor) -> Tensor:
-    return logical_not(x.equals(y))
+@decomposes(pd_op.AddOp)
+def add(x: Tensor, y: Tensor) -> Tensor:
+    return x | y if x.dtype == BOOL else x + y
 
 
-@decomposes(pd_op.LogicalAndOp)
-def logical_and(x: Tensor, y: Tensor) -> Tensor:
-    return x.cast(BOOL) & y.cast(BOOL)
+@decomposes(pd_op.MultiplyOp)
+def multiply(x: Tensor, y: Tensor) -> Tensor:
+    return x & y if x.dtype == BOOL else x * y
 
 
-@decomposes(pd_op.LogicalOrOp)
-def logical_or(x: Tensor, y: Tensor) -> Tensor:
-    return x.cast(BOOL) | y.cast(BOOL)
+@decomposes(pd_op.DivideOp)
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    """Integers round toward zero."""
+    if x.dtype.kind == "f":
+        return x / y
+    quotient = floor_divide(abs(x), abs(y))
+    return ((x < 0) ^ (y < 0)).where(-quotient, quotient)
 
 
-@decomposes(pd_op.LogicalNotOp)
-def logical_not(x: Tensor) -> Tensor:
-    return x.cast(BOOL) ^ True
+@decomposes(pd_op.FloorDivideOp)
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    """Not for float64."""
+    if x.dtype.kind == "f":
+        return floor(_widened(x) / _widened(y)).cast(x.dtype)
+    divisors = y.tracer.contents.of(y.value)
+    for divisor in () if divisors is None else divisors.flat:
+        if isinstance(divisor, Expr) and Ranges().proves(0, divisor):
+            x.tracer.at_least(divisor, 1)  # the quotient may become a size
+    return elementwise(ap.FloorDivOp, x, y)
+
+
+@decomposes(pd_op.RemainderOp)
+def remainder(x: Tensor, y: Tensor) -> Tensor:
+    """Not for float64. In float32 it is exact while the quotient is under 2**29."""
+    if x.dtype.kind != "f":
+        return x - floor_divide(x, y) * y
+    quotient = floor(_widened(x) / _widened(y))
+    return quotient.equals(0).where(x, (_widened(x) - quotient * _widened(y)).cast(x.dtype))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """A rounded quotient may land on an integer that the true one does not reach."""
+    if x.dtype == FLOAT64:
+        raise Unsupported("a floored quotient or remainder of float64 is not supported")
+    return x.cast(FLOAT64)
+
+
+@decomposes(pd_op.FmaxOp)
+def fmax(x: Tensor, y: Tensor) -> Tensor:
+    return ((x > y) | y.is_nan()).where(x, y)
+
+
+@decomposes(pd_op.FminOp)
+def fmin(x: Tensor, y: Tensor) -> Tensor:
+    return ((x < y) | y.is_nan()).where(x, y)
+
+
+@decomposes(pd_op.HeavisideOp)
+def heaviside(x: Tensor, y: Tensor) -> Tensor:
+    return x.equals(0).where(y, (x > 0).cast(x.dtype))
+
+
+@decomposes(pd_op.SignOp)
+def sign(x: Tensor) -> Tensor:
+    return (x > 0).where(1, (x < 0).where(-1, x))
+
+
+def is_negative(x: Tensor) -> Tensor:
+    """True for -0.0 too."""
+    return (x < 0) | (1 / x < 0)
+
+
+@decomposes(pd_op.CopysignOp)
+def copysign(x: Tensor, y: Tensor) -> Tensor:
+    return is_negative(y).where(-abs(x), abs(x))
+
+
+@decomposes(pd_op.LerpOp)
+def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    return x + (y - x) * weight
 
 
 @decomposes(pd_op.AddNOp)
@@ -63,9 +109,19 @@ def add_n(xs: Sequence[Tensor]) -> Tensor:
     return reduce(operator.add, xs)
 
 
+def saturated(value: Operand, dtype: DType) -> Operand:
+    """Paddle holds "no limit" as a float, which may lie past every integer."""
+    if isinstance(value, Tensor | Expr) or dtype.kind not in "iu":
+        return value
+    return int(max(min(value, np.iinfo(dtype).max), np.iinfo(dtype).min))
+
+
 def scalar_like(value: Tensor, x: Tensor) -> Operand:
     """A one-element operand in the type of x. On integers that truncates it."""
-    return value.cast(x.dtype).scalar()
+    number = value.scalar()
+    if isinstance(number, Tensor | Expr):
+        return value.cast(x.dtype).scalar()
+    return saturated(number, x.dtype)
 
 
 @decomposes(pd_op.ScaleOp)
@@ -76,29 +132,33 @@ def scale(x: Tensor, scale: Tensor, *, bias: float, bias_after_scale: bool) -> T
     return x * factor + bias if bias_after_scale else (x + bias) * factor
 
 
+@decomposes(pd_op.IncrementOp)
+def increment(x: Tensor, *, value: float) -> Tensor:
+    return x + value
+
+
 @decomposes(pd_op.ClipOp)
 def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    def bound(value: Tensor) -> Operand:
-        number = value.scalar()
-        if isinstance(number, Tensor | Expr) or x.dtype.kind == "f":
-            return scalar_like(value, x)
-        limit = 2 ** (8 * x.dtype.itemsize - 1)  # an absent bound is the largest float
-        return max(min(int(number), limit - 1), -limit)
-
-    return x.maximum(bound(low)).minimum(bound(high))
+    return x.clamp(scalar_like(low, x), scalar_like(high, x))
 
 
 @decomposes(pd_op.PowOp)
 def power(x: Tensor, *, y: float) -> Tensor:
-    if y in (1, 2, 3, 4):
-        return reduce(operator.mul, [x] * int(y))
+    """On integers, the exponent must be a whole number from 0 to 64."""
+    if y in range(5 if x.dtype.kind == "f" else 65):
+        return reduce(operator.mul, [x] * int(y)) if y else x.tracer.full(1, x.shape, x.dtype)
+    if y in (-0.5, -1, -2):
+        return 1 / power(x, y=-y)
     return x.apply(ap.SqrtOp) if y == 0.5 else elementwise(ap.PowOp, x, y)
 
 
 @decomposes(pd_op.ElementwisePowOp)
 def elementwise_pow(x: Tensor, y: Tensor) -> Tensor:
+    """On integers, the exponent must be one constant."""
     exponent = y.scalar() if y.rank <= x.rank and all(size == 1 for size in y.shape) else y
-    return power(x, y=exponent) if isinstance(exponent, float) else elementwise(ap.PowOp, x, y)
+    if isinstance(exponent, Tensor | Expr):
+        return elementwise(ap.PowOp, x, y)
+    return power(x, y=exponent)
 
 
 @decomposes(pd_op.CastOp)
@@ -106,44 +166,38 @@ def cast(x: Tensor, *, dtype: str) -> Tensor:
     return x.cast(named_dtype(dtype))
 
 
-@decomposes(pd_op.AbsOp)
-def absolute(x: Tensor) -> Tensor:
-    return x.apply(ap.AbsOp) if x.dtype.kind == "f" else (x < 0).where(-x, x)
+@decomposes(pd_op.FloorOp)
+def floor(x: Tensor) -> Tensor:
+    return x.apply(ap.FloorOp) if x.dtype.kind == "f" else x
 
 
 @decomposes(pd_op.CeilOp)
 def ceil(x: Tensor) -> Tensor:
-    return -(-x).apply(ap.FloorOp)
+    return -floor(-x)
+
+
+@decomposes(pd_op.TruncOp)
+def trunc(x: Tensor) -> Tensor:
+    return (x < 0).where(ceil(x), floor(x))
+
+
+@decomposes(pd_op.RoundOp)
+def round_to_even(x: Tensor, *, decimals: int) -> Tensor:
+    if x.dtype.kind != "f":
+        return x
+    unit = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (x / unit).apply(ap.RoundOp) * unit
+    return (x * unit).apply(ap.RoundOp) / unit
+
+
+def round_away(x: Tensor) -> Tensor:
+    """Ties go away from zero, as in C's `round`."""
+    whole = floor(abs(x))
+    magnitude = (abs(x) - whole >= 0.5).where(whole + 1, whole)
+    return (x < 0).where(-magnitude, magnitude)
 
 
 @decomposes(pd_op.SquareOp)
 def square(x: Tensor) -> Tensor:
     return x * x
-
-
-@decomposes(pd_op.ReciprocalOp)
-def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x
-
-
-@decomposes(pd_op.RsqrtOp)
-def rsqrt(x: Tensor) -> Tensor:
-    return 1 / x.apply(ap.SqrtOp)
-
-
-@decomposes(pd_op.MatmulOp, pd_op.BmmOp)
-def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
-    if 0 in (x.rank, y.rank):
-        raise Unsupported("a matrix product of a tensor of rank 0")
-    a = x.unsqueeze(0) if x.rank == 1 else x.move_axis(-1, -2) if transpose_x else x
-    b = y.unsqueeze(1) if y.rank == 1 else y.move_axis(-1, -2) if transpose_y else y
-    depth = a.shape[-1] if b.shape[-2].symbols else b.shape[-2]
-    a = a.with_shape((*a.shape[:-1], depth))
-    b = b.with_shape((*b.shape[:-2], depth, b.shape[-1]))
-    if b.rank > 2:
-        batch = x.tracer.broadcast(a.shape[:-2], b.shape[:-2])
-        a = a.broadcast_to(batch + a.shape[-2:])
-        shared = all(size == 1 for size in b.shape[:-2])
-        b = b.reshape(b.shape[-2:]) if shared else b.broadcast_to(batch + b.shape[-2:])
-    result = x.tracer.emit(ap.MatmulOp(a.value, b.value))
-    return result.squeeze([-2] * (x.rank == 1) + [-1] * (y.rank == 1))

@@ -1,14 +1,14 @@
-"""Convolution and its transpose."""
+"""Convolution, its transpose, and the matrix of its windows."""
 
 from collections.abc import Sequence
 
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
-from ap_dialects.indexing import Shape, exprs
+from ap_dialects.indexing import Index, Shape, exprs, flatten
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import matmul
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
+from ap_passes.decompose.rules.products import matmul
 from ap_passes.decompose.tensor import Tensor
 
 
@@ -40,6 +40,32 @@ def padded_slides(
     return result
 
 
+def sliding(
+    x: Tensor,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: str,
+) -> tuple[list[ap.Slide], Shape]:
+    """A convolution's slides over a channels-last x, and the spatial sizes of its result."""
+    padded = padded_slides(x, window, strides, dilations, paddings, algorithm)
+    sizes: list[Expr] = []
+    for length, (slide, after) in zip(x.shape[1:-1], padded, strict=True):
+        room = length + slide.before + after
+        x.tracer.at_least(length, 1)
+        if algorithm == "SAME":
+            sizes.append(ceil_div(length, slide.stride))
+        else:
+            x.tracer.at_least(room, _reach(slide))
+            sizes.append((room - _reach(slide)) // slide.stride + 1)
+    return [slide for slide, _ in padded], tuple(sizes)
+
+
+def _reach(slide: ap.Slide) -> int:
+    return (slide.size - 1) * slide.dilation + 1
+
+
 def convolve(
     x: Tensor, filter: Tensor, slides: list[ap.Slide], sizes: Shape, groups: int
 ) -> Tensor:
@@ -55,7 +81,7 @@ def convolve(
     return matmul(sampled, filter.reshape(filter.shape[-2:]))
 
 
-@decomposes(pd_op.Conv2dOp, pd_op.DepthwiseConv2dOp)
+@decomposes(pd_op.Conv2dOp, pd_op.Conv3dOp, pd_op.DepthwiseConv2dOp)
 def conv(
     x: Tensor,
     filter: Tensor,
@@ -68,32 +94,21 @@ def conv(
     data_format: str,
 ) -> Tensor:
     x, window = to_channels_last(x, data_format), [int(size) for size in filter.shape[2:]]
-    padded = padded_slides(x, window, strides, dilations, paddings, padding_algorithm)
-    sizes: list[Expr] = []
-    for length, (slide, after) in zip(x.shape[1:-1], padded, strict=True):
-        room, reach = length + slide.before + after, (slide.size - 1) * slide.dilation + 1
-        x.tracer.at_least(length, 1)
-        if padding_algorithm == "SAME":
-            sizes.append(ceil_div(length, slide.stride))
-        else:
-            x.tracer.at_least(room, reach)
-            sizes.append((room - reach) // slide.stride + 1)
+    slides, sizes = sliding(x, window, strides, dilations, paddings, padding_algorithm)
     filter = filter.transpose(*range(2, filter.rank), 1, 0)
     if filter.shape[-2] == 1 and 1 < groups < int(filter.shape[-1]):
         # Depthwise with a multiplier: repeat each channel.
-        multiplier = filter.shape[-1] // groups
-        x = x.with_shape([*x.shape[:-1], groups])
-        x = x.along(-1, lambda channel: channel // multiplier, groups * multiplier)
+        x = x.with_shape([*x.shape[:-1], groups]).repeat(-1, filter.shape[-1] // groups)
         groups = int(filter.shape[-1])
-    result = convolve(x, filter, [slide for slide, _ in padded], tuple(sizes), groups)
+    result = convolve(x, filter, slides, sizes, groups)
     return from_channels_last(result, data_format)
 
 
-@decomposes(pd_op.Conv2dTransposeOp)
+@decomposes(pd_op.Conv2dTransposeOp, pd_op.Conv3dTransposeOp, pd_op.DepthwiseConv2dTransposeOp)
 def conv_transpose(
     x: Tensor,
     filter: Tensor,
-    output_size: Tensor | None,
+    output_size: Tensor | Sequence[int] | None,
     *,
     strides: Sequence[int],
     paddings: Sequence[int],
@@ -107,12 +122,12 @@ def conv_transpose(
     So one convolution computes all the phases as channels, and a view interleaves them."""
     x, window = to_channels_last(x, data_format), [int(size) for size in filter.shape[2:]]
     padded = padded_slides(x, window, strides, dilations, paddings, padding_algorithm)
-    asked = output_size.sizes() if output_size else ()
+    asked = output_size.sizes() if isinstance(output_size, Tensor) else exprs(output_size or ())
     sizes: list[Expr] = []
     steps: list[Expr] = []
     slides: list[ap.Slide] = []
     for axis, (slide, after) in enumerate(padded):
-        length, reach = x.shape[axis + 1], (slide.size - 1) * slide.dilation + 1
+        length, reach = x.shape[axis + 1], _reach(slide)
         x.tracer.at_least(length, 1)
         least = (length - 1) * slide.stride + reach - slide.before - after
         size = asked[axis] if asked else least + (output_padding[axis] if output_padding else 0)
@@ -125,22 +140,21 @@ def conv_transpose(
         steps.append(ceil_div(size + slide.before, slide.stride))
         slides.append(ap.Slide(taps, 1, 1, expr(taps - 1)))
 
-    (rows, columns), inputs, outputs = strides, filter.shape[0] // groups, filter.shape[1]
-    height, width = (slide.size for slide in slides)
-    split = filter.reshape([groups, inputs, outputs, height, rows, width, columns])
-    flipped = split.along(3, lambda t: height - 1 - t, height).along(
-        5, lambda t: width - 1 - t, width
-    )
-    phased = flipped.transpose(3, 5, 1, 0, 4, 6, 2)
-    phased = phased.reshape([height, width, inputs, groups * rows * columns * outputs])
+    outputs, rank = filter.shape[1], len(slides)
+    for axis, slide in reversed(list(enumerate(slides, 2))):
+        filter = filter.split_axis(axis, slide.size, strides[axis - 2]).flip(axis)
+    grouped = filter.split_axis(0, groups, -1)  # group, input, output, then (tap, phase) pairs
+    taps, phases = range(3, grouped.rank, 2), range(4, grouped.rank, 2)
+    phased = grouped.transpose(*taps, 1, 0, *phases, 2).merge_axes(rank + 1, grouped.rank)
 
-    def interleave(i: Sequence[Expr]) -> list[Int]:
-        row, column = i[1] + padded[0][0].before, i[2] + padded[1][0].before
-        phase = (i[3] // outputs * rows + row % rows) * columns + column % columns
-        return [i[0], row // rows, column // columns, phase * outputs + i[3] % outputs]
+    def interleave(i: Index) -> list[Int]:
+        places = [(c + s.before, s.stride) for c, (s, _) in zip(i[1:-1], padded, strict=True)]
+        parts = [i[-1] // outputs, *(place % stride for place, stride in places), i[-1] % outputs]
+        channel = flatten(parts, [groups, *strides, outputs])
+        return [i[0], *(place // stride for place, stride in places), channel]
 
-    phases = convolve(x, phased, slides, tuple(steps), groups)
-    result = phases.view(interleave, [x.shape[0], *sizes, outputs * groups])
+    result = convolve(x, phased, slides, tuple(steps), groups)
+    result = result.view(interleave, [x.shape[0], *sizes, outputs * groups])
     return from_channels_last(result, data_format)
 
 
@@ -149,5 +163,26 @@ def _dilated(x: Tensor, axis: int, dilation: int) -> Tensor:
     if dilation == 1:
         return x
     spaced = x.unsqueeze(axis + 1).pad(axis + 1, 0, dilation - 1)
-    merged = spaced.reshape([*x.shape[:axis], x.shape[axis] * dilation, *x.shape[axis + 1 :]])
-    return merged.along(axis, lambda i: i, merged.shape[axis] - dilation + 1)
+    merged = spaced.merge_axes(axis, axis + 2)
+    return merged.part(axis, 0, merged.shape[axis] - dilation + 1)
+
+
+@decomposes(pd_op.UnfoldOp)
+def unfold(
+    x: Tensor,
+    *,
+    kernel_sizes: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    top, left, bottom, right = paddings
+    x = x.pad(2, top, bottom).pad(3, left, right)
+    (down, across), sizes = sliding(
+        x.move_axis(1, -1), kernel_sizes, strides, dilations, [0, 0], "VALID"
+    )
+    windows = x.view(
+        lambda i: [i[0], i[1], down.position(i[4], i[2]), across.position(i[5], i[3])],
+        [*x.shape[:2], *kernel_sizes, *sizes],
+    )
+    return windows.merge_axes(4, 6).merge_axes(1, 4)

@@ -1,24 +1,24 @@
 """Ops that make a tensor from numbers."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import ceil_div, expr, maximum
-from ap_dialects.indexing import coordinates
-from ap_dialects.tensors import named_dtype
+from ap_dialects.expr import Expr, ceil_div, expr, maximum
+from ap_dialects.indexing import coordinates, exprs, replaced
+from ap_dialects.tensors import INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, Tracer
+from ap_passes.decompose.rules.arithmetic import FLOAT64, saturated
+from ap_passes.decompose.tensor import Operand, Tensor, Tracer
 
 
 @decomposes(pd_op.FullOp)
-def full(tracer: Tracer, *, shape: Sequence[int], value: float, dtype: str) -> Tensor:
+def full(tracer: Tracer, *, shape: Sequence[Expr | int], value: Operand, dtype: str) -> Tensor:
     kind = named_dtype(dtype)
-    if kind.kind == "i":  # as a float, the largest int64 has been rounded out of range
-        return tracer.full(min(int(value), np.iinfo(kind).max), shape, kind)
-    return tracer.full(value, shape, kind)
+    return tracer.full(saturated(value, kind), shape, kind)
 
 
 @decomposes(pd_op.FullIntArrayOp)
@@ -35,24 +35,76 @@ def assign_value(
 
 @decomposes(pd_op.FullWithTensorOp)
 def full_with_tensor(value: Tensor, shape: Tensor, *, dtype: str) -> Tensor:
-    return value.tracer.full(value.scalar(), shape.sizes(), named_dtype(dtype))
+    return full(value.tracer, shape=shape.sizes(), value=value.scalar(), dtype=dtype)
 
 
-@decomposes(pd_op.FullLikeOp)
-def full_like(x: Tensor, value: Tensor, *, dtype: str) -> Tensor:
-    return x.tracer.full(value.scalar(), x.shape, named_dtype(dtype) if dtype else x.dtype)
+@decomposes(pd_op.FullLikeOp, pd_op.FillOp)
+def full_like(x: Tensor, value: Tensor, *, dtype: str = "") -> Tensor:
+    return full(x.tracer, shape=x.shape, value=value.scalar(), dtype=dtype or x.dtype.name)
+
+
+@decomposes(pd_op.FullBatchSizeLikeOp)
+def full_batch_size_like(
+    x: Tensor,
+    *,
+    shape: Sequence[int],
+    dtype: str,
+    value: float,
+    input_dim_idx: int,
+    output_dim_idx: int,
+) -> Tensor:
+    sizes = replaced(exprs(shape), output_dim_idx, x.shape[input_dim_idx])
+    return full(x.tracer, shape=sizes, value=value, dtype=dtype)
+
+
+@decomposes(pd_op.EmptyOp)
+def empty(shape: Tensor, *, dtype: str) -> Tensor:
+    return full(shape.tracer, shape=shape.sizes(), value=0, dtype=dtype)
 
 
 @decomposes(pd_op.ArangeOp)
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
-    tracer, kind, [index] = start.tracer, named_dtype(dtype), coordinates(1)
+    """Where the length depends on a shape, the bounds and the step must be whole numbers."""
+    tracer, kind = start.tracer, named_dtype(dtype)
     numbers = [bound.elements()[0] for bound in (start, end, step)]
-    if all(isinstance(number, int | float) for number in numbers) and kind.kind == "f":
-        count = max(int(np.ceil((numbers[1] - numbers[0]) / numbers[2])), 0)
-        return tracer.iota(index, [count]).cast(kind) * numbers[2] + numbers[0]
-    if any(isinstance(number, float) and not number.is_integer() for number in numbers):
-        raise Unsupported("a range with a fractional bound or step, and a length that varies")
-    first, last, stride = map(expr, numbers)
-    sign = 1 if int(stride) > 0 else -1
-    count = tracer.size(maximum(ceil_div((last - first) * sign, stride * sign), 0))
-    return tracer.iota(first + index * stride, [count]).cast(kind)
+    if not any(isinstance(number, float) and not number.is_integer() for number in numbers):
+        first, last, stride = map(expr, numbers)
+        sign = 1 if int(stride) > 0 else -1
+        count = tracer.size(maximum(ceil_div((last - first) * sign, stride * sign), 0))
+        return tracer.iota(first + coordinates(1)[0] * stride, [count]).cast(kind)
+    if kind.kind != "f" or any(isinstance(number, Expr) for number in numbers):
+        raise Unsupported("a range with a fractional bound or step must be of constant floats")
+    first, last, stride = numbers
+    count = max(math.ceil(start.dtype.type(last - first) / start.dtype.type(stride)), 0)
+    return tracer.arange(count, kind) * stride + first
+
+
+@decomposes(pd_op.LinspaceOp)
+def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: str) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    tracer, kind = start.tracer, named_dtype(dtype)
+    first, last = (bound.reshape(()).cast(kind).cast(FLOAT64) for bound in (start, stop))
+    count = tracer.size(*number.sizes())
+    index, step = tracer.arange(count, FLOAT64), (last - first) / maximum(count - 1, 1)
+    from_end = last - step * (-index + (count - 1))
+    return (index < maximum(count // 2, 1)).where(first + step * index, from_end).cast(kind)
+
+
+@decomposes(pd_op.EyeOp)
+def eye(num_rows: Tensor, num_columns: Tensor, *, dtype: str) -> Tensor:
+    tracer, [rows], [columns] = num_rows.tracer, num_rows.sizes(), num_columns.sizes()
+    shape, (row, column) = (
+        map(tracer.size, (rows, rows if columns == -1 else columns)),
+        coordinates(2),
+    )
+    return tracer.iota(row - column, shape).equals(0).cast(named_dtype(dtype))
+
+
+@decomposes(pd_op.SequenceMaskOp)
+def sequence_mask(x: Tensor, max_len: Tensor, *, out_dtype: str) -> Tensor:
+    """The length must be given."""
+    [length] = max_len.sizes()
+    if x.tracer.shapes.ranges.proves(length, -1):
+        raise Unsupported("with no maximum length, the result's size depends on data")
+    positions = x.tracer.arange(x.tracer.size(length), INT64)
+    return (positions.cast(x.dtype) < x.unsqueeze(-1)).cast(named_dtype(out_dtype))

@@ -1,113 +1,117 @@
-"""Reductions, softmax and normalisation."""
+"""Reductions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ap_dialects import ap, pd_op
-from ap_dialects.expr import product
 from ap_dialects.tensors import BOOL, INT32, INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import rsqrt
-from ap_passes.decompose.rules.layouts import channel_axis, per_channel
+from ap_passes.decompose.rules.arithmetic import power
+from ap_passes.decompose.rules.elementary import exp, log
 from ap_passes.decompose.tensor import Tensor
 
 
-def _axes(x: Tensor, axis: Tensor) -> list[int]:
-    """No axes means all of them."""
-    return sorted({x.axis(a) for a in axis.integers() or range(x.rank)}) if x.rank else []
+def reduction(
+    formula: Callable[[Tensor, Sequence[int]], Tensor],
+    x: Tensor,
+    axis: Tensor | Sequence[int] = (),
+    *,
+    keepdim: bool = False,
+    reduce_all: bool = False,
+) -> Tensor:
+    """No axes means all of them. The formula leaves its axes with size 1."""
+    named = () if reduce_all else axis.integers() if isinstance(axis, Tensor) else axis
+    axes = sorted({x.axis(a) for a in named or range(x.rank)}) if x.rank else []
+    return formula(x, axes).squeeze([] if keepdim else axes)
 
 
-def reduction(combiner: ap.Combiner, x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
-    axes = _axes(x, axis)
-    if combiner in ("max", "min"):
-        x.tracer.at_least(product(x.shape[a] for a in axes), 1)
-    return x.reduce(combiner, axes).squeeze([] if keepdim else axes)
+def _combined(combiner: ap.Combiner, x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes if combiner in ("max", "min") else ():
+        x.tracer.at_least(x.shape[axis], 1)
+    return x.reduce(combiner, axes)
 
 
-decomposes(pd_op.MaxOp)(partial(reduction, "max"))
-decomposes(pd_op.MinOp)(partial(reduction, "min"))
+def _any(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.cast(BOOL).cast(INT32).reduce("max", axes) > 0
+
+
+def _all(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return ~_any(~x.cast(BOOL), axes)
+
+
+def _logsumexp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    most = x.reduce("max", axes)
+    return log(exp(x - most).reduce("add", axes)) + most
+
+
+def _norm(order: float, x: Tensor, axes: Sequence[int]) -> Tensor:
+    if order == 0:
+        return x.cast(BOOL).cast(x.dtype).reduce("add", axes)
+    if math.isinf(order):
+        return _combined("max" if order > 0 else "min", abs(x), axes)
+    return power(power(abs(x), y=order).reduce("add", axes), y=1 / order)
+
+
+decomposes(pd_op.MaxOp, pd_op.AmaxOp)(partial(reduction, partial(_combined, "max")))
+decomposes(pd_op.MinOp, pd_op.AminOp)(partial(reduction, partial(_combined, "min")))
+decomposes(pd_op.ProdOp)(partial(reduction, partial(_combined, "mul")))
+decomposes(pd_op.MeanOp, pd_op.MeanAllOp)(partial(reduction, Tensor.mean))
+decomposes(pd_op.AnyOp)(partial(reduction, _any))
+decomposes(pd_op.AllOp)(partial(reduction, _all))
+decomposes(pd_op.LogsumexpOp)(partial(reduction, _logsumexp))
 
 
 @decomposes(pd_op.SumOp)
 def total(x: Tensor, axis: Tensor, *, dtype: str, keepdim: bool) -> Tensor:
     wide = named_dtype(dtype) if dtype else INT64 if x.dtype in (BOOL, INT32) else x.dtype
-    return reduction("add", x.cast(wide), axis, keepdim=keepdim)
+    return reduction(partial(_combined, "add"), x.cast(wide), axis, keepdim=keepdim)
 
 
-@decomposes(pd_op.MeanOp)
-def mean(x: Tensor, axis: Tensor, *, keepdim: bool) -> Tensor:
-    axes = _axes(x, axis)
-    return x.mean(axes).squeeze([] if keepdim else axes)
+@decomposes(pd_op.PNormOp)
+def p_norm(x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool) -> Tensor:
+    return reduction(partial(_norm, porder), x, [axis], keepdim=keepdim, reduce_all=asvector)
 
 
-@decomposes(pd_op.SoftmaxOp)
-def softmax(x: Tensor, *, axis: int) -> Tensor:
-    axes = [axis] if x.rank else []
-    powers = (x - x.reduce("max", axes)).apply(ap.ExpOp)
-    return powers * (1 / powers.reduce("add", axes))
+@decomposes(pd_op.FrobeniusNormOp)
+def frobenius_norm(x: Tensor, axis: Tensor, *, keep_dim: bool, reduce_all: bool) -> Tensor:
+    return reduction(partial(_norm, 2), x, axis, keepdim=keep_dim, reduce_all=reduce_all)
 
 
-@decomposes(pd_op.LogSoftmaxOp)
-def log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    axes = [axis] if x.rank else []
-    shifted = (x - x.reduce("max", axes)).maximum(-64)  # Paddle clips here
-    return shifted - shifted.apply(ap.ExpOp).reduce("add", axes).apply(ap.LogOp)
+def first_extreme(combiner: ap.Combiner, x: Tensor, places: Tensor, axes: Sequence[int]) -> Tensor:
+    """The least of the places where x is greatest, or least, NaN aside. The axes stay."""
+    if x.dtype.kind == "f":
+        x = x.is_nan().where(ap.neutral(combiner, x.dtype), x)
+    best = x.reduce(combiner, axes)
+    beaten = x < best if combiner == "max" else x > best
+    return beaten.where(ap.neutral("min", places.dtype), places).reduce("min", axes)
 
 
-def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred = x - x.mean(axes)
-    return centred * rsqrt((centred * centred).mean(axes) + epsilon)
-
-
-def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, data_format: str) -> Tensor:
-    x = x * per_channel(scale, x, data_format) if scale else x
-    return x + per_channel(bias, x, data_format) if bias else x
-
-
-@decomposes(pd_op.LayerNormOp)
-def layer_norm(
-    x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
+def arg_extreme(
+    combiner: ap.Combiner, x: Tensor, axis: Tensor, *, keepdims: bool, flatten: bool, dtype: str
 ) -> Tensor:
-    first = x.axis(begin_norm_axis)
-    y = standardise(x, range(first, x.rank), epsilon)
-    y = y * scale.reshape(x.shape[first:]) if scale else y
-    return y + bias.reshape(x.shape[first:]) if bias else y
+    if flatten or not x.rank:
+        flat, shape, number = x.merge_axes(0, x.rank), [1] * x.rank * keepdims, 0
+    else:
+        flat, number = x, x.axis(*axis.integers())
+        shape = [*x.shape[:number], *[1] * keepdims, *x.shape[number + 1 :]]
+    x.tracer.at_least(flat.shape[number], 1)
+    places = first_extreme(combiner, flat, flat.coordinate(number), [number])
+    return places.reshape(shape).cast(named_dtype(dtype or "int64"))
 
 
-@decomposes(pd_op.GroupNormOp)
-def group_norm(
-    x: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    *,
-    epsilon: float,
-    groups: int,
-    data_format: str,
-) -> Tensor:
-    axis = channel_axis(x, data_format)
-    grouped = x.reshape([*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
-    axes = [other for other in range(1, grouped.rank) if other != axis]
-    return _affine(standardise(grouped, axes, epsilon).reshape(x.shape), scale, bias, data_format)
+decomposes(pd_op.ArgmaxOp)(partial(arg_extreme, "max"))
+decomposes(pd_op.ArgminOp)(partial(arg_extreme, "min"))
 
 
-@decomposes(pd_op.InstanceNormOp)
-def instance_norm(
-    x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float
-) -> Tensor:
-    return _affine(standardise(x, range(2, x.rank), epsilon), scale, bias, "NCHW")
-
-
-@decomposes(pd_op.BatchNormOp)
-def batch_norm(
-    x: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    *,
-    epsilon: float,
-    data_format: str,
-) -> Tensor:
-    gain = rsqrt(variance + epsilon)
-    gain = gain * scale if scale else gain
-    return _affine(x, gain, bias - mean * gain if bias else -mean * gain, data_format)
+@decomposes(pd_op.CumsumOp)
+def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
+    """Each element is a sum of its own, so the time grows with the square of the axis."""
+    x = x.merge_axes(0, x.rank) if flatten else x
+    if not x.rank:
+        return x * (not exclusive)
+    number = 0 if flatten else x.axis(*axis.integers())
+    terms = x.unsqueeze(number).along(number, lambda _: 0, x.shape[number])
+    lead = terms.coordinate(number) - terms.coordinate(number + 1)
+    counted = (-lead if reverse else lead) >= int(exclusive)
+    return counted.where(terms, 0).reduce("add", [number + 1]).squeeze([number + 1])

@@ -1,4 +1,4 @@
-"""Nearest and bilinear resizing. Positions are computed in float32, as Paddle computes them."""
+"""Nearest, linear and cubic resizing. Positions are in float32, as in Paddle."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 
-import numpy as np
-
-from ap_dialects import ap, pd_op
+from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import Expr, expr, maximum, symbol
-from ap_dialects.indexing import axis_name
+from ap_dialects.expr import Expr, expr, maximum, total
 from ap_dialects.tensors import FLOAT32, INT64
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import add_n, floor, round_away
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.tensor import Tensor
 
@@ -26,46 +24,72 @@ class _Axis:
     scale: float | None
     align_corners: bool
     align_mode: int
+    change: Expr
+    """0 where no axis changes its size. Paddle then copies, whatever the scale."""
 
-    def outputs(self, x: Tensor) -> Tensor:
-        return x.tracer.iota(symbol(axis_name(0)), [self.size]).cast(FLOAT32)
-
-    def step(self, x: Tensor) -> Tensor:
-        """The distance in the input between neighbouring outputs."""
+    def positions(self, x: Tensor, *, between_centres: bool = False) -> Tensor:
+        """Where in the input each output lies."""
         number = partial(x.tracer.full, shape=(), dtype=FLOAT32)
         if self.align_corners:
             step = number(self.length - 1) / number(maximum(self.size - 1, 1))
+        elif self.scale:
+            step = (number(self.change) > 0).where(1 / number(self.scale), 1)
         else:
-            step = 1 / number(self.scale) if self.scale else number(self.length) / number(self.size)
-        return (number(self.size) > 1).where(step, 0)
+            step = number(self.length) / number(self.size)
+        shift = 0.5 if between_centres and not self.align_corners else 0
+        outputs = x.tracer.arange(self.size, FLOAT32)
+        return (outputs + shift) * (number(self.size) > 1).where(step, 0) - shift
 
     def take(self, x: Tensor, positions: Tensor) -> Tensor:
-        return x.take(positions.cast(INT64).maximum(0).minimum(self.length - 1), self.number)
+        return x.take(positions.cast(INT64).clamp(0, self.length - 1), self.number)
+
+    def blend(self, x: Tensor, first: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        """A weighted sum of the neighbours from `first` on."""
+        shape = [self.size, *[1] * (x.rank - 1 - self.number)]
+        return add_n(
+            [
+                self.take(x, first + tap) * weight.cast(x.dtype).reshape(shape)
+                for tap, weight in enumerate(weights)
+            ]
+        )
 
 
 def _nearest(x: Tensor, axis: _Axis) -> Tensor:
     for factor in () if axis.align_corners else (1, 2, 4, 8, 16, 32):  # exact in floating point
         if axis.size == axis.length * factor and axis.scale in (None, factor):
-            return x.along(axis.number, lambda i, factor=factor: i // factor, axis.size)
-    return axis.take(x, axis.outputs(x) * axis.step(x) + 0.5 * axis.align_corners)
+            return x.repeat(axis.number, factor)
+    positions = axis.positions(x)
+    return axis.take(x, round_away(positions) if axis.align_corners else positions)
 
 
 def _linear(x: Tensor, axis: _Axis) -> Tensor:
-    shift = 0.5 if axis.align_mode == 0 and not axis.align_corners else 0
-    positions = ((axis.outputs(x) + shift) * axis.step(x) - shift).maximum(0)
-    below = positions.apply(ap.FloorOp)
-    share = (
-        (positions - below).cast(x.dtype).reshape([axis.size, *[1] * (x.rank - 1 - axis.number)])
-    )
-    return axis.take(x, below) * (1 - share) + axis.take(x, below + 1) * share
+    positions = axis.positions(x, between_centres=axis.align_mode == 0).maximum(0)
+    share = positions - floor(positions)
+    return axis.blend(x, floor(positions), [1 - share, share])
+
+
+def _cubic(x: Tensor, axis: _Axis) -> Tensor:
+    """Keys's kernel, with a = -0.75."""
+
+    def near(distance: Tensor) -> Tensor:
+        return (distance * 1.25 - 2.25) * distance * distance + 1
+
+    def far(distance: Tensor) -> Tensor:
+        return ((distance * -0.75 + 3.75) * distance - 6) * distance + 3
+
+    positions = axis.positions(x, between_centres=True)
+    share = positions - floor(positions)
+    weights = [far(share + 1), near(share), near(1 - share), far(2 - share)]
+    return axis.blend(x, floor(positions) - 1, weights)
 
 
 def _scaled(length: Expr, scale: float) -> Expr:
+    """Paddle truncates a float64 product, which is exact for a scale of up to 30 bits."""
     if not length.symbols:
-        return expr(math.floor(np.float32(int(length)) * np.float32(scale)))
+        return expr(math.floor(int(length) * scale))
     ratio = Fraction(scale)
-    if ratio.denominator > 256:
-        raise Unsupported(f"resizing an axis of unknown size by {scale}, which float32 rounds")
+    if max(ratio.numerator, ratio.denominator) > 2**30:
+        raise Unsupported(f"resizing an axis of unknown size by {scale}, which float64 rounds")
     return length * ratio.numerator // ratio.denominator
 
 
@@ -77,31 +101,37 @@ def resize(
     scale_tensor: Tensor | None,
     *,
     data_format: str,
+    out_d: int,
     out_h: int,
     out_w: int,
     scale: Sequence[float],
     align_corners: bool,
     align_mode: int,
 ) -> Tensor:
-    x = to_channels_last(x, data_format)
-    scales = [] if size_tensor else scale_tensor.elements() if scale_tensor else list(scale)
-    scales = scales * 2 if len(scales) == 1 else scales
+    """An axis of unknown size cannot be scaled by a float64 such as 0.7 or 1/3."""
+    x, count = to_channels_last(x, data_format), x.rank - 2
+    scales = [] if size_tensor else scale_tensor.numbers() if scale_tensor else list(scale)
+    scales = scales * count if len(scales) == 1 else scales
+    scales = scales[:count] if scales and min(scales) > 0 else []
     if given := size_tensor or out_size:
         sizes = given.sizes()
-    elif scales and min(scales) > 0:
+    elif scales:
         sizes = list(map(_scaled, x.shape[1:-1], scales))
     else:
-        sizes = [expr(out_h), expr(out_w)]
+        sizes = [expr(out_d), expr(out_h), expr(out_w)][-count:]
     pairs = list(zip(x.shape[1:-1], sizes, strict=True))
     for length, size in pairs:
         x.tracer.at_least(length, 1)
         x.tracer.at_least(size, 1)
-    unchanged = all(length == size for length, size in pairs)
-    for number, (length, size) in reversed([] if unchanged else list(enumerate(pairs))):
-        factor = scales[number] if scales and min(scales) > 0 else None
-        x = resample(x, _Axis(number + 1, length, size, factor, align_corners, align_mode))
+    change = x.tracer.size(total(maximum(a - b, b - a, 0) for a, b in pairs))
+    for number, (length, size) in reversed([] if change == 0 else list(enumerate(pairs))):
+        factor = scales[number] if scales else None
+        x = resample(x, _Axis(number + 1, length, size, factor, align_corners, align_mode, change))
     return from_channels_last(x, data_format)
 
 
 decomposes(pd_op.NearestInterpOp)(partial(resize, _nearest))
-decomposes(pd_op.BilinearInterpOp)(partial(resize, _linear))
+decomposes(pd_op.LinearInterpOp, pd_op.BilinearInterpOp, pd_op.TrilinearInterpOp)(
+    partial(resize, _linear)
+)
+decomposes(pd_op.BicubicInterpOp)(partial(resize, _cubic))

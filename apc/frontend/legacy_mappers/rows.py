@@ -1,0 +1,50 @@
+"""A mapper from one row of renamings."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ap_dialects.pd_op.base import PaddleOp
+from apc.frontend.context import MappingContext
+from apc.frontend.mappers import maps
+from apc.frontend.schema import dtype_name
+from apc.frontend.slots import Reader, bind_further, read_slot
+from apc.frontend.source import SourceOp
+
+# Legacy programs reuse variable names freely.
+legacy = partial(maps, inplace=True)
+
+
+def row(
+    types: str,
+    kind: type[PaddleOp],
+    *operands: str | Reader,
+    output: str = "Out",
+    ignore: str = "",
+    expect: dict[str, Any] | None = None,
+    renames: dict[str, str] | None = None,
+    **renamed: str,
+) -> None:
+    """`operands` are slots, "X" if none is given, and `output` has a slot for each result. An
+    attribute keeps its name unless it is `renamed`, or in `renames` if Python reserves it."""
+    first, *further = output.split()
+    names = {name: name for name in kind.SIGNATURE.defaults} | renamed | (renames or {})
+
+    def mapper(context: MappingContext, op: SourceOp) -> SSAValue | Sequence[SSAValue]:
+        arguments = [
+            read_slot(context, op, source, operand)
+            if isinstance(source, str)
+            else source(context, op)
+            for source, operand in zip(operands or ["X"], kind.SIGNATURE.operands, strict=True)
+        ]
+        op.expect(**expect or {})
+        op.ignore(*ignore.split())
+        attributes = {new: op.take(old) for new, old in names.items() if old in op.attributes}
+        for name in attributes.keys() & {"dtype", "out_dtype"}:
+            attributes[name] = dtype_name(attributes[name]) if attributes[name] >= 0 else ""
+        results = context.emit_all(kind, arguments, attributes)
+        return bind_further(context, op, further, results) if further else results
+
+    legacy(*types.split(), output=first)(mapper)

@@ -1,0 +1,132 @@
+"""The boxes of object detectors. A box is its least corner (x, y), then its greatest."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ap_dialects import pd_op
+from ap_dialects.errors import Unsupported
+from ap_dialects.expr import Expr
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.activations import sigmoid
+from ap_passes.decompose.rules.arithmetic import power
+from ap_passes.decompose.rules.elementary import exp, log
+from ap_passes.decompose.tensor import Operand, Tensor, concat, stack
+
+
+def _pair(like: Tensor, x: Operand, y: Operand) -> Tensor:
+    return stack([like.tracer.full(value, (), like.dtype) for value in (x, y)], 0)
+
+
+def _constant(like: Tensor, values: Sequence[float] | Sequence[Sequence[float]]) -> Tensor:
+    return like.tracer.constant(np.array(values, like.dtype))
+
+
+def _cells(like: Tensor, height: Expr, width: Expr) -> Tensor:
+    """The (x, y) of each cell of a feature map."""
+    plane = like.tracer.full(0, [height, width], like.dtype)
+    return stack([plane.coordinate(1), plane.coordinate(0)], 2).cast(like.dtype)
+
+
+def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    boxes = boxes.with_shape([*boxes.shape[:-1], 4])
+    return boxes.part(-1, 0, 2), boxes.part(-1, 2, 2)
+
+
+@decomposes(pd_op.PriorBoxOp)
+def prior_box(
+    x: Tensor,
+    image: Tensor,
+    *,
+    min_sizes: Sequence[float],
+    max_sizes: Sequence[float],
+    aspect_ratios: Sequence[float],
+    variances: Sequence[float],
+    flip: bool,
+    clip: bool,
+    step_w: float,
+    step_h: float,
+    offset: float,
+    min_max_aspect_ratios_order: bool,
+) -> list[Tensor]:
+    ratios = [1.0]
+    for ratio in aspect_ratios:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    extents: list[tuple[float, float]] = []
+    for number, size in enumerate(min_sizes):
+        shapes = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+        if max_sizes:
+            side = math.sqrt(size * max_sizes[number])
+            shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
+        extents += shapes
+
+    (height, width), frame = x.shape[2:], _pair(x, image.shape[3], image.shape[2])
+    step = _pair(x, step_w, step_h) if step_w and step_h else frame / _pair(x, width, height)
+    centres = ((_cells(x, height, width) + offset) * step).unsqueeze(2)
+    reach = _constant(x, extents) * 0.5
+    boxes = concat([(centres - reach) / frame, (centres + reach) / frame], 3)
+    return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
+
+
+@decomposes(pd_op.BoxCoderOp)
+def box_coder(
+    priors: Tensor,
+    variances: Tensor | None,
+    targets: Tensor,
+    *,
+    code_type: str,
+    box_normalized: bool,
+    axis: int,
+    variance: Sequence[float],
+) -> Tensor:
+    variances = (variances or _constant(priors, variance or [1] * 4)).expand(priors.shape)
+    if code_type == "decode_center_size" and axis == 1:
+        priors, variances = priors.unsqueeze(1), variances.unsqueeze(1)
+    (low, high), pixel = _halves(priors), int(not box_normalized)  # pixels include both ends
+    size = high - low + pixel
+    centre = low + size * 0.5
+    if code_type == "encode_center_size":
+        low, high = _halves(targets.unsqueeze(1))
+        code = [((low + high) * 0.5 - centre) / size, log(abs((high - low + pixel) / size))]
+        return concat(code, 2) / variances
+    if code_type != "decode_center_size":
+        raise Unsupported(f"the code type {code_type}")
+    shift, growth = _halves(targets * variances)
+    centre, reach = shift * size + centre, exp(growth) * size * 0.5
+    return concat([centre - reach, centre + reach - pixel], 2)
+
+
+@decomposes(pd_op.YoloBoxOp)
+def yolo_box(
+    x: Tensor,
+    img_size: Tensor,
+    *,
+    anchors: Sequence[int],
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool,
+    scale_x_y: float,
+    iou_aware: bool,
+    iou_aware_factor: float,
+) -> list[Tensor]:
+    (batch, _, height, width), count = x.shape, len(anchors) // 2
+    first = count * iou_aware
+    x = x.with_shape([batch, first + count * (5 + class_num), height, width])
+    fields = x.part(1, first, x.shape[1] - first).split_axis(1, count, -1).move_axis(2, -1)
+    confidence = sigmoid(fields.part(-1, 4, 1))
+    if iou_aware:
+        overlap = sigmoid(x.part(1, 0, count)).unsqueeze(-1)
+        confidence = power(confidence, y=1 - iou_aware_factor) * power(overlap, y=iou_aware_factor)
+
+    frame = img_size.with_shape([batch, 2]).flip(1).cast(x.dtype).reshape([batch, 1, 1, 1, 2])
+    cell, (shift, growth) = frame / _pair(x, width, height), _halves(fields.part(-1, 0, 4))
+    centre = (_cells(x, height, width) + (sigmoid(shift) - 0.5) * scale_x_y + 0.5) * cell
+    reach = exp(growth) * _constant(x, anchors).reshape([count, 1, 1, 2]) * cell
+    reach *= 0.5 / downsample_ratio
+    low, high = centre - reach, centre + reach
+    boxes = concat([low.maximum(0), high.minimum(frame - 1)] if clip_bbox else [low, high], 4)
+    scores = sigmoid(fields.part(-1, 5, class_num)) * confidence
+    return [(confidence < conf_thresh).where(0, y).merge_axes(1, 4) for y in (boxes, scores)]

@@ -1,0 +1,138 @@
+"""Roots, exponentials, logarithms, and the circular and hyperbolic functions."""
+
+import math
+from collections.abc import Callable
+
+from ap_dialects import ap, pd_op
+from ap_dialects.tensors import FLOAT32
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import copysign, is_negative
+from ap_passes.decompose.tensor import Tensor
+
+
+def floating(x: Tensor) -> Tensor:
+    """These functions compute on integers in float32."""
+    return x if x.dtype.kind == "f" else x.cast(FLOAT32)
+
+
+def _primitive(kind: type[ap.FloatFunctionOp]) -> Callable[[Tensor], Tensor]:
+    return lambda x: floating(x).apply(kind)
+
+
+sqrt = decomposes(pd_op.SqrtOp)(_primitive(ap.SqrtOp))
+exp = decomposes(pd_op.ExpOp)(_primitive(ap.ExpOp))
+log = decomposes(pd_op.LogOp)(_primitive(ap.LogOp))
+erf = decomposes(pd_op.ErfOp)(_primitive(ap.ErfOp))
+sin = decomposes(pd_op.SinOp)(_primitive(ap.SinOp))
+cos = decomposes(pd_op.CosOp)(_primitive(ap.CosOp))
+tanh = decomposes(pd_op.TanhOp)(_primitive(ap.TanhOp))
+
+
+@decomposes(pd_op.ReciprocalOp)
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / floating(x)
+
+
+@decomposes(pd_op.RsqrtOp)
+def rsqrt(x: Tensor) -> Tensor:
+    return 1 / sqrt(x)
+
+
+@decomposes(pd_op.Expm1Op)
+def expm1(x: Tensor) -> Tensor:
+    half = tanh(floating(x) * 0.5)  # near 0, exp(x) - 1 would lose its digits
+    return (abs(x) < 1).where(half * 2 / (1 - half), exp(x) - 1)
+
+
+@decomposes(pd_op.Log2Op)
+def log2(x: Tensor) -> Tensor:
+    """Exact for powers of two, whose logarithms are often floored."""
+    estimate = log(x) * (1 / math.log(2))
+    whole = estimate.apply(ap.RoundOp)
+    return (abs(estimate - whole) < abs(whole) * 2.0 ** (9 - 8 * whole.dtype.itemsize)).where(
+        whole, estimate
+    )
+
+
+@decomposes(pd_op.Log10Op)
+def log10(x: Tensor) -> Tensor:
+    return log(x) / math.log(10)
+
+
+def _odd_series(x: Tensor, sign: int) -> Tensor:
+    """x + sign * x**3 / 3 + x**5 / 5 + ..., to the last bit for |x| <= 0.2.
+    It is atanh(x) for the sign 1, and atan(x) for -1."""
+    ratio = x * x * sign
+    tail = x.tracer.full(0, x.shape, x.dtype)
+    for term in reversed(range(1, x.dtype.itemsize * 3 // 2)):
+        tail = (tail + 1 / (2 * term + 1)) * ratio
+    return x * tail + x
+
+
+@decomposes(pd_op.Log1pOp)
+def log1p(x: Tensor) -> Tensor:
+    x = floating(x)
+    return (abs(x) < 1 / 3).where(_odd_series(x / (x + 2), 1) * 2, log(x + 1))
+
+
+@decomposes(pd_op.LogitOp)
+def logit(x: Tensor, *, eps: float) -> Tensor:
+    x = x.clamp(eps, 1 - eps) if eps else x
+    return log(x / (1 - x))
+
+
+@decomposes(pd_op.TanOp)
+def tan(x: Tensor) -> Tensor:
+    return sin(x) / cos(x)
+
+
+@decomposes(pd_op.Atan2Op)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    rise, run = abs(y), abs(x)
+    slope = rise.equals(run).where((rise > 0).cast(x.dtype), rise.minimum(run) / rise.maximum(run))
+    for _ in range(2):  # each halves the angle, which starts within 45 degrees
+        slope = slope / (sqrt(slope * slope + 1) + 1)
+    angle = _odd_series(slope, -1) * 4
+    angle = (rise > run).where(math.pi / 2 - angle, angle)
+    return copysign(is_negative(x).where(math.pi - angle, angle), y)
+
+
+@decomposes(pd_op.AtanOp)
+def atan(x: Tensor) -> Tensor:
+    return atan2(x, x.tracer.full(1, (), x.dtype))
+
+
+@decomposes(pd_op.AsinOp)
+def asin(x: Tensor) -> Tensor:
+    return atan2(x, sqrt((1 - x) * (x + 1)))
+
+
+@decomposes(pd_op.AcosOp)
+def acos(x: Tensor) -> Tensor:
+    return atan2(sqrt((1 - x) * (x + 1)), x)
+
+
+@decomposes(pd_op.SinhOp)
+def sinh(x: Tensor) -> Tensor:
+    return tanh(x) * cosh(x)
+
+
+@decomposes(pd_op.CoshOp)
+def cosh(x: Tensor) -> Tensor:
+    return (exp(x) + exp(-x)) * 0.5
+
+
+@decomposes(pd_op.AsinhOp)
+def asinh(x: Tensor) -> Tensor:
+    size = abs(x)  # sqrt(x**2 + 1) - 1 is written so as to neither cancel nor overflow
+    return copysign(log1p(size + size / (sqrt(1 / (x * x) + 1) + 1 / size)), x)
+
+
+@decomposes(pd_op.AcoshOp)
+def acosh(x: Tensor) -> Tensor:
+    return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+
+
+@decomposes(pd_op.AtanhOp)
+def atanh(x: Tensor) -> Tensor:
+    return (log1p(x) - log1p(-x)) * 0.5

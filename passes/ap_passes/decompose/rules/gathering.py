@@ -1,0 +1,69 @@
+"""Reading at positions that a tensor gives. One that is out of range is an error at run time."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from ap_dialects import pd_op
+from ap_dialects.expr import Expr
+from ap_dialects.indexing import coordinates, flatten
+from ap_dialects.tensors import FLOAT32, INT64
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.tensor import Tensor
+
+
+def _from_either_end(positions: Tensor, size: Expr) -> Tensor:
+    positions = positions.cast(INT64)
+    return (positions < 0).where(positions + size, positions)
+
+
+def _offsets(positions: Sequence[Tensor], sizes: Sequence[Expr]) -> Tensor:
+    """Row-major, and -1 where one position is out of range, lest it reach into the next row."""
+    pairs = [(_from_either_end(p, size), size) for p, size in zip(positions, sizes, strict=True)]
+    offset = reduce(lambda outer, pair: outer * pair[1] + pair[0], pairs[1:], pairs[0][0])
+    inside = reduce(Tensor.__and__, ((p >= 0) & (p < size) for p, size in pairs))
+    return inside.where(offset, -1)
+
+
+@decomposes(pd_op.EmbeddingOp)
+def embedding(x: Tensor, weight: Tensor, *, padding_idx: int) -> Tensor:
+    rows = weight.take(x, 0)
+    return rows if padding_idx == -1 else x.unsqueeze(-1).equals(padding_idx).where(0, rows)
+
+
+@decomposes(pd_op.IndexSelectOp)
+def index_select(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    index = index.squeeze([1]) if index.rank == 2 else index
+    return x.take(_from_either_end(index, x.shape[axis]), axis)
+
+
+@decomposes(pd_op.GatherOp)
+def gather(x: Tensor, index: Tensor, axis: Tensor) -> Tensor:
+    return index_select(x, index, axis=x.axis(*axis.integers()))
+
+
+@decomposes(pd_op.GatherNdOp)
+def gather_nd(x: Tensor, index: Tensor) -> Tensor:
+    depth = int(index.shape[-1])
+    if depth == 0:
+        return x.expand(index.shape[:-1] + x.shape)
+    offsets = _offsets([index.at(-1, axis) for axis in range(depth)], x.shape[:depth])
+    return x.merge_axes(0, depth).take(offsets, 0)
+
+
+@decomposes(pd_op.TakeAlongAxisOp, pd_op.IndexSampleOp)
+def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 1) -> Tensor:
+    axis = x.axis(axis)
+    x, index = x.move_axis(axis, -1), indices.move_axis(axis, -1)
+    for size, read in zip(x.shape[:-1], index.shape[:-1], strict=True):
+        x.tracer.at_least(size, read)
+    rows = x.tracer.iota(flatten(coordinates(x.rank - 1), x.shape[:-1]) * x.shape[-1], index.shape)
+    columns = _offsets([index], x.shape[-1:])
+    offsets = (columns < 0).where(columns, rows + columns)
+    return x.merge_axes(0, x.rank).take(offsets.move_axis(-1, axis), 0)
+
+
+@decomposes(pd_op.OneHotOp)
+def one_hot(x: Tensor, num_classes: Tensor) -> Tensor:
+    classes = x.tracer.arange(x.tracer.size(*num_classes.sizes()))
+    checked = classes.take(x, 0)
+    return checked.unsqueeze(-1).equals(classes).cast(FLOAT32)

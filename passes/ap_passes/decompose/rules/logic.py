@@ -1,0 +1,62 @@
+"""Comparison, logic and selection."""
+
+import math
+import operator
+
+from ap_dialects import pd_op
+from ap_dialects.tensors import BOOL
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.elementary import floating
+from ap_passes.decompose.tensor import Tensor
+
+decomposes(pd_op.EqualOp)(Tensor.equals)
+decomposes(pd_op.LessThanOp)(operator.lt)
+decomposes(pd_op.LessEqualOp)(operator.le)
+decomposes(pd_op.GreaterThanOp)(operator.gt)
+decomposes(pd_op.GreaterEqualOp)(operator.ge)
+decomposes(pd_op.BitwiseAndOp)(Tensor.__and__)
+decomposes(pd_op.BitwiseOrOp)(Tensor.__or__)
+decomposes(pd_op.BitwiseXorOp)(Tensor.__xor__)
+decomposes(pd_op.BitwiseNotOp)(Tensor.__invert__)
+decomposes(pd_op.IsnanOp)(Tensor.is_nan)
+decomposes(pd_op.WhereOp)(Tensor.where)
+
+
+@decomposes(pd_op.NotEqualOp)
+def not_equal(x: Tensor, y: Tensor) -> Tensor:
+    return ~x.equals(y)
+
+
+@decomposes(pd_op.IsinfOp)
+def isinf(x: Tensor) -> Tensor:
+    return abs(floating(x)).equals(math.inf)
+
+
+@decomposes(pd_op.IsfiniteOp)
+def isfinite(x: Tensor) -> Tensor:
+    return abs(floating(x)) < math.inf
+
+
+@decomposes(pd_op.LogicalAndOp)
+def logical_and(x: Tensor, y: Tensor) -> Tensor:
+    return x.cast(BOOL) & y.cast(BOOL)
+
+
+@decomposes(pd_op.LogicalOrOp)
+def logical_or(x: Tensor, y: Tensor) -> Tensor:
+    return x.cast(BOOL) | y.cast(BOOL)
+
+
+@decomposes(pd_op.LogicalXorOp)
+def logical_xor(x: Tensor, y: Tensor) -> Tensor:
+    return x.cast(BOOL) ^ y.cast(BOOL)
+
+
+@decomposes(pd_op.LogicalNotOp)
+def logical_not(x: Tensor) -> Tensor:
+    return ~x.cast(BOOL)
+
+
+@decomposes(pd_op.MaskedFillOp)
+def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    return mask.where(value.cast(x.dtype), x)

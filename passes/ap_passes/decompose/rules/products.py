@@ -1,0 +1,49 @@
+"""Matrix products."""
+
+from ap_dialects import ap, pd_op
+from ap_dialects.errors import Unsupported
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.tensor import Tensor
+
+
+@decomposes(pd_op.MatmulOp, pd_op.BmmOp, pd_op.MvOp)
+def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    if 0 in (x.rank, y.rank):
+        raise Unsupported("a matrix product of a tensor of rank 0")
+    a = x.unsqueeze(0) if x.rank == 1 else x.move_axis(-1, -2) if transpose_x else x
+    b = y.unsqueeze(1) if y.rank == 1 else y.move_axis(-1, -2) if transpose_y else y
+    depth = a.shape[-1] if b.shape[-2].symbols else b.shape[-2]
+    a = a.with_shape((*a.shape[:-1], depth))
+    b = b.with_shape((*b.shape[:-2], depth, b.shape[-1]))
+    if b.rank > 2:
+        batch = x.tracer.broadcast(a.shape[:-2], b.shape[:-2])
+        a = a.broadcast_to(batch + a.shape[-2:])
+        shared = all(size == 1 for size in b.shape[:-2])
+        b = b.reshape(b.shape[-2:]) if shared else b.broadcast_to(batch + b.shape[-2:])
+    result = x.tracer.emit(ap.MatmulOp(a.value, b.value))
+    return result.squeeze([-2] * (x.rank == 1) + [-1] * (y.rank == 1))
+
+
+@decomposes(pd_op.MatmulWithFlattenOp)
+def matmul_with_flatten(
+    x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int
+) -> Tensor:
+    rows = x.merge_axes(x_num_col_dims, x.rank)
+    columns = y.merge_axes(y_num_col_dims, y.rank).merge_axes(0, y_num_col_dims)
+    return matmul(rows, columns).reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
+
+
+@decomposes(pd_op.DotOp)
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y.with_shape(x.shape)).reduce("add", [-1]).squeeze([-1])
+
+
+@decomposes(pd_op.AddmmOp, pd_op.BaddbmmOp)
+def addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: float, alpha: float) -> Tensor:
+    scaled = matmul(x, y) * alpha
+    return scaled + input.expand(scaled.shape) * beta if beta else scaled
+
+
+@decomposes(pd_op.LinearV2Op)
+def linear(x: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool) -> Tensor:
+    return matmul(x, weight, transpose_y=transpose_weight) + bias

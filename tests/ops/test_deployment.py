@@ -1,0 +1,85 @@
+"""Simulated quantisation, and the boxes of detectors."""
+
+import numpy as np
+from exporting import each, op, paddle
+from inputs import floats, weight
+from tables import Twin, comparisons
+
+TIES = np.arange(-130, 130, 0.5, dtype="float32")
+RUNNING = "fake_quantize_moving_average_abs_max fake_quantize_dequantize_moving_average_abs_max"
+PRIORS = np.cumsum(abs(weight(6, 2, 2)), 1).reshape(6, 4)
+
+
+def running(x, scale, **attributes):
+    return each(RUNNING, X=x, InScale=floats(scale), is_test=True, **attributes)
+
+
+def linear(x, scale, **attributes):
+    attributes |= {"Scale": scale, "ZeroPoint": scale * 0, "is_test": True}
+    levels = op.quantize_linear(X=x, **attributes)
+    return [levels, op.dequantize_linear(X=levels, **attributes)]
+
+
+def linear_in_pir(x, by_formula=False):
+    scale, one = paddle.assign(floats(1, 2, 3, 4)), paddle.ones([1])
+    arguments = scale, scale * 0, one, one, 1, 8, -128, 127, 0, True, False
+    levels = paddle._pir_ops.quantize_linear(x, *arguments)[0]
+    if by_formula:  # from PIR, Paddle 3.3.1 runs dequantize_linear as quantize_linear
+        return [levels, levels * scale.unsqueeze(1) / 127]
+    return [levels, paddle._pir_ops.dequantize_linear(levels, *arguments)[0]]
+
+
+def through_levels(x):
+    levels, scale = op.fake_quantize_abs_max(X=x, outputs="Out OutScale")
+    return op.fake_dequantize_max_abs(X=levels, Scale=scale, max_range=127.0)
+
+
+def priors(x, image, **attributes):
+    sizes = {"min_sizes": [2.0, 4.0], "aspect_ratios": [2.0, 1.0, 0.5, 3.0]}
+    attributes |= sizes | {"variances": [0.1, 0.1, 0.2, 0.2], "outputs": "Boxes Variances"}
+    return op.prior_box(Input=x, Image=image, **attributes)
+
+
+def decoded(**arguments):
+    return op.box_coder(
+        PriorBox=PRIORS, TargetBox=weight(6, 6, 4), code_type="decode_center_size", **arguments
+    )
+
+
+def yolo(image, channels, **attributes):
+    head = op.conv2d(Input=image, Filter=weight(channels, 4, 1, 1) * 0.2)
+    frames = op.elementwise_add(
+        X=op.fill_constant_batch_size_like(Input=image, shape=[-1, 2], dtype=2),
+        Y=np.array([200, 320], "int32"),
+    )
+    attributes |= {"anchors": [10, 13, 60, 30], "class_num": 3, "outputs": "Boxes Scores"}
+    return op.yolo_box(X=head, ImgSize=frames, conf_thresh=0.4, **attributes)
+
+
+BOTH = [
+    lambda x: running(x, 3),
+    lambda x: running(x, 3, bit_length=4, round_type=0),
+    lambda: [*running(TIES, 127), *running(TIES, 127, round_type=0), *running(TIES, 0)],
+    lambda x: op.fake_quantize_dequantize_abs_max(X=x),
+    lambda x: [op.fake_channel_wise_quantize_dequantize_abs_max(X=x, quant_axis=a) for a in (0, 1)],
+    through_levels,
+    lambda image, tile: priors(image, tile, max_sizes=[3.0, 5.0]),
+    lambda image, tile: priors(tile, image, max_sizes=[3.0, 5.0], min_max_aspect_ratios_order=True),
+    lambda image: priors(image, image, flip=False, clip=False, step_w=2.0, step_h=3.0, offset=0.2),
+    lambda: decoded(PriorBoxVar=abs(weight(6, 4)), axis=1),
+    lambda: decoded(variance=[0.1, 0.2, 0.3, 0.4], box_normalized=False),
+    lambda: op.box_coder(PriorBox=PRIORS, TargetBox=PRIORS[:3] + 1, variance=[0.1, 0.2, 0.3, 0.4]),
+    lambda image: yolo(image, 16, scale_x_y=1.2, downsample_ratio=8),
+    lambda image: yolo(image, 18, iou_aware=True, iou_aware_factor=0.3, clip_bbox=False),
+]
+LEGACY = [
+    lambda x: linear(x, floats(2.5), quant_axis=-1),
+    lambda x: linear(x, floats(1, 2, 3, 4), quant_axis=1, round_type=1),
+    lambda x: linear(x, floats(2.5), quant_axis=-1, bit_length=4, qmin=-8, qmax=7),
+    lambda x: linear(x, floats(2.5), quant_axis=-1, only_observer=True),
+    lambda x: op.fake_quantize_range_abs_max(X=x, InScale=floats(3), is_test=True),
+    lambda x: op.moving_average_abs_max_scale(X=x, is_test=True),
+]
+PIR = [Twin(linear_in_pir, lambda x: linear_in_pir(x, by_formula=True))]
+
+test_interpreted, test_compiled = comparisons(BOTH, LEGACY, PIR)

@@ -1,0 +1,91 @@
+"""What cannot be computed as Paddle would is refused by name, when compiling or when running."""
+
+import json
+
+import numpy as np
+import pytest
+from exporting import F, feeds, op, paddle, save_legacy, save_pir
+from inputs import floats, int32, weight
+
+import apc
+from apc.reference import Reference
+from support import assert_same
+
+LEGACY = {
+    "top_k_v2": lambda x: op.top_k_v2(X=x, k=2),
+    "fuse_activation = 'relu'": lambda image: op.conv2d(
+        Input=image, Filter=weight(2, 4, 1, 1), fuse_activation="relu"
+    ),
+    "the input Bias": lambda image: op.conv2d_transpose(
+        Input=image, Filter=weight(4, 2, 1, 1), Bias=weight(2)
+    ),
+    "beta = 2": lambda x: op.swish(X=x, beta=2.0),
+    "threshold = 4": lambda x: op.relu6(X=x, threshold=4.0),
+    "interp_method = 'bilinear'": lambda image: op.nearest_interp_v2(X=image, out_h=2, out_w=2),
+    "adaptive maxima": lambda image: op.pool2d(
+        X=image, ksize=[2, 2], pooling_type="max", adaptive=True
+    ),
+    "rank depends": lambda x: op.squeeze2(X=x, axes=[]),
+    "depends on data": lambda x, picks: op.tile(
+        X=x, RepeatTimes=op.reduce_max(X=picks, keep_dim=True)
+    ),
+    "no maximum length": lambda ids: op.sequence_mask(X=ids, maxlen=-1, out_dtype=3),
+    "remainder of float64": lambda double: op.elementwise_mod(X=double, Y=double),
+    "element types differ": lambda x, double: op.elementwise_add(X=x, Y=double),
+    "float16": lambda x: op.cast(X=x, in_dtype=5, out_dtype=4),
+    "is_test = False": lambda x: op.fake_quantize_dequantize_moving_average_abs_max(
+        X=x, InScale=floats(1), is_test=False
+    ),
+    "highest level 448": lambda x: op.quantize_linear(
+        X=x, Scale=floats(1), ZeroPoint=floats(0), quant_axis=-1, qmax=448, is_test=True
+    ),
+}
+PIR = {
+    "float64 rounds": lambda image: F.interpolate(image, scale_factor=0.7),
+    "nonzero": lambda x: paddle.nonzero(x),
+    "dropout.* training mode": lambda x: F.dropout(x),
+    "rrelu.* training mode": lambda x: F.rrelu(x),
+    "depends on data": lambda x, picks: x[: picks[0]],
+}
+BAD_INPUTS = {
+    "gather": lambda x: op.gather(X=x, Index=int32(4), axis=1),
+    "gather_nd": lambda x: op.gather_nd(X=x, Index=int32(0, 4)),
+    "take_along_axis": lambda x: op.take_along_axis(Input=x, Index=np.array([[[-5]]]), Axis=1),
+    "one_hot": lambda ids: op.one_hot_v2(X=ids, depth=2),
+    "squeeze": lambda x: op.squeeze2(X=x, axes=[0]),
+    "pad3d": lambda volume: op.pad3d(X=volume, paddings=[0, 0, 0, 0, 4, 0], mode="reflect"),
+    "crop": lambda x: op.crop_tensor(X=x, shape=[3, 4, 1], offsets=[1, 0, 0]),
+}
+
+
+@pytest.mark.parametrize(
+    ("save", "message", "row"),
+    [
+        pytest.param(save, message, row, id=message)
+        for save, rows in ((save_legacy, LEGACY), (save_pir, PIR))
+        for message, row in rows.items()
+    ],
+)
+def test_refused_when_compiling(save, message, row, tmp_path):
+    with pytest.raises(apc.UnsupportedError, match=message):
+        apc.compile(save([row], tmp_path))
+
+
+@pytest.mark.parametrize("name", BAD_INPUTS)
+def test_refused_when_running(name, tmp_path):
+    rows = [BAD_INPUTS[name]]
+    model = apc.compile(save_legacy(rows, tmp_path))
+    with pytest.raises(apc.InputError, match=name):
+        model.run(feeds(rows)[0])
+
+
+def test_an_operand_may_be_an_attribute_as_in_earlier_versions(tmp_path):
+    rows = [lambda x: x.mean(1)]
+    graph, [feed, _] = save_pir(rows, tmp_path), feeds(rows)
+    document = json.loads(graph.read_text())
+    ops = document["program"]["regions"][0]["blocks"][0]["ops"]
+    [mean] = [entry for entry in ops if entry["#"] == "1.mean"]
+    del mean["I"][1]
+    mean["A"].append({"N": "axis", "AT": {"#": "1.a_intarray", "D": [2]}})
+    graph.write_text(json.dumps(document))
+    assert_same(Reference(graph).run(feed), [feed["x"].mean(2)])
