@@ -31,6 +31,7 @@ AddOp = declare("add", "x y")
 SubtractOp = declare("subtract", "x y")
 MultiplyOp = declare("multiply", "x y")
 DivideOp = declare("divide", "x y")
+TruncDivideOp = declare("trunc_divide", "x y")
 FloorDivideOp = declare("floor_divide", "x y")
 RemainderOp = declare("remainder", "x y")
 MaximumOp = declare("maximum", "x y")
@@ -88,6 +89,7 @@ LessThanOp = declare("less_than", "x y")
 LessEqualOp = declare("less_equal", "x y")
 GreaterThanOp = declare("greater_than", "x y")
 GreaterEqualOp = declare("greater_equal", "x y")
+IscloseOp = declare("isclose", "x y rtol atol", equal_nan=False)
 IsnanOp = declare("isnan")
 IsinfOp = declare("isinf")
 IsfiniteOp = declare("isfinite")
@@ -145,6 +147,8 @@ AnyOp = declare("any", axis=(), keepdim=False)
 LogsumexpOp = declare("logsumexp", axis=(), keepdim=False, reduce_all=False)
 PNormOp = declare("p_norm", porder=2.0, axis=-1, keepdim=False, asvector=False)
 FrobeniusNormOp = declare("frobenius_norm", "x axis", keep_dim=False, reduce_all=False)
+DistOp = declare("dist", "x y", p=2.0)
+TraceOp = declare("trace", offset=0, axis1=0, axis2=1)
 ArgmaxOp = declare("argmax", "x axis", keepdims=False, flatten=False, dtype="int64")
 ArgminOp = declare("argmin", "x axis", keepdims=False, flatten=False, dtype="int64")
 CumsumOp = declare("cumsum", "x axis", flatten=False, exclusive=False, reverse=False)
@@ -172,6 +176,7 @@ DotOp = declare("dot", "x y")
 AddmmOp = declare("addmm", "input x y", beta=1.0, alpha=1.0)
 BaddbmmOp = declare("baddbmm", "input x y", beta=1.0, alpha=1.0)
 LinearV2Op = declare("linear_v2", "x weight bias", transpose_weight=False)
+BilinearOp = declare("bilinear", "x y weight bias?")
 EinsumOp = declare("einsum", "xs*", equation="")
 
 
@@ -312,10 +317,12 @@ FullBatchSizeLikeOp = declare(
 )
 FillOp = declare("fill", "x value")
 EmptyOp = declare("empty", "shape", dtype="float32")
+EmptyLikeOp = declare("empty_like", dtype="")
 AssignValueOp = declare("assign_value", "", shape=(), dtype="float32", values=())
 ArangeOp = declare("arange", "start end step", dtype="float64")
 LinspaceOp = declare("linspace", "start stop number", dtype="float32")
 EyeOp = declare("eye", "num_rows num_columns", dtype="float32")
+DiagOp = declare("diag", offset=0, padding_value=0.0)
 SequenceMaskOp = declare("sequence_mask", "x max_len", out_dtype="int64")
 
 # Quantisation, simulated in floating point
@@ -333,6 +340,13 @@ FakeChannelWiseQuantizeDequantizeAbsMaxOp = declare(
     "fake_channel_wise_quantize_dequantize_abs_max", **_LEVELS, quant_axis=0
 )
 FakeDequantizeMaxAbsOp = declare("fake_dequantize_max_abs", "x scale", max_range=127.0)
+FakeChannelWiseDequantizeMaxAbsOp = declare(
+    "fake_channel_wise_dequantize_max_abs",
+    "x scales*",
+    quant_bits=(8,),
+    quant_axis=0,
+    x_num_col_dims=1,
+)
 QuantizeLinearOp = declare("quantize_linear", "x scale zero_point", **_LINEAR, round_type=0)
 DequantizeLinearOp = declare("dequantize_linear", "x scale zero_point", **_LINEAR)
 

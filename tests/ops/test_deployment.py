@@ -63,6 +63,12 @@ BOTH = [
     lambda x: op.fake_quantize_dequantize_abs_max(X=x),
     lambda x: [op.fake_channel_wise_quantize_dequantize_abs_max(X=x, quant_axis=a) for a in (0, 1)],
     through_levels,
+    lambda: op.fake_channel_wise_dequantize_max_abs(
+        X=weight(3, 4), Scales=[weight(4)], quant_axis=1
+    ),
+    lambda image: op.fake_channel_wise_dequantize_max_abs(
+        X=image, Scales=[weight(4), floats(2)], quant_bits=[8, 4]
+    ),
     lambda image, tile: priors(image, tile, max_sizes=[3.0, 5.0]),
     lambda image, tile: priors(tile, image, max_sizes=[3.0, 5.0], min_max_aspect_ratios_order=True),
     lambda image: priors(image, image, flip=False, clip=False, step_w=2.0, step_h=3.0, offset=0.2),

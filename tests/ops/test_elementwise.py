@@ -103,11 +103,18 @@ BOTH = [
     lambda x: op.dropout(X=x, is_test=True, dropout_implementation="upscale_in_train"),
 ]
 LEGACY = [
+    lambda positive, scalar: op.pow(X=positive, FactorTensor=scalar),
     lambda image: op.elementwise_sub(X=weight(4, 1), Y=image, axis=1),
     lambda x: [op.relu6(X=x, threshold=6.0), op.swish(X=x, beta=1.0)],
     lambda x: op.relu(X=x, X0_threshold=3.0, out_threshold=3.0),
 ]
 PIR = [
+    lambda special: [
+        paddle.isclose(special, special * 1.1, rtol, equal_nan=True) for rtol in (0.2, 0.01)
+    ],
+    lambda x, y, longs, divisors: [
+        paddle.divide(*pair, rounding_mode="trunc") for pair in ((x, y), (longs, divisors))
+    ],
     lambda x, double: [x + double, x > double],
     lambda x, longs: [x * longs.astype("float32"), longs * 0.5, 1 - longs],
     lambda longs, divisors: [longs / divisors, longs // divisors, longs % divisors],

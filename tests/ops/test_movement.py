@@ -102,6 +102,8 @@ BOTH = [
     lambda x: strided(x, 0, (5, -1, -1), (-30, 2, 1), (9, -30, -2)),
     lambda x: op.crop_tensor(X=x, shape=[2, -1, 3], offsets=[1, 1, 2]),
     lambda x: [op.diagonal(Input=x, offset=k, axis1=-1, axis2=0) for k in (0, 1, -2)],
+    lambda matrix: op.diag_v2(X=matrix, offset=1),
+    lambda: [op.diag_v2(X=weight(3), offset=k, padding_value=9.0) for k in (2, -1)],
     lambda x: op.split(X=x, num=2, axis=1, count=2),
     lambda x: op.split(X=x, sections=[1, -1, 2], axis=2, count=3),
     lambda x: op.split(
@@ -225,6 +227,7 @@ PIR = [
     lambda x, y: assigned(x, np.s_[None, ..., 8:0:-3], y[..., 1:2]),
     lambda x: assigned(x, np.s_[:, :, 6:], 2),
     lambda x: assigned(paddle.empty(paddle.shape(x)), np.s_[:], x),
+    lambda x: assigned(paddle.empty_like(x), np.s_[:], 1),
     lambda x: paddle._pir_ops.fill_(x + 1, 3.0),
     lambda line, image: [F.pad(line, [2, 1], "reflect"), F.pad(image, [1, 0, 2, 3], value=1.0)],
     lambda image: F.pad(image, paddle.shape(image).astype("int32") % 3),

@@ -42,6 +42,10 @@ BOTH = [
     lambda x: op.reduce_sum(X=x, dim=[1], in_dtype=5, out_dtype=DTYPE["float64"]),
     lambda flags: each("reduce_all reduce_any", X=flags, dim=[1]),
     lambda x: op.mean(X=x),
+    lambda x, vector: [op.dist(X=x, Y=vector, p=3.0), op.trace(Input=x, offset=1, axis1=2)],
+    lambda: op.bilinear_tensor_product(
+        X=weight(2, 3), Y=weight(2, 4), Weight=weight(5, 3, 4), Bias=weight(1, 5)
+    ),
     lambda x: [op.logsumexp(X=x, axis=[1], keepdim=True), op.logsumexp(X=x, reduce_all=True)],
     lambda x: [op.p_norm(X=x, porder=p, axis=1) for p in (2.0, 1.0, 2.5, -1.0, np.inf, -np.inf)],
     lambda edges: op.p_norm(X=edges, porder=0.0, asvector=True, keepdim=True),
@@ -102,6 +106,7 @@ PIR = [
     lambda x: [F.normalize(x), paddle.linalg.norm(x), F.cosine_similarity(x, x + 1)],
     lambda x: [x.argmax(), x.argmin(1)],
     lambda: F.local_response_norm(constant(2, 5, 3, 3), 3, alpha=0.5),
+    lambda pixels: paddle._pir_ops.linear_v2(pixels, constant(3, 4), constant(3), True),
     lambda pixels: F.linear(pixels, constant(4, 3), constant(3)),
     lambda x: paddle.baddbmm(x, x.matmul(x, transpose_y=True), x, beta=0.5, alpha=2.0),
     lambda x, y: [paddle.einsum(e, x, y) for e in ("bik,bjk->jbi", "...k,...k", "abc,abd->")],

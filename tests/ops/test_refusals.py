@@ -52,7 +52,7 @@ BAD_INPUTS = {
     "gather_nd": lambda x: op.gather_nd(X=x, Index=int32(0, 4)),
     "take_along_axis": lambda x: op.take_along_axis(Input=x, Index=np.array([[[-5]]]), Axis=1),
     "one_hot": lambda ids: op.one_hot_v2(X=ids, depth=2),
-    "squeeze": lambda x: op.squeeze2(X=x, axes=[0]),
+    "axis 0 to be 1": lambda x: op.squeeze2(X=x, axes=[0]),
     "pad3d": lambda volume: op.pad3d(X=volume, paddings=[0, 0, 0, 0, 4, 0], mode="reflect"),
     "crop": lambda x: op.crop_tensor(X=x, shape=[3, 4, 1], offsets=[1, 0, 0]),
 }
@@ -71,11 +71,11 @@ def test_refused_when_compiling(save, message, row, tmp_path):
         apc.compile(save([row], tmp_path))
 
 
-@pytest.mark.parametrize("name", BAD_INPUTS)
-def test_refused_when_running(name, tmp_path):
-    rows = [BAD_INPUTS[name]]
+@pytest.mark.parametrize("message", BAD_INPUTS)
+def test_refused_when_running(message, tmp_path):
+    rows = [BAD_INPUTS[message]]
     model = apc.compile(save_legacy(rows, tmp_path))
-    with pytest.raises(apc.InputError, match=name):
+    with pytest.raises(apc.InputError, match=message):
         model.run(feeds(rows)[0])
 
 

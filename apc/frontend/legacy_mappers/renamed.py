@@ -16,13 +16,12 @@ for name in """abs acos acosh asin asinh assign atan atanh bitwise_not ceil celu
         stanh tan tanh tanh_shrink temporal_shift thresholded_relu trunc unbind
         broadcast_tensors""".split():
     row(name, pd_op.OPS[name])
-for name in "bitwise_and bitwise_or bitwise_xor bmm dot".split():
+for name in "bitwise_and bitwise_or bitwise_xor bmm dist dot".split():
     row(name, pd_op.OPS[name], "X", "Y")
 
 # Arithmetic and logic
 row("scale", pd_op.ScaleOp, "X", given("scale", "ScaleTensor", default=1.0))
 row("increment", pd_op.IncrementOp, value="step")
-row("pow", pd_op.PowOp, y="factor")
 row("clip", pd_op.ClipOp, "X", given("min", "Min"), given("max", "Max"))
 row("cast", pd_op.CastOp, dtype="out_dtype", ignore="in_dtype")
 row("sum", pd_op.AddNOp)
@@ -118,6 +117,7 @@ row("matmul_v2", pd_op.MatmulOp, "X", "Y", transpose_x="trans_x", transpose_y="t
 row("mul", pd_op.MatmulWithFlattenOp, "X", "Y")
 row("mv", pd_op.MvOp, "X", "Vec")
 row("addmm", pd_op.AddmmOp, "Input", "X", "Y", alpha="Alpha", beta="Beta")
+row("bilinear_tensor_product", pd_op.BilinearOp, "X", "Y", "Weight", "Bias")
 row("einsum", pd_op.EinsumOp, "Operands")
 
 # Convolution and pooling
@@ -192,6 +192,8 @@ row(
     given("shape", "Shape", "ShapeTensor"),
     given("offsets", "Offsets", "OffsetsTensor"),
 )
+row("diag_v2", pd_op.DiagOp)
+row("trace", pd_op.TraceOp, "Input")
 row("diagonal", pd_op.DiagonalOp, "Input")
 row("unstack", pd_op.UnstackOp, output="Y")
 row("gather", pd_op.GatherOp, "X", "Index", given("axis", "Axis", default=0), ignore="overwrite")
@@ -230,6 +232,7 @@ _RUNNING: dict[str, Any] = {
     "expect": {"is_test": True},
 }
 row("fake_quantize_abs_max", pd_op.FakeQuantizeAbsMaxOp, output="Out OutScale")
+row("fake_channel_wise_dequantize_max_abs", pd_op.FakeChannelWiseDequantizeMaxAbsOp, "X", "Scales")
 row("fake_dequantize_max_abs", pd_op.FakeDequantizeMaxAbsOp, "X", "Scale")
 for name in ("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max"):
     row(name, pd_op.OPS[name])

@@ -56,6 +56,17 @@ for (
     legacy(name)(partial(binary, pd_op.OPS[name]))
 
 
+@legacy("pow")
+def power(context: MappingContext, op: SourceOp) -> SSAValue:
+    x, constant = context.input(op, "X"), op.take("factor", 1.0)
+    if (factor := context.optional(op, "FactorTensor")) is None:
+        return context.emit(pd_op.PowOp, x, y=constant)
+    exponent = context.emit(
+        pd_op.FullWithTensorOp, factor, context.integers([]), dtype=context.dtype(x)
+    )
+    return context.emit(pd_op.ElementwisePowOp, x, exponent)
+
+
 @legacy("matmul")
 def matmul(context: MappingContext, op: SourceOp) -> SSAValue:
     op.expect(head_number=1)

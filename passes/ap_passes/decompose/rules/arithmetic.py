@@ -41,6 +41,11 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
     return ((x < 0) ^ (y < 0)).where(-quotient, quotient)
 
 
+@decomposes(pd_op.TruncDivideOp)
+def trunc_divide(x: Tensor, y: Tensor) -> Tensor:
+    return trunc(divide(x, y))
+
+
 @decomposes(pd_op.FloorDivideOp)
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     """Not for float64."""
@@ -178,7 +183,7 @@ def ceil(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.TruncOp)
 def trunc(x: Tensor) -> Tensor:
-    return (x < 0).where(ceil(x), floor(x))
+    return (x < 0).where(ceil(x), floor(x)) if x.dtype.kind == "f" else x
 
 
 @decomposes(pd_op.RoundOp)

@@ -62,6 +62,11 @@ def empty(shape: Tensor, *, dtype: str) -> Tensor:
     return full(shape.tracer, shape=shape.sizes(), value=0, dtype=dtype)
 
 
+@decomposes(pd_op.EmptyLikeOp)
+def empty_like(x: Tensor, *, dtype: str) -> Tensor:
+    return full(x.tracer, shape=x.shape, value=0, dtype=dtype or x.dtype.name)
+
+
 @decomposes(pd_op.ArangeOp)
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
     """Where the length depends on a shape, the bounds and the step must be whole numbers."""

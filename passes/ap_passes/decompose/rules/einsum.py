@@ -89,3 +89,9 @@ def einsum(xs: Sequence[Tensor], *, equation: str) -> Tensor:
     for number, other in enumerate(rest, 2):
         total = _contract(total, other, result + "".join(inputs[number:]), sizes)
     return total.keeping(result).arranged(result)
+
+
+@decomposes(pd_op.BilinearOp)
+def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    forms = einsum([x, weight, y], equation="ni,oij,nj->no")
+    return forms + bias if bias else forms

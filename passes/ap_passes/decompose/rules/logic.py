@@ -6,6 +6,7 @@ import operator
 from ap_dialects import pd_op
 from ap_dialects.tensors import BOOL
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import scalar_like
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.tensor import Tensor
 
@@ -25,6 +26,12 @@ decomposes(pd_op.WhereOp)(Tensor.where)
 @decomposes(pd_op.NotEqualOp)
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
     return ~x.equals(y)
+
+
+@decomposes(pd_op.IscloseOp)
+def isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
+    near = x.equals(y) | (abs(x - y) <= abs(y) * scalar_like(rtol, x) + scalar_like(atol, x))
+    return near | (x.is_nan() & y.is_nan()) if equal_nan else near
 
 
 @decomposes(pd_op.IsinfOp)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from ap_dialects import pd_op
+from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, power
 from ap_passes.decompose.rules.elementary import exp, log, rsqrt
 from ap_passes.decompose.rules.layouts import channel_axis, per_channel
 from ap_passes.decompose.tensor import Tensor
+
+MAX_NEIGHBOURS = 99
 
 
 @decomposes(pd_op.SoftmaxOp)
@@ -105,6 +108,8 @@ def l2_normalise(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
 @decomposes(pd_op.LrnOp)
 def lrn(x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Tensor:
     axis = channel_axis(x, data_format)
+    if not 0 < n <= MAX_NEIGHBOURS:
+        raise Unsupported(f"it sums {n} channels, and the limit is {MAX_NEIGHBOURS}")
     squares = (x * x).pad(axis, (n - 1) // 2, n // 2)
     nearby = add_n([squares.part(axis, tap, x.shape[axis]) for tap in range(n)])
     return x * power(nearby * alpha + k, y=-beta)

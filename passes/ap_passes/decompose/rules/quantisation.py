@@ -1,5 +1,7 @@
 """Quantisation, simulated in floating point. A scale is the magnitude of the highest level."""
 
+from collections.abc import Sequence
+
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
@@ -49,6 +51,22 @@ def quantize(x: Tensor, in_scale: Tensor, **levels: int) -> Tensor:
 @decomposes(pd_op.FakeDequantizeMaxAbsOp)
 def dequantize(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
     return x.cast(scale.dtype) * scale.reshape(()) / max_range
+
+
+@decomposes(pd_op.FakeChannelWiseDequantizeMaxAbsOp)
+def dequantize_channels(
+    x: Tensor,
+    scales: Sequence[Tensor],
+    *,
+    quant_bits: Sequence[int],
+    quant_axis: int,
+    x_num_col_dims: int,
+) -> Tensor:
+    """With a second scale, x is a product: of weights with the first, and inputs with that."""
+    axes = [quant_axis] if len(scales) == 1 else [x_num_col_dims, -1]
+    for scale, bits, axis in zip(scales, quant_bits, axes, strict=True):
+        x = x * _along(scale, x, axis) / _highest(bits)
+    return x
 
 
 @decomposes(pd_op.FakeQuantizeDequantizeAbsMaxOp, pd_op.FakeChannelWiseQuantizeDequantizeAbsMaxOp)

@@ -9,6 +9,7 @@ from ap_dialects.tensors import BOOL, INT32, INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
 from ap_passes.decompose.rules.elementary import exp, log
+from ap_passes.decompose.rules.slicing import diagonal
 from ap_passes.decompose.tensor import Tensor
 
 
@@ -76,6 +77,16 @@ def p_norm(x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool
 @decomposes(pd_op.FrobeniusNormOp)
 def frobenius_norm(x: Tensor, axis: Tensor, *, keep_dim: bool, reduce_all: bool) -> Tensor:
     return reduction(partial(_norm, 2), x, axis, keepdim=keep_dim, reduce_all=reduce_all)
+
+
+@decomposes(pd_op.DistOp)
+def dist(x: Tensor, y: Tensor, *, p: float) -> Tensor:
+    return reduction(partial(_norm, p), x - y)
+
+
+@decomposes(pd_op.TraceOp)
+def trace(x: Tensor, **plane: int) -> Tensor:
+    return reduction(partial(_combined, "add"), diagonal(x, **plane), [-1])
 
 
 def first_extreme(combiner: ap.Combiner, x: Tensor, places: Tensor, axes: Sequence[int]) -> Tensor:

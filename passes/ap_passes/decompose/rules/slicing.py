@@ -96,6 +96,16 @@ def diagonal(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
     return x.view(lambda i: [*i[:-1], i[-1] + row, i[-1] + column], [*x.shape[:-2], size])
 
 
+@decomposes(pd_op.DiagOp)
+def diag(x: Tensor, *, offset: int, padding_value: float) -> Tensor:
+    """A matrix gives its diagonal, and a vector the matrix that has it as one."""
+    if x.rank == 2:
+        return diagonal(x, offset=offset, axis1=0, axis2=1)
+    line = x.merge_axes(0, x.rank).pad(0, max(offset, 0), max(-offset, 0))
+    rows = line.expand(line.shape * 2)
+    return (rows.coordinate(1) - rows.coordinate(0)).equals(offset).where(rows, padding_value)
+
+
 def _split(x: Tensor, axis: int, sizes: Sequence[Expr]) -> list[Tensor]:
     x.tracer.equal(total(sizes), x.shape[axis])
     starts = accumulate(sizes, initial=expr(0))
