@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, minimum, product
+from ap_dialects.indexing import replaced
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.rows import SHORT_ROW, VECTORS, RowProgram
@@ -34,7 +35,14 @@ def reduction(site: Site, first: ap.ReduceOp) -> None:
         given: dict[SSAValue, Source] = {}
         program = RowProgram(k, reductions, [store.result for store in per_element], row, given)
         run = partial(program.across, lanes) if lanes else program.along
-        run(partial(Point.store, stores=per_element))
+
+        def finish(point: Point) -> None:
+            point.store(per_element)
+            if lanes is None and rows.axes:  # the later passes leave memory idle
+                following = replaced(point.index, rows.axes[-1], point.index[rows.axes[-1]] + 1)
+                body.at(point.lanes, following).prefetch(roots)
+
+        run(finish)
         body.at(lanes or Lanes(k), index_of(len(shape), row), given).store(per_row)
 
     if not rows.axes or (rows.axes[-1] < first.axes[-1] and not is_short):
