@@ -48,6 +48,7 @@ class _LegacyOps:
                 desc.set_output(slot, [tensor.name for tensor in tensors])
             for slot, tensors in inputs.items():
                 desc.set_input(slot, [tensor.name for tensor in tensors])
+            block._sync_with_cpp()
         for name, value in arguments.items():  # those that this Paddle no longer declares
             if name not in inputs | results and not desc.has_attr(name, True):
                 is_double = isinstance(value, np.float64)
@@ -113,7 +114,6 @@ def _trace(rows):
 def _legacy_program(rows):
     with paddle.pir_utils.OldIrGuard(), _new_program() as program:
         inputs, outputs = _trace(rows)
-        program.global_block()._sync_with_cpp()
         paddle.static.io.prepend_feed_ops(program, list(inputs))
         paddle.static.io.append_fetch_ops(program, [output.name for output in outputs])
     return program.desc

@@ -77,6 +77,7 @@ BOTH = [
     ),
     lambda image: pools(image, [1, 2], strides=[4, 3], paddings=[0, 1], ceil_mode=True),
     lambda image: pools(image, [1, 1], strides=[4, 4], ceil_mode=True, exclusive=False),
+    lambda image: pools(image, [7, 9], paddings=[3, 4]),
     lambda image: pools(image, [8, 11], strides=[2, 3]),
     lambda image: pools(image, [8, 11], strides=[2, 3], exclusive=False),
     lambda tile: pools(tile, [6, 12], strides=[2, 2], ceil_mode=True),
