@@ -37,4 +37,4 @@ func.func @main(%x: tensor<6x16xf32>, %w: tensor<16x16xf32>) -> tensor<6x16xf32>
 // CHECK:          func.func @main
 // CHECK:            ap.launch @matmul_0
 // CHECK:            ap.launch @matmul_0
-// UNFUSED:        ap.matmul is not in a fusion, so it has no kernel
+// UNFUSED:        ap.matmul (%{{.*}}) is not in a fusion, so it has no kernel
