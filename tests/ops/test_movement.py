@@ -142,6 +142,9 @@ BOTH = [
     lambda ids: op.sequence_mask(X=ids, maxlen=4, out_dtype=DTYPE["float32"]),
 ]
 LEGACY = [
+    lambda x: [op.share_data(X=x), op.fill_any(X=op.abs(X=x), value=2.0)],
+    lambda x: op.shape(Input=op.empty(ShapeTensorList=[size(x, 0), int32(2)])),
+    Twin(lambda x: op.fill_zeros_like(X=x, checked=False), lambda x: op.scale(X=x, scale=0.0)),
     lambda x: [op.reshape(X=x, shape=[0, -1]), op.transpose(X=x, axis=[1, 2, 0])],
     lambda image: [op.flatten2(X=image, axis=axis) for axis in (0, 2, 4)],
     lambda x: [op.expand(X=x, expand_times=[2, 1, 3]), op.reverse(X=x, axis=[1])],
@@ -227,7 +230,7 @@ PIR = [
     lambda x, y: assigned(x, np.s_[None, ..., 8:0:-3], y[..., 1:2]),
     lambda x: assigned(x, np.s_[:, :, 6:], 2),
     lambda x: assigned(paddle.empty(paddle.shape(x)), np.s_[:], x),
-    lambda x: assigned(paddle.empty_like(x), np.s_[:], 1),
+    lambda x: assigned(paddle._pir_ops.empty_like(x, x.dtype, paddle.CPUPlace()), np.s_[:], 1),
     lambda x: paddle._pir_ops.fill_(x + 1, 3.0),
     lambda line, image: [F.pad(line, [2, 1], "reflect"), F.pad(image, [1, 0, 2, 3], value=1.0)],
     lambda image: F.pad(image, paddle.shape(image).astype("int32") % 3),

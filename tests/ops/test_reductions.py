@@ -13,10 +13,10 @@ def constant(*shape):
     return paddle.assign(weight(*shape))
 
 
-def batch_norm(x, **arguments):
+def batch_norm(x, append=op.batch_norm, **arguments):
     mean, variance = op.assign(X=weight(1, 4).ravel()), op.assign(X=abs(weight(4)) / 100)
     statistics = {"Mean": mean, "MeanOut": mean, "Variance": variance, "VarianceOut": variance}
-    return op.batch_norm(X=x, is_test=True, **statistics, **arguments)
+    return append(X=x, is_test=True, **statistics, **arguments)
 
 
 def rms_norm(x, scale):
@@ -90,6 +90,12 @@ BOTH = [
     lambda matrix: op.addmm(Input=weight(1, 1), X=matrix, Y=op.transpose2(X=matrix, axis=[1, 0])),
 ]
 LEGACY = [
+    Twin(
+        lambda x: batch_norm(
+            x, op.sync_batch_norm, checked=False, outputs="Y MeanOut VarianceOut", **AFFINE
+        )[0],
+        lambda x: batch_norm(x, **AFFINE),
+    ),
     lambda x: each("reduce_sum reduce_max reduce_prod", X=x, dim=[1], reduce_all=True),
     lambda flags: op.reduce_any(X=flags, reduce_all=True, keep_dim=True),
     lambda x, y: op.matmul(X=x, Y=y, transpose_X=True, alpha=0.25),
@@ -98,6 +104,7 @@ LEGACY = [
     lambda: op.addmm(Input=weight(5), X=weight(2, 3), Y=weight(3, 5), Alpha=2.0, Beta=-1.0),
 ]
 PIR = [
+    lambda tile: paddle._pir_ops.matmul_with_flatten(tile, constant(72, 3), 2, 1),
     lambda x: F.batch_norm(x, constant(4), constant(4).abs(), None, None),
     lambda x: [x.sum(), x.mean([0, 2]), x.max(-1, keepdim=True), x.prod(1), x.amin([])],
     lambda octets, ints: [octets.sum(1), ints.prod(1), ints.cumsum(1)],
