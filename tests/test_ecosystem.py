@@ -110,6 +110,20 @@ def test_inspect_uses_the_names_and_options_key_the_cache():
     assert "width is at least 1" in named
 
 
+def test_many_outputs_keep_their_order_through_the_passes():
+    count, vector = 150, "tensor<1xf32>"
+    sums = " ".join(f"%s{i + 1} = pd_op.add(%s{i}, %s0) : {vector}" for i in range(count))
+    values = ", ".join(f"%s{i % 100}" for i in range(count))
+    types = ", ".join([vector] * count)
+    module = parse_module(
+        f"func.func @main(%s0: {vector}) -> ({types}) {{ {sums} func.return {values} : {types} }}"
+    )
+    for step in PIPELINE.passes()[:-3]:
+        step.apply(Context(), module)
+    outputs = Reference(module).run({"input0": np.ones(1, np.float32)})
+    assert [output.item() for output in outputs] == [i % 100 + 1 for i in range(count)]
+
+
 def test_a_long_chain_of_broadcasts_runs():
     count, vector = 30, "tensor<?xf32>"
     arguments = ", ".join(f"%x{i}: {vector}" for i in range(count))

@@ -1,14 +1,18 @@
 """Running rewrite patterns."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
 from ap_dialects import ap
 from ap_dialects.indexing import Index, Shape, compose
-from ap_dialects.program import main_of
+from ap_dialects.program import main_of, return_of
+
+_MAX_RETURNED = 64
 
 
 class _PatternFailed(BaseException):
@@ -35,6 +39,25 @@ class _FirstThatApplies(RewritePattern):
             raise _PatternFailed(error) from None
 
 
+@contextmanager
+def _short_returns(main: FuncOp) -> Generator[None]:
+    """xDSL copies all of an op's operands to change one, which is quadratic for a return of
+    thousands. So for a while that is several returns."""
+    end = return_of(main)
+    starts = range(_MAX_RETURNED, len(end.operands), _MAX_RETURNED)
+    if not (more := [ReturnOp(*end.operands[start : start + _MAX_RETURNED]) for start in starts]):
+        yield
+        return
+    end.operands = end.operands[:_MAX_RETURNED]
+    main.body.block.add_ops(more)
+    try:
+        yield
+    finally:
+        end.operands = [value for part in (end, *more) for value in part.operands]
+        for part in more:
+            main.body.block.erase_op(part)
+
+
 def rewrite(
     module: ModuleOp,
     patterns: Iterable[RewritePattern],
@@ -47,7 +70,8 @@ def rewrite(
         _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
     )
     try:
-        walker.rewrite_region(main_of(module).body)
+        with _short_returns(main := main_of(module)):
+            walker.rewrite_region(main.body)
     except _PatternFailed as failure:
         raise failure.error from failure.error.__cause__
 
