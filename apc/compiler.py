@@ -54,7 +54,7 @@ def build(
         if progress is not None:
             progress(step, done, total)
 
-    with public_errors(), rare_collections():
+    def run() -> Artifact:
         pipeline = CpuPipeline(processor=processor.name, **options)
         report("import", 0, len(pipeline.passes()) + 2)  # this runs the rule files, mappers and all
         module = load_module(source)
@@ -66,3 +66,6 @@ def build(
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
         return Artifact(interface, emit_object(module, processor), constants)
+
+    with public_errors(), rare_collections():
+        return run()  # so that the IR, and the weights that it holds, are garbage by the end

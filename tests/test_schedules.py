@@ -44,6 +44,7 @@ def test_product_of_two_inputs(processor, transposed):
     [
         ("winograd", 20, 26, {"size": 3}),
         ("winograd", 64, 40, {"size": 3, "dilation": 3}),
+        ("winograd", 32, 48, {"size": 5}),
         ("conv", 19, 33, {"size": 3, "stride": 2}),
         ("conv", 12, 18, {"size": 5, "groups": 3}),
         ("window", 27, 27, {"size": 3, "groups": 27}),

@@ -1,4 +1,4 @@
-"""Winograd's F(m, 3) for dense 3x3 convolutions: m * m outputs from (m + 2)**2 products.
+"""Winograd's F(m, r) for dense r x r convolutions: m * m outputs from (m + r - 1)**2 products.
 
 A tile of the input and the filter are seen as polynomials and evaluated at 0, at pairs of points
 p and -p, and at infinity. The values are multiplied, which over the channels is a matrix product
@@ -36,27 +36,31 @@ _CYCLES_PER_WEIGHT = 0.6
 @dataclass(frozen=True)
 class Transform:
     pairs: tuple[float, ...]
+    taps: int
 
     @property
     def outputs(self) -> int:
-        return 2 * len(self.pairs)
+        return self.size - self.taps + 1
 
     @property
     def size(self) -> int:
-        return self.outputs + 2
+        return 2 * len(self.pairs) + 2
 
     @cached_property
     def points(self) -> list[float]:
         return [0, *(sign * point for point in self.pairs for sign in (1, -1))]
 
     def of_filter(self, weights: Array) -> Array:
-        """[3, 3, inputs, outputs] as [size * size, inputs, outputs]."""
+        """[taps, taps, inputs, outputs] as [size * size, inputs, outputs]."""
         rows = [
-            [p**power / math.prod(p - q for q in self.points if q != p) for power in range(3)]
+            [
+                p**power / math.prod(p - q for q in self.points if q != p)
+                for power in range(self.taps)
+            ]
             for p in self.points
         ]
-        matrix = np.array([*rows, [0, 0, 1]])
-        values = np.kron(matrix, matrix) @ weights.reshape(9, -1).astype(np.float64)
+        matrix = np.array([*rows, np.eye(self.taps)[-1]])
+        values = np.kron(matrix, matrix) @ weights.reshape(self.taps**2, -1).astype(np.float64)
         return values.astype(weights.dtype).reshape(-1, *weights.shape[2:])
 
     def of_input(self, data: Sequence[Value]) -> list[Value]:
@@ -84,7 +88,7 @@ class Transform:
 
 
 # With these points the error is twice a direct sum's; with the usual 1 and 2 it is six times.
-_TRANSFORMS = (Transform((1,)), Transform((0.5, 1.5)))
+_TRANSFORMS = (Transform((1,), 3), Transform((0.5, 1.5), 3), Transform((0.5, 1.5), 5))
 
 
 def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
@@ -118,19 +122,22 @@ def _best_transform(site: Site, op: ap.ConvOp) -> Transform | None:
     products = inputs * math.ceil(outputs / native) / 2
 
     def cycles(transform: Transform | None) -> float:
-        side, points = (transform.outputs, transform.size**2) if transform else (1, 9)
+        side, points = (
+            (transform.outputs, transform.size**2) if transform else (1, math.prod(op.window()))
+        )
         tiles = typical(product(_tiles(op, side)))
         vectors = math.ceil(inputs / native) + math.ceil(outputs / native) * bool(transform)
         busy = tiles * points * (products + vectors * (4 if transform else 1))
         waiting = points * inputs * outputs * _CYCLES_PER_WEIGHT
         return max(busy, waiting) + min(busy, waiting) / 4
 
-    return min((None, *_TRANSFORMS), key=cycles)
+    fitting = (t for t in _TRANSFORMS if [slide[:2] for slide in op.slides] == [(t.taps, 1)] * 2)
+    return min((None, *fitting), key=cycles)
 
 
 @schedules(ap.ConvOp)
 def winograd(site: Site, op: ap.ConvOp) -> bool:
-    is_dense = [slide[:2] for slide in op.slides] == [(3, 1)] * 2 and op.groups == 1
+    is_dense = len(op.slides) == 2 and op.groups == 1
     if (
         not is_dense
         or op.dtype != FLOAT32
@@ -206,7 +213,7 @@ def _transform_input(
 
             def read(row: int, column: Expr) -> Value:
                 pixel = op.slides[0].position(top, row), op.slides[1].position(left, column)
-                if row >= 2:  # the two above were read for the tiles before
+                if row >= transform.taps - 1:  # those above were read for the tiles before
                     body.at(lanes, [batch, pixel[0], pixel[1] + _AHEAD, channel]).prefetch(
                         [op.source]
                     )
