@@ -33,7 +33,14 @@ def test_product_of_two_inputs(processor, transposed):
     g = Graph()
     batch, m, k, n = (g.size() for _ in range(4))
     right = g.input(batch, n, k).move_axis(-1, -2) if transposed else g.input(batch, k, n)
-    cases = [1, 1, 1, 1], [2, 7, 0, 5], [3, 13, 21, 35], [1, 1, 70, 300], [1, 290, 9, 17]
+    cases = (
+        [1, 1, 1, 1],
+        [2, 7, 0, 5],
+        [3, 13, 21, 35],
+        [1, 1, 70, 300],
+        [2, 2, 133, 19],
+        [1, 290, 9, 17],
+    )
     model = g.check([g.matmul(g.input(batch, m, k), right)], *cases, processor=processor)
     assert kernels(model) == ["matmul"]
 

@@ -89,11 +89,12 @@ def main() -> None:
         if not args.names or any(part in name for part in args.names):
             for case, row in race(folder, args.threads, args.rounds).items():
                 results[f"{name} {case}"] = row
+                ratio = f"{speedup(row):10.2f}x" if speedup(row) else f"{'-':>11}"
                 cells = (f"{row[e]:11.3f}" if e in row else f"{'-':>11}" for e in ENGINES)
                 print(
                     f"{name + ' ' + case:44}",
                     *cells,
-                    f"{speedup(row) or np.nan:10.2f}x",
+                    ratio,
                     flush=True,
                 )
     for group in ("model", "fusion"):

@@ -7,9 +7,10 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr
 from ap_dialects.indexing import axis_name, flatten
 from ap_dialects.tensors import shape_of
+from ap_passes.cpu import dots
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
 from ap_passes.cpu.kernel import Site, schedules
-from ap_passes.cpu.packing import in_panels, is_in_place, left_operand, pack_right
+from ap_passes.cpu.packing import in_panels, is_in_place, is_transposed, left_operand, pack_right
 from ap_passes.cpu.tiles import Stream
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes
@@ -26,7 +27,9 @@ def matmul(site: Site, op: ap.MatmulOp) -> None:
     blocks = RowBlocks.plan(site, batch, rows, depth, columns, op.dtype, is_small)
     tiling = blocks.tiling
 
-    for block, _, panels in blocks.launch(site, "matmul", is_staged=not is_in_place(site, op.lhs)):
+    is_staged = not is_in_place(site, op.lhs)
+
+    def in_tiles(block: Block, panels: tuple[Expr, Expr]) -> None:
         k, place = block.k, block.place(expr(0))
         if weights is None:
             # Packing a panel again for each block costs little, and keeps it in this core's cache.
@@ -39,6 +42,17 @@ def matmul(site: Site, op: ap.MatmulOp) -> None:
             panel_of = tiling.panels_in(own)
         left = left_operand(k, op.lhs, block.rows, block.place, blocks.most)
         tiling.multiply(k, block.rows, panels, left, panel_of, block.epilogue(op), ahead)
+
+    may_dot = weights is None and not is_staged and is_transposed(site, op.rhs)
+    for block, _, panels in blocks.launch(site, "matmul", is_staged=is_staged):
+        block.k.branch(
+            may_dot
+            and block.k.at_most(
+                (rows.count, dots.MOST_ROWS), (dots.VECTORS * tiling.native, depth)
+            ),
+            partial(dots.dot_products, op, block, tiling, panels),
+            partial(in_tiles, block, panels),
+        )
 
 
 def _next_rows(op: ap.MatmulOp, blocks: RowBlocks, block: Block) -> Callable[[Expr], Stream] | None:

@@ -37,13 +37,19 @@ def pack_right(
         index = index_of(rank, batch if rank > 2 else {}, {rank - 2: depth, rank - 1: column})
         return body.at(lanes, index).vector(operand)
 
+    if is_transposed(k.site, operand):
+        return _pack_transposed(k, tiling, packed, element, panel, body.cost([operand]) <= 4)
+    return pack_panel(k, tiling, packed, element, panel)
+
+
+def is_transposed(site: Site, operand: SSAValue) -> bool:
+    """Whether a right operand's loads are mostly contiguous along the depth."""
+    body, rank = site.body, len(shape_of(operand))
     loads = [body.expression(op) for op in body.cone([operand]) if body.plain_load(op.results[0])]
     along_depth, along_columns = (
         sum(o.stride(axis_name(a)) == 1 for o in loads) for a in (rank - 2, rank - 1)
     )
-    if along_depth > along_columns:
-        return _pack_transposed(k, tiling, packed, element, panel, body.cost([operand]) <= 4)
-    return pack_panel(k, tiling, packed, element, panel)
+    return along_depth > along_columns
 
 
 def pack_panel(k: Kernel, tiling: Tiling, packed: Memory, element: Element, panel: Expr) -> Memory:
