@@ -6,8 +6,9 @@ import pytest
 import apc
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
+from ap_dialects.interpreter import interpret
 from ap_passes.decompose.tensor import concat, elementwise
-from graphs import EVERY_SCHEDULE, Graph, compile_module, run_guarded
+from graphs import EVERY_SCHEDULE, Graph, assert_close, compile_module, run_guarded
 
 every_processor = pytest.mark.parametrize("processor", EVERY_SCHEDULE, ids=lambda p: p.name)
 
@@ -164,3 +165,11 @@ def test_bad_indices_and_divisors_are_errors_and_not_crashes():
         with pytest.raises(apc.InputError, match=cause):
             run_guarded(model, [np.array(values)])
     assert run_guarded(model, [np.array([1, 0])])[1].tolist() == [-(2**63), 2**62]
+
+
+def test_a_large_mean_is_subtracted_before_the_product():
+    g = Graph()
+    module = g.module([g.matmul((g.input(4, 32) - 1e6) * 0.5, g.weight(32, 8))])
+    [x] = g.feed([])
+    [expected] = interpret(module, [x + 1e6])
+    assert_close(*compile_module(module).run({"x0": x + 1e6}), expected, 1e-5)

@@ -75,10 +75,18 @@ def _chain_after(value: SSAValue) -> Affine:
     return chain
 
 
+def _is_rounded(value: SSAValue) -> bool:
+    """Taking a large mean from exact data loses nothing, but would after a product. A value that
+    arithmetic made has such an error already."""
+    return isinstance(value.owner, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp | ap.AnchorOp)
+
+
 def _chain_before(value: SSAValue) -> tuple[SSAValue, Affine]:
     chain = _NOTHING
     while value.has_one_use() and (step := _step(value.owner)):
         if not (longer := step[1].then(chain)).is_moderate:
+            break
+        if step[1].shift.any() and not _is_rounded(step[0]):
             break
         chain, value = longer, step[0]
     return value, chain
