@@ -192,6 +192,22 @@ class Builder(Emitter, Translator):
         loop = scf.ForOp(*limits, [value.ssa for value in carried], Region(body))
         carried[:] = _standing_for(carried, self.place(loop))
 
+    def repeat(
+        self,
+        initial: Sequence[Value],
+        holds: Callable[[list[Value]], Value],
+        step: Callable[[list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """A loop that carries values for as long as a test of them holds."""
+        types = [value.ssa.type for value in initial]
+        with self.nested(types) as test:
+            self.place(scf.ConditionOp(holds(_standing_for(initial, test.args)).ssa, *test.args))
+        with self.nested(types) as body:
+            following = zip(step(_standing_for(initial, body.args)), initial, strict=True)
+            self._yield([new.spread(old.width) for new, old in following])
+        loop = scf.WhileOp([value.ssa for value in initial], types, Region(test), Region(body))
+        return _standing_for(initial, self.place(loop))
+
     def branch(
         self,
         condition: Condition,

@@ -51,6 +51,8 @@ class _FunctionLowering:
         match op:
             case scf.ForOp():
                 return self.loop(op, operands)
+            case scf.WhileOp():
+                return self.repeat(op, operands)
             case scf.IfOp():
                 return self.branch(op, operands[0])
             case ap.LaunchOp():
@@ -76,6 +78,21 @@ class _FunctionLowering:
                 w.compare("slt", following, stop), body, [following, *carried], done, carried
             )
         )
+        self.enter(done)
+        return done.args
+
+    def repeat(self, op: scf.WhileOp, initial: list[SSAValue]) -> Sequence[SSAValue]:
+        before, after = op.before_region.block, op.after_region.block
+        test, body, done = map(_block_like, (before.args, after.args, op.results))
+        self.writer.add(llvm.BrOp(test, *initial))
+        self.enter(test)
+        self.values.update(zip(before.args, test.args, strict=True))
+        holds, *passed = self.block(before)
+        self.writer.add(llvm.CondBrOp(holds, body, passed, done, passed))
+        self.enter(body)
+        self.values.update(zip(after.args, body.args, strict=True))
+        carried = self.block(after)
+        self.writer.add(llvm.BrOp(test, *carried))
         self.enter(done)
         return done.args
 
