@@ -173,6 +173,33 @@ class PrimitiveFunctions(InterpreterFunctions):
             combine = _COMBINERS[op.combiner].reduce
             return (combine(args[0], op.axes, wide, keepdims=True, initial=start).astype(op.dtype),)
 
+    @impl(ap.ScanOp)
+    def scan(self, _: Interpreter, op: ap.ScanOp, args: PythonValues) -> PythonValues:
+        combine = np.logaddexp if op.accumulation == "logaddexp" else _COMBINERS[op.accumulation]
+        with np.errstate(all="ignore"):
+            return (combine.accumulate(args[0], op.axis, args[0].dtype),)
+
+    @impl(ap.SortOp)
+    def sort(self, _: Interpreter, op: ap.SortOp, args: PythonValues) -> PythonValues:
+        if op.descending:  # backwards twice, so that equal elements keep their order
+            backwards = np.argsort(np.flip(args[0], op.axis), op.axis, kind="stable")
+            order = args[0].shape[op.axis] - 1 - np.flip(backwards, op.axis)
+        else:
+            order = np.argsort(args[0], op.axis, kind="stable")
+        return (np.take(order, np.arange(self.concrete(op.shape)[op.axis]), op.axis),)
+
+    @impl(ap.ScatterOp)
+    def scatter(self, _: Interpreter, op: ap.ScatterOp, args: PythonValues) -> PythonValues:
+        base, positions, updates = args
+        result = np.array(base, np.result_type(base, updates))
+        slices = (*[slice(None)] * op.axis, _check_range(positions, base.shape[op.axis], op))
+        if op.update == "replace":
+            result[slices] = updates
+        else:
+            with np.errstate(all="ignore"):
+                _COMBINERS[op.update].at(result, cast(Any, slices), np.array(updates))
+        return (result,)
+
     @impl(ap.MatmulOp)
     def matmul(self, _: Interpreter, op: ap.MatmulOp, args: PythonValues) -> PythonValues:
         with np.errstate(all="ignore"):

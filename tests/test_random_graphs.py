@@ -12,8 +12,8 @@ import pytest
 
 from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.expr import maximum, product
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr import maximum, minimum, product
+from ap_dialects.indexing import coordinates, replaced
 from ap_passes.decompose.tensor import concat
 from graphs import EVERY_SCHEDULE, HOST, Graph
 
@@ -152,6 +152,26 @@ class RandomGraph(Graph):
             positions = self.input(self.pick([*self.symbols, 3]), dtype="int64").maximum(0)
             self.tracer.at_least(x.shape[axis], 1)
             return x.take(positions.minimum(x.shape[axis] - 1), axis)
+
+    def op_scatter(self, x):
+        if x.rank:
+            axis, count = self.axis(x), self.pick([*self.symbols, 3])
+            positions = self.input(count, dtype="int64").clamp(0, x.shape[axis] - 1)
+            self.tracer.at_least(x.shape[axis], 1)
+            updates = self.other(replaced(x.shape, axis, count)) * 0.5
+            return x.scatter(positions, updates, axis, self.pick(("replace", "add", "max", "min")))
+
+    def op_scan(self, x):
+        if x.rank:
+            return x.scan(self.pick(("add", "max", "min", "logaddexp")), self.axis(x))
+
+    def op_sort(self, x):
+        """By an input, since rounding would change the order of computed values."""
+        if x.rank:
+            axis, keys = self.axis(x), self.input(*x.shape[::-1]).transpose(*range(x.rank)[::-1])
+            count = minimum(x.shape[axis], self.pick([*self.symbols, 1, 3, 99]))
+            order = (keys * 2).argsort(axis, self.pick((False, True)), count)
+            return self.pick((lambda: x.take_along(order, axis), lambda: order.cast(x.dtype) / 8))()
 
     def axes(self, x):
         if self.random.random() < 0.4:

@@ -49,11 +49,13 @@ from ap_dialects.ap.elementwise import (
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
 from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp
+from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SortOp, Update
 from ap_dialects.weights import FileAttr, StoredAttr
 
 __all__ = [
     "AP",
     "AbsOp",
+    "Accumulation",
     "AddOp",
     "AnchorOp",
     "AndOp",
@@ -96,15 +98,19 @@ __all__ = [
     "Primitive",
     "ReduceOp",
     "RoundOp",
+    "ScanOp",
+    "ScatterOp",
     "SelectOp",
     "SinOp",
     "Slide",
     "SlidingOp",
+    "SortOp",
     "SplatOp",
     "SqrtOp",
     "StoreOp",
     "SubOp",
     "TanhOp",
+    "Update",
     "ViewOp",
     "WindowOp",
     "XorOp",

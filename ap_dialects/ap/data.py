@@ -163,7 +163,7 @@ class ViewOp(Primitive):
         return [source], {"indices": DimsAttr(parse_exprs(parser, parser.Delimiter.SQUARE))}
 
 
-class _AlongAxisOp(Primitive):
+class AlongAxisOp(Primitive):
     along = prop_def(IntegerAttr, prop_name="axis")
 
     @property
@@ -176,7 +176,7 @@ class _AlongAxisOp(Primitive):
 
 
 @irdl_op_definition
-class ConcatOp(_AlongAxisOp):
+class ConcatOp(AlongAxisOp):
     """Joins tensors along an axis. Padding is a concat with splats."""
 
     name = "ap.concat"
@@ -196,7 +196,7 @@ class ConcatOp(_AlongAxisOp):
 
 
 @irdl_op_definition
-class GatherOp(_AlongAxisOp):
+class GatherOp(AlongAxisOp):
     """Replaces an axis of the source by the axes of `positions`, as `numpy.take` does. A position
     outside the axis is a run-time error."""
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from xdsl.ir import SSAValue
+
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum
 from ap_dialects.indexing import axis_name
@@ -19,12 +21,13 @@ TRANSPOSED_PIECE = 32
 @schedules(None)
 def elementwise(site: Site, _: None) -> None:
     for store in site.body.stores:
-        _write(site, store)
+        write(site, store, store.value)
 
 
-def _write(site: Site, store: ap.StoreOp) -> None:
-    """An item is a piece of the innermost loop for a bunch of rows."""
-    body, shape, root = site.body, shape_of(store.value), [store.result]
+def write(site: Site, store: ap.StoreOp, value: SSAValue) -> None:
+    """Put `value` where the store goes. An item is a piece of the innermost loop for a bunch of
+    rows."""
+    body, shape, root = site.body, shape_of(store.value), [store.result, value]
     outer, inner = Loops.over(shape, range(len(shape)), body.accesses(root)).split()
     across = _transposed_axis(outer, inner, body.accesses(root))
     outer, rows = outer.split() if across is None else outer.apart(across)
@@ -52,7 +55,9 @@ def _write(site: Site, store: ap.StoreOp) -> None:
                     index = index_of(
                         len(shape), place, rows.locate(k, row), inner.locate(k, position)
                     )
-                    body.at(lanes, index).store([store])
+                    point = body.at(lanes, index)
+                    point.known[store.value] = point.read(value)
+                    point.store([store])
 
 
 def _transposed_axis(outer: Loops, inner: Loops, accesses: Sequence[Expr]) -> int | None:

@@ -18,7 +18,8 @@ from ap_passes.kernel.body import Body
 from ap_passes.kernel.host import Host
 
 # The general schedules come first, since a later one is asked before an earlier one.
-for _module in ("loops", "reduction", "matmul", "attention", "convolution", "winograd", "windows"):
+for _module in """loops reduction matmul attention convolution winograd windows sorting scans
+        scatters""".split():
     import_module(f"ap_passes.cpu.{_module}")
 
 

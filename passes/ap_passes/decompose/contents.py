@@ -119,9 +119,11 @@ class Contents:
 
 
 def _symbolic(op: ap.Primitive, operands: list[Array]) -> list[Any]:
-    if isinstance(op, ap.GatherOp) and operands[1].dtype == object:
+    if isinstance(op, ap.GatherOp | ap.ScatterOp) and operands[1].dtype == object:
         return [None]
-    if isinstance(op, ap.ViewOp | ap.ConcatOp | ap.GatherOp):
+    replaces = isinstance(op, ap.ScatterOp) and op.update == "replace"
+    sums = isinstance(op, ap.ScanOp) and op.dtype.kind == "i" and op.accumulation in ("add", "mul")
+    if isinstance(op, ap.ViewOp | ap.ConcatOp | ap.GatherOp) or replaces or sums:
         return list(fold(op, operands).flat)
     if isinstance(op, ap.ReduceOp) and op.dtype.kind == "i" and product(op.shape) == 1:
         combine = {"add": total, "mul": product}.get(op.combiner)

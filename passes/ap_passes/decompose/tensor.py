@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, expr, product, varies
-from ap_dialects.indexing import Index, Shape, coordinates, exprs, replaced, reshape_index
+from ap_dialects.indexing import Index, Shape, coordinates, exprs, flatten, replaced, reshape_index
 from ap_dialects.program import origins
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, format_shape, shape_of
@@ -297,6 +297,39 @@ class Tensor:
     def take(self, positions: Tensor, axis: int) -> Tensor:
         positions = positions.cast(INT64)
         return self.tracer.emit(ap.GatherOp(self.value, positions.value, self.axis(axis)))
+
+    def take_along(self, positions: Tensor, axis: int) -> Tensor:
+        """As `numpy.take_along_axis`. A position is only checked against the whole tensor."""
+        return self.merge_axes(0, self.rank).take(self.offsets_along(positions, axis), 0)
+
+    def offsets_along(self, positions: Tensor, axis: int) -> Tensor:
+        """Row-major, of the elements at `positions` along an axis and in place along the others."""
+        axis = self.axis(axis)
+        rows = flatten(replaced(coordinates(self.rank), axis, 0), self.shape)
+        step = product(self.shape[axis + 1 :])
+        return positions.cast(INT64) * step + self.tracer.iota(rows, positions.shape)
+
+    def scatter(
+        self, positions: Tensor, updates: Tensor, axis: int, update: ap.Update = "replace"
+    ) -> Tensor:
+        """The reverse of `take`. `updates` broadcast to the shape that it would give."""
+        axis, count = self.axis(axis), positions.rank
+        shape = (*self.shape[:axis], *positions.shape, *self.shape[axis + 1 :])
+        updates = updates.expand(shape).merge_axes(axis, axis + count)
+        positions = positions.cast(INT64).merge_axes(0, count)
+        return self.tracer.emit(
+            ap.ScatterOp(self.value, positions.value, updates.value, update, axis)
+        )
+
+    def scan(self, accumulation: ap.Accumulation, axis: int) -> Tensor:
+        return self.tracer.emit(ap.ScanOp(self.value, accumulation, self.axis(axis)))
+
+    def argsort(self, axis: int, descending: bool = False, count: Int | None = None) -> Tensor:
+        """The stable order along an axis, or its first `count` positions. NaN is the greatest."""
+        axis = self.axis(axis)
+        count = self.shape[axis] if count is None else self.tracer.size(count)
+        self.tracer.at_least(self.shape[axis], count)
+        return self.tracer.emit(ap.SortOp(self.value, axis, count, descending))
 
 
 def elementwise(kind: type[ap.ElementwiseOp], *operands: Operand) -> Tensor:

@@ -66,6 +66,21 @@ class Pooling(Rule):
         t.results = o.epilogue.optional_packed(t.pooled, *t.extras, downstream=Epilogue)
 
 
+class SortOrScan(Rule):
+    def source(self, o: Ops, t: Values) -> None:
+        t.x = o.prologue.optional_packed(*t.inputs)
+        t.ordered = o.along.native(ap.SortOp | ap.ScanOp, t.x)
+        t.results = o.epilogue.optional_packed(t.ordered, *t.extras, downstream=Epilogue)
+
+
+class Scatter(Rule):
+    """It has no epilogue, since no element is final before the last update."""
+
+    def source(self, o: Ops, t: Values) -> None:
+        t.operands = o.prologue.optional_packed(*t.inputs)
+        t.result = o.scatter.native(ap.ScatterOp, *t.operands)
+
+
 class TrivialChain(Rule):
     def source(self, o: Ops, t: Values) -> None:
         trivial = ap.ElementwiseOp | ap.ViewOp | ap.ConcatOp | ap.SplatOp | ap.IotaOp
@@ -88,6 +103,6 @@ SWEEPS = (
     Sweep((Attention,)),
     Sweep((Reduction,)),
     # In program order, so that an epilogue has first pick of the ops before the next anchor.
-    Sweep((Matmul, Depthwise, Convolution, Pooling)),
+    Sweep((Matmul, Depthwise, Convolution, Pooling, SortOrScan, Scatter)),
     Sweep((TrivialChain, Lookup), reverse=True),
 )

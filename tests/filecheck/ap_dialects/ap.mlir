@@ -42,6 +42,16 @@ func.func @anchors(%x: tensor<1x8x4xf32>, %w: tensor<4x2xf32>, %f: tensor<3x4x2x
   func.return
 }
 
+func.func @sequential(%x: tensor<2x8xf32>, %at: tensor<2xi64>) {
+  // CHECK: ap.sort %x {axis = 1 : i64, descending = true} : tensor<2x3xi64>
+  %top = ap.sort %x {axis = 1, descending = true} : tensor<2x3xi64>
+  // CHECK-NEXT: ap.scan %x {axis = 1 : i64, kind = "add"} : tensor<2x8xf32>
+  %sums = ap.scan %x {axis = 1, kind = "add"} : tensor<2x8xf32>
+  // CHECK-NEXT: ap.scatter %x, %at, %sums {axis = 0 : i64, kind = "replace"} : tensor<2x8xf32>
+  %put = ap.scatter %x, %at, %sums {axis = 0, kind = "replace"} : tensor<2x8xf32>
+  func.return
+}
+
 func.func @fusion(%x: tensor<4xf32>) {
   // CHECK: %y = ap.fusion(%in = %x) slots [0] {
   %y = ap.fusion(%in = %x) slots [0] {

@@ -56,3 +56,27 @@ func.func @untied(%x: tensor<?xf32>) {
   %y = ap.exp %x : tensor<?xf32>
   func.return
 }
+
+// -----
+
+// CHECK: 3 elements have no first 4
+func.func @too_many(%x: tensor<3xf32>) {
+  %y = ap.sort %x {axis = 0, descending = false} : tensor<4xi64>
+  func.return
+}
+
+// -----
+
+// CHECK: a scan by logaddexp does not take int32
+func.func @scan_kind(%x: tensor<3xi32>) {
+  %y = ap.scan %x {axis = 0, kind = "logaddexp"} : tensor<3xi32>
+  func.return
+}
+
+// -----
+
+// CHECK: expected a slice of updates for each position
+func.func @updates(%x: tensor<3xf32>, %at: tensor<2xi64>) {
+  %y = ap.scatter %x, %at, %x {axis = 0, kind = "add"} : tensor<3xf32>
+  func.return
+}

@@ -19,6 +19,7 @@ from ap_passes.decompose.rules import (
     reductions,
     resize,
     sampling,
+    scans,
     shapes,
     slicing,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "reductions",
     "resize",
     "sampling",
+    "scans",
     "shapes",
     "slicing",
 ]

@@ -113,16 +113,3 @@ def arg_extreme(
 
 decomposes(pd_op.ArgmaxOp)(partial(arg_extreme, "max"))
 decomposes(pd_op.ArgminOp)(partial(arg_extreme, "min"))
-
-
-@decomposes(pd_op.CumsumOp)
-def cumsum(x: Tensor, axis: Tensor, *, flatten: bool, exclusive: bool, reverse: bool) -> Tensor:
-    """Each element is a sum of its own, so the time grows with the square of the axis."""
-    x = x.merge_axes(0, x.rank) if flatten else x
-    if not x.rank:
-        return x * (not exclusive)
-    number = 0 if flatten else x.axis(*axis.integers())
-    terms = x.unsqueeze(number).along(number, lambda _: 0, x.shape[number])
-    lead = terms.coordinate(number) - terms.coordinate(number + 1)
-    counted = (-lead if reverse else lead) >= int(exclusive)
-    return counted.where(terms, 0).reduce("add", [number + 1]).squeeze([number + 1])

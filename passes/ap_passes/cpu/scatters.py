@@ -1,0 +1,56 @@
+"""The schedule for scatters: a copy of the base, and then the updates. Threads share out the other
+axes, never the positions, so updates of one element keep their order."""
+
+from functools import partial
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, ceil_div
+from ap_dialects.indexing import flatten, identity, offset_of, replaced
+from ap_dialects.program import origin
+from ap_dialects.tensors import shape_of
+from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.loops import write
+from ap_passes.cpu.strips import Strips
+from ap_passes.kernel.axes import index_of
+from ap_passes.kernel.lanes import Lanes, sweep
+from ap_passes.kernel.values import Value
+
+_STRIP = 256
+"""Columns in an item."""
+
+
+@schedules(ap.ScatterOp)
+def scatter(site: Site, op: ap.ScatterOp) -> bool:
+    body, [store, *more], shape = site.body, site.body.stores, op.shape
+    in_order = offset_of(identity(shape), shape, shape)
+    if more or store.value is not op.result or body.expression(store) != in_order:
+        return False
+    write(site, store, op.base)
+    result, [count] = body.memory(body.outside(store.result)), shape_of(op.positions)
+    strips = Strips.beside(shape, op.axis, [in_order, *body.accesses([op.updates])], _STRIP)
+    native, size = site.target.lanes(op.dtype), shape[op.axis]
+    cost = ceil_div(strips.width, native) * (body.cost([op.updates]) + 2) + body.cost(
+        [op.positions]
+    )
+    with site.launch("scatter", strips.count, count * (cost + 4)) as k:
+        for item in k.items():
+            place, start, stop = strips.locate(k, item)
+
+            def apply(number: Expr, position: Value, start: Expr, stop: Expr) -> None:
+                target = k.as_index(position, 0, size - 1)
+                for column, lanes in sweep(k, start, stop, 2 * native, native, overlap=False):
+                    index = index_of(len(shape), place, strips.columns.locate(k, column))
+                    offset = flatten(replaced(index, op.axis, target), shape)
+                    value = body.at(lanes, replaced(index, op.axis, number)).read(op.updates)
+                    if op.update != "replace":
+                        value = lanes.read(result, offset).combine(op.update, value)
+                    lanes.write(result, offset, value)
+
+            for number in k.loop(count):
+                position = body.at(Lanes(k), [number]).read(op.positions)
+                k.branch(
+                    position.compare("ge", 0) & position.compare("lt", k.integer(size)),
+                    partial(apply, number, position, start, stop),
+                    partial(body.fail, k, f"{origin(op)} has an index that is out of range"),
+                )
+    return True
