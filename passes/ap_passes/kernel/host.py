@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 import numpy as np
 from xdsl.dialects import memref
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
@@ -29,7 +29,7 @@ INTERFACE, CONSTANTS = "ap.interface", "ap.constants"
 _BYTE: DType = np.dtype("uint8")
 
 
-class _EntryBuilder(Builder):
+class EntryBuilder(Builder):
     """Its parameters are fixed, and it computes sizes rather than capturing them."""
 
     def __init__(self, blocks: list[str], symbols: list[str]) -> None:
@@ -48,11 +48,11 @@ class _EntryBuilder(Builder):
         return self.pure(memref.ViewOp, operands, memory_type(what.dtype))
 
 
-class Host:
-    """The entry point takes `pool, constants, arena, inputs..., outputs..., threads, sizes...` and
-    returns 0, or the number of a failure."""
+class BaseHost:
+    """What any target needs. The entry point takes `blocks`, the inputs, the outputs, `symbols`
+    and the model's sizes."""
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, blocks: Sequence[str], symbols: Sequence[str]) -> None:
         self.module, self.main = module, main_of(module)
         self.shapes = ShapeManager.load(module)
         self.outputs = list(return_of(self.main).operands)
@@ -63,22 +63,16 @@ class Host:
         self._buffers |= {
             v: Buffer(f"output{i}", expr(0), dtype_of(v)) for i, v in enumerate(self.outputs)
         }
-        blocks = [
-            "pool",
-            "constants",
-            "arena",
-            *(buffer.block for buffer in self._buffers.values()),
-        ]
-        self._entry = _EntryBuilder(blocks, [str(THREADS), *self.shapes.minimum])
+        self._entry = EntryBuilder(
+            [*blocks, *(buffer.block for buffer in self._buffers.values())],
+            [*symbols, *self.shapes.minimum],
+        )
         self._constants: list[tuple[int, Array]] = []
         self._constant_bytes = 0
         self._scratch: list[Expr] = []
-        self._kernels: dict[Hashable, FuncOp] = {}
         self._launches: list[dict[str, object]] = []
         self._failures: list[str] = []
         self._defined: dict[Expr, Expr] = {}
-        self._status = self._entry.stack(1, INT64)
-        self._entry.store(self._status, self._entry.constant(0, INT64))
 
     def begin(self, fusion: ap.FusionOp) -> None:
         """Kernels and scratch memory are from now on this fusion's."""
@@ -93,13 +87,13 @@ class Host:
             elif isinstance(op, ap.FusionOp) and op.slots is not None:
                 slot = op.slots.get_values()[op.results.index(value)]
                 assert slot != OUTPUT
-                # Centred in the slot, so that each half of it stays in one core's cache.
-                start, room = map(self.define, (self._slots[slot], slot_bytes(self.main)[slot]))
-                start += (room - value_bytes(value)) // (2 * ALIGNMENT) * ALIGNMENT
-                self._buffers[value] = Buffer("arena", start, dtype_of(value))
+                self._buffers[value] = Buffer("arena", self._start(value, slot), dtype_of(value))
             else:
                 raise Unsupported(f"{origin(self._fusion)} reads a value that is not in memory")
         return _whole(self._buffers[value])
+
+    def _start(self, value: SSAValue, slot: int) -> Expr:
+        return self.define(self._slots[slot])
 
     def constant(self, array: Array) -> Memory:
         return _whole(self._pooled(array))
@@ -130,28 +124,14 @@ class Host:
         status = _whole(Buffer("status", expr(0), INT64))
         k.store(status, k.constant(len(self._failures), INT64))
 
-    def launch(self, name: str, k: Builder, items: Expr, grain: Expr) -> None:
-        """Kernels that are the same code share one function."""
-        function = k.finish(f"{name}_{len(self._kernels)}")
-        function.sym_visibility = StringAttr("private")
-        function = self._kernels.setdefault(tuple(k.fingerprint), function)
-        entry, status = self._entry, self._status.home
-        assert isinstance(status, SSAValue)
-        arguments = [
-            status if isinstance(what, Buffer) and what.block == "status" else entry.argument(what)
-            for what in k.captures
-        ]
-        operands = [entry.blocks["pool"], entry.index(items), entry.index(grain), *arguments]
-        properties = {"kernel": SymbolRefAttr(function.sym_name)}
-        location = self._fusion.location
-        entry.place(ap.LaunchOp.create(operands=operands, properties=properties, location=location))
+    def _record(self, kernel: str, **details: object) -> None:
+        """Add a launch to the interface."""
         for earlier in self._launches[self._first_launch :]:  # the last one carries the work
             earlier.update(flops="0", bytes="0")
-        described = {"kernel": function.sym_name.data, "ops": origins(location)}
-        self._launches.append({**described, **_work(self._fusion)})
+        described = {"kernel": kernel, "ops": origins(self._fusion.location)}
+        self._launches.append({**described, **_work(self._fusion), **details})
 
-    def finish(self) -> None:
-        """Replace the module's contents by the kernels and the entry point."""
+    def _replace_contents(self, ops: Sequence[Operation]) -> None:
         constants = np.zeros(self._constant_bytes, np.uint8)
         while self._constants:
             start, array = self._constants.pop()
@@ -163,8 +143,7 @@ class Host:
         block = self.module.body.block
         for op in list(block.ops):
             block.erase_op(op)
-        status = self._entry.load(self._status).ssa
-        block.add_ops([*self._kernels.values(), self._entry.finish(MAIN, status)])
+        block.add_ops(ops)
 
     def _interface(self) -> dict[str, object]:
         def describe(names: list[str], values: list[SSAValue]) -> list[dict[str, object]]:
@@ -197,6 +176,44 @@ class Host:
             "launches": self._launches,
             "failures": self._failures,
         }
+
+
+class Host(BaseHost):
+    """A CPU's entry point takes `pool, constants, arena, inputs..., outputs..., threads, sizes...`
+    and returns 0, or the number of a failure."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        super().__init__(module, ["pool", "constants", "arena"], [str(THREADS)])
+        self._kernels: dict[Hashable, FuncOp] = {}
+        self._status = self._entry.stack(1, INT64)
+        self._entry.store(self._status, self._entry.constant(0, INT64))
+
+    def _start(self, value: SSAValue, slot: int) -> Expr:
+        """Centred in the slot, so that each half of it stays in one core's cache."""
+        start, room = map(self.define, (self._slots[slot], slot_bytes(self.main)[slot]))
+        return start + (room - value_bytes(value)) // (2 * ALIGNMENT) * ALIGNMENT
+
+    def launch(self, name: str, k: Builder, items: Expr, grain: Expr) -> None:
+        """Kernels that are the same code share one function."""
+        function = k.finish(f"{name}_{len(self._kernels)}")
+        function.sym_visibility = StringAttr("private")
+        function = self._kernels.setdefault(tuple(k.fingerprint), function)
+        entry, status = self._entry, self._status.home
+        assert isinstance(status, SSAValue)
+        arguments = [
+            status if isinstance(what, Buffer) and what.block == "status" else entry.argument(what)
+            for what in k.captures
+        ]
+        operands = [entry.blocks["pool"], entry.index(items), entry.index(grain), *arguments]
+        properties = {"kernel": SymbolRefAttr(function.sym_name)}
+        location = self._fusion.location
+        entry.place(ap.LaunchOp.create(operands=operands, properties=properties, location=location))
+        self._record(function.sym_name.data)
+
+    def finish(self) -> None:
+        """Replace the module's contents by the kernels and the entry point."""
+        status = self._entry.load(self._status).ssa
+        self._replace_contents([*self._kernels.values(), self._entry.finish(MAIN, status)])
 
 
 def _work(fusion: ap.FusionOp) -> dict[str, str]:

@@ -22,15 +22,15 @@ _DIRECT = 3
 """A task is given its range and its thread directly, and the rest through a frame."""
 
 
-class _FunctionLowering:
-    def __init__(self, function: func.FuncOp, declared: dict[str, llvm.LLVMFunctionType]) -> None:
-        self.region = Region(entry := _block_like(function.args))
+class FunctionLowering:
+    def __init__(self, body: Block, declared: dict[str, llvm.LLVMFunctionType]) -> None:
+        self.region = Region(entry := _block_like(body.args))
         self.writer = Writer(entry, declared)
-        self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, entry.args, strict=True))
-        launches = [op for op in function.body.ops if isinstance(op, ap.LaunchOp)]
+        self.values: dict[SSAValue, SSAValue] = dict(zip(body.args, entry.args, strict=True))
+        launches = [op for op in body.ops if isinstance(op, ap.LaunchOp)]
         if launches:
             self.frame = self.writer.alloca(max(len(op.arguments) for op in launches), i64)
-        self.writer.emit(llvm.ReturnOp, self.block(function.body.block), None)
+        self.writer.emit(llvm.ReturnOp, self.block(body), None)
 
     def block(self, block: Block) -> list[SSAValue]:
         """Lower a block's ops, and return the operands of its terminator."""
@@ -126,7 +126,7 @@ def _task_name(kernel: str) -> str:
     return f"{kernel}_task"
 
 
-def _define(
+def define_function(
     name: str, body: Region, result: Attribute | None, linkage: str = "internal"
 ) -> llvm.FuncOp:
     """No two pointers that a function is given reach the same memory, unless it only reads it."""
@@ -169,13 +169,17 @@ class LowerToLlvmPass(ModulePass):
                 next(map(lower_type, function.function_type.outputs), None),
             )
             lowered.append(
-                callee := _define(name, _FunctionLowering(function, declared).region, result)
+                callee := define_function(
+                    name, FunctionLowering(function.body.block, declared).region, result
+                )
             )
             if name == MAIN:
-                lowered.append(_define(ENTRY, _unpacking(callee, result, 0), result, "external"))
+                lowered.append(
+                    define_function(ENTRY, _unpacking(callee, result, 0), result, "external")
+                )
             else:
                 lowered.append(
-                    _define(_task_name(name), _unpacking(callee, result, _DIRECT), result)
+                    define_function(_task_name(name), _unpacking(callee, result, _DIRECT), result)
                 )
             block.detach_op(function)
         external = llvm.LinkageAttr("external")
