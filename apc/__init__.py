@@ -3,25 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from apc.runtime.errors import Error, InputError, ModelError, UnsupportedError
+from apc.runtime.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
-    from apc.api import compile
+    from apc.api import build, compile
+    from apc.runtime.artifact import Artifact
     from apc.runtime.interface import TensorSpec
-    from apc.runtime.model import Model
+    from apc.runtime.model import Model, load
 
 __all__ = [
+    "Artifact",
+    "DeviceError",
     "Error",
     "InputError",
     "Model",
     "ModelError",
     "TensorSpec",
     "UnsupportedError",
+    "build",
     "compile",
+    "load",
 ]
 
 # Every start of xdsl-opt imports this package, so what needs NumPy and LLVM loads on first use.
-_LAZY = {"compile": "apc.api", "Model": "apc.runtime.model", "TensorSpec": "apc.runtime.interface"}
+_LAZY = {
+    "Artifact": "apc.runtime.artifact",
+    "Model": "apc.runtime.model",
+    "TensorSpec": "apc.runtime.interface",
+    "build": "apc.api",
+    "compile": "apc.api",
+    "load": "apc.runtime.model",
+}
 
 
 def __getattr__(name: str) -> Any:

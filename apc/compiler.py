@@ -46,26 +46,29 @@ def build(
     source: Path | ModuleOp,
     processor: Processor,
     progress: Callable[[str, int, int], None] | None = None,
+    observe: Callable[[str, ModuleOp], None] | None = None,
     **options: Any,
 ) -> Artifact:
     """`options` are those of the pipeline."""
-
-    def report(step: str, done: int, total: int) -> None:
-        if progress is not None:
-            progress(step, done, total)
+    report, show = progress or _ignore, observe or _ignore
 
     def run() -> Artifact:
         pipeline = CpuPipeline(processor=processor.name, **options)
         report("import", 0, len(pipeline.passes()) + 2)  # this runs the rule files, mappers and all
-        module = load_module(source)
+        show("import", module := load_module(source))
         passes = pipeline.remaining(module)
         for done, step in enumerate(passes, 1):
             report(step.name, done, len(passes) + 2)
             step.apply(Context(), module)
+            show(step.name, module)
         report("emit", len(passes) + 1, len(passes) + 2)
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
-        return Artifact(interface, emit_object(module, processor), constants)
+        return Artifact(processor, interface, emit_object(module, processor), constants)
 
     with public_errors(), rare_collections():
         return run()  # so that the IR, and the weights that it holds, are garbage by the end
+
+
+def _ignore(*_: object) -> None:
+    pass

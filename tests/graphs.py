@@ -30,6 +30,7 @@ HOST = resolve("cpu")
 EVERY_SCHEDULE = [
     processor if processor.runs_here() else replace(HOST, name=processor.name)
     for processor in PROCESSORS.values()
+    if processor.name != "x86-64-v2"  # it has the schedules of x86-64
 ]
 """Each processor's tiles and vector widths, in this machine's instructions where need be."""
 
@@ -143,7 +144,7 @@ def run_guarded(model, feed, at_end=True):
     def arena(size):
         return guarded([size // 64 * 64], np.uint8, at_end)
 
-    model._idle.clear()
+    model._runner._idle.clear()
     with (
         mock.patch.object(memory.Recycler, "empty", output),
         mock.patch.object(native, "aligned", arena),

@@ -96,26 +96,13 @@ def test_a_model_replaced_while_it_compiles_is_not_stored(graph):
     assert not is_hit(write_pir(graph.parent))
 
 
-def flip(position):
-    def damage(data):
-        changed = bytearray(data)
-        changed[position] ^= 1
-        return changed
-
-    return damage
-
-
 @pytest.mark.parametrize(
     "damage",
     [
-        flip(0),
-        flip(8),
-        flip(40),
-        flip(1500),
-        flip(-1),
-        lambda d: d[:-1],
-        lambda d: d[:9],
-        lambda d: b"",
+        lambda data: data.replace(WEIGHT[0].tobytes(), WEIGHT[1].tobytes()),
+        lambda data: data.replace(b"apc_main", b"apc_mail"),
+        lambda data: data[:-1],
+        lambda data: b"",
     ],
 )
 def test_a_damaged_entry_is_replaced(graph, entries, damage):

@@ -13,5 +13,9 @@ class UnsupportedError(Error):
     """The model or the request uses something that `apc` does not implement."""
 
 
+class DeviceError(Error):
+    """The GPU or its driver is missing, too old, out of memory or has failed."""
+
+
 class InputError(Error):
     """An input does not fit the model. The model stays usable."""

@@ -4,9 +4,16 @@ or in the names that the user gave them."""
 import json
 import re
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+
+
+def named_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import_module("ml_dtypes")  # which teaches NumPy the name
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)
@@ -67,14 +74,16 @@ class Interface:
     def parse(text: str) -> "Interface":
         fields = json.loads(text)
 
+        names = fields["names"]
+
         def named(size: str) -> str:
-            return re.sub(r"\w+", lambda word: fields["names"].get(word[0], word[0]), size)
+            return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size) if names else size
 
         def specs(entries: Any) -> tuple[TensorSpec, ...]:
             return tuple(
                 TensorSpec(
                     e["name"],
-                    np.dtype(e["dtype"]),
+                    named_dtype(e["dtype"]),
                     tuple(int(s) if s.isdigit() else named(s) for s in e["shape"]),
                 )
                 for e in entries

@@ -28,6 +28,15 @@ def aligned(size: int) -> Array:
     return spare[start : start + size]
 
 
+def as_aligned(data: Array) -> Array:
+    """The same bytes, copied only if they have to be."""
+    if address(data) % ALIGNMENT == 0:
+        return data
+    copy = aligned(data.size)
+    copy[:] = data
+    return copy
+
+
 def _references(block: "tuple[Array, int, int]") -> int:
     return sys.getrefcount(block[0])
 

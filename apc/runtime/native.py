@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from apc.runtime import pool_layout as layout
+from apc.runtime.errors import ModelError
 from apc.runtime.interface import TensorSpec
-from apc.runtime.memory import Recycler, address, aligned
+from apc.runtime.memory import Array, Recycler, address, aligned
 from apc.runtime.processor import llvm
 
 _ENTRY = "apc_main"
@@ -24,7 +25,10 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in (_ENTRY, layout.START, layout.STOP):
             builder.export_symbol(name)
-        self._linked: Any = builder.link(self._engine, "model")
+        try:
+            self._linked: Any = builder.link(self._engine, "model")
+        except RuntimeError as error:
+            raise ModelError(f"the model's code cannot be linked: {error}") from None
         word, pointer = ctypes.c_int64, ctypes.c_void_p
         self.main = ctypes.CFUNCTYPE(word, ctypes.c_char_p)(self._linked[_ENTRY])
         self.start = ctypes.CFUNCTYPE(None, pointer, word)(self._linked[layout.START])
@@ -40,8 +44,9 @@ class Workspace:
         self.words[:] = 0
         self.pool, self.process = address(self.words), os.getpid()
         self.reserve(0)
+        _in_use[self.pool] = library, self.words
+        weakref.finalize(self, _stop, self.pool, self.process)
         library.start(self.pool, threads)
-        weakref.finalize(self, _stop, library, self.words, self.process)
 
     def reserve(self, size: int) -> None:
         self.capacity, self._arena = 0, None  # freed first, so that both are never held
@@ -49,6 +54,12 @@ class Workspace:
         self.arena, self.capacity = address(self._arena), size
 
 
-def _stop(library: Library, words: Any, process: int) -> None:
+_in_use: dict[int, tuple[Library, Array]] = {}
+"""Each pool's code and memory. They are freed only after its threads have ended, even if Ctrl-C
+comes in between."""
+
+
+def _stop(pool: int, process: int) -> None:
     if process == os.getpid():  # a forked child has none of the threads
-        library.stop(address(words))
+        _in_use[pool][0].stop(pool)
+    del _in_use[pool]

@@ -66,7 +66,7 @@ def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any
     return scope["sizer"]
 
 
-_NEEDS = {
+NEEDS = {
     "equals": "needs two sizes to be equal, and they would be {} and {}",
     "at_least": "would get a size of {}, and needs at least {}",
     "broadcasts_with": "would have to broadcast the sizes {} and {}",
@@ -79,14 +79,21 @@ class _Place(NamedTuple):
     axis: int
 
 
-def _places(interface: Interface, shapes: Sequence[Shape]) -> dict[str, _Place]:
-    """Where each symbol first appears."""
-    places: dict[str, _Place] = {}
-    for spec, shape in zip(interface.inputs, shapes, strict=True):
+def first_places(interface: Interface) -> dict[str, tuple[int, int]]:
+    """The input and the axis where each symbol first appears."""
+    places: dict[str, tuple[int, int]] = {}
+    for number, spec in enumerate(interface.inputs):
         for axis, size in enumerate(spec.shape):
             if size in interface.symbols and size not in interface.definitions:
-                places.setdefault(str(size), _Place(spec.name, shape, axis))
+                places.setdefault(str(size), (number, axis))
     return places
+
+
+def _places(interface: Interface, shapes: Sequence[Shape]) -> dict[str, _Place]:
+    return {
+        symbol: _Place(interface.inputs[number].name, shapes[number], axis)
+        for symbol, (number, axis) in first_places(interface).items()
+    }
 
 
 def symbol_values(interface: Interface, shapes: Sequence[Shape]) -> dict[str, int]:
@@ -133,7 +140,7 @@ def _broken_condition(
     names = _names(interface, broken)
     involved = {symbol: place for symbol, place in places.items() if symbol in names}
     subjects = dict.fromkeys(f"input '{p.name}' has shape {p.shape}" for p in involved.values())
-    need = _NEEDS[broken.relation].format(
+    need = NEEDS[broken.relation].format(
         evaluate(broken.left, values), evaluate(broken.right, values)
     )
     message = f"{' and '.join(subjects)}, but {broken.origin} {need}."

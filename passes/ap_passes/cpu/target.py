@@ -21,6 +21,7 @@ class Target:
 TARGETS = {
     # With no fused multiply-add, one register holds each product.
     "x86-64": Target(vector_bytes=16, registers=15, cache_bytes=256 * 1024),
+    "x86-64-v2": Target(vector_bytes=16, registers=15, cache_bytes=256 * 1024),
     "x86-64-v3": Target(vector_bytes=32, registers=16),
     "x86-64-v4": Target(vector_bytes=64, registers=32, cache_bytes=1024 * 1024),
     "aarch64": Target(vector_bytes=16, registers=32),

@@ -1,0 +1,86 @@
+"""Runs a model's native code."""
+
+import os
+import struct
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from apc.runtime import pool_layout
+from apc.runtime.artifact import Artifact
+from apc.runtime.errors import InputError
+from apc.runtime.feeds import as_input, too_large, wrong_names
+from apc.runtime.memory import Array, address
+from apc.runtime.native import Library, Workspace
+from apc.runtime.sizes import compile_sizer, explain
+
+
+class CpuRunner:
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        self.interface, self.threads = artifact.signature, threads
+        self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
+        self._constants = artifact.constants
+        self._constants_at = address(self._constants)
+        self._library = Library(artifact.code)
+        self._sizer = compile_sizer(self.interface, threads)
+        words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
+        self._pack = struct.Struct(f"{words}Q").pack
+        self._idle: list[Workspace] = []
+
+    def profile(self, feed: Mapping[str, Any]) -> list[float]:
+        stamps = np.zeros((len(self.interface.launches), 2), np.int64)
+        start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        self.run(feed, address(stamps))
+        return (np.diff(stamps @ np.array([10**9, 1]), prepend=start) / 1e9).tolist()
+
+    def run(self, feed: Mapping[str, Any], trace: int = 0) -> list[Array]:
+        """A tiny model takes microseconds, so this is written for few calls and objects."""
+        arrays: list[Array] = []
+        shapes: list[tuple[int, ...]] = []
+        blocks: list[int] = []
+        try:
+            for spec in self.inputs:
+                x = feed[spec.name]
+                if type(x) is not np.ndarray or x.dtype is not spec.dtype or not x.flags.carray:
+                    x = as_input(spec, x)
+                arrays.append(x)  # a converted one must outlive the run
+                shapes.append(x.shape)
+                blocks.append(address(x))
+        except (KeyError, IndexError, TypeError):
+            raise wrong_names(self.inputs, feed) from None
+        if len(feed) != len(arrays):
+            raise wrong_names(self.inputs, feed)
+        if (sizes := self._sizer(*shapes)) is None:
+            raise explain(self.interface, shapes)
+        symbols, output_shapes, arena_bytes = sizes
+        outputs: list[Array] = []
+        space = self._workspace()
+        try:
+            for recycler, shape in zip(space.recyclers, output_shapes):  # noqa: B905
+                output, block = recycler.empty(shape)
+                outputs.append(output)
+                blocks.append(block)
+            if arena_bytes >= space.capacity:
+                space.reserve(arena_bytes + 1)
+            frame = self._pack(
+                space.pool, self._constants_at, space.arena, *blocks, self.threads, *symbols
+            )
+            space.words[pool_layout.TRACE] = trace
+            failure: int = self._library.main(frame)
+        except (MemoryError, OverflowError, ValueError):
+            raise too_large(self.inputs, shapes) from None
+        finally:
+            self._idle.append(space)
+        if failure:
+            raise InputError(self.interface.failures[failure - 1])
+        return outputs
+
+    def _workspace(self) -> Workspace:
+        try:
+            while (space := self._idle.pop()).process != os.getpid():
+                pass
+        except IndexError:
+            return Workspace(self._library, self.threads, self.outputs)
+        return space

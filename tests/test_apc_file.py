@@ -1,0 +1,222 @@
+"""The `.apc` file: what it holds, and what is said about one that cannot be used."""
+
+import ast
+import json
+import os
+import pickle
+import platform
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import apc
+from apc.runtime import processor
+from support import DEMO, assert_same
+from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+
+VERSION_1 = Path(__file__).with_name("version1")
+NATIVE, FOREIGN = ("x86-64", "aarch64")[:: 1 if platform.machine() == "x86_64" else -1]
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    return write_pir(tmp_path_factory.mktemp("dense"))
+
+
+@pytest.fixture
+def path(graph, tmp_path):
+    apc.compile(graph).save(file := tmp_path / "模型 1.apc")
+    return file
+
+
+def assert_works(model):
+    assert_same(model.run({"x": X}), [dense_layer(X)])
+
+
+def repacked(path, changes, compression=zipfile.ZIP_STORED):
+    """A member that is changed to None is left out."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()} | changes
+    with zipfile.ZipFile(other := path.with_name("other.apc"), "w", compression) as archive:
+        for name, content in reversed(members.items()):
+            if content is not None:
+                archive.writestr(name, content)
+    return other
+
+
+def with_manifest(path, **changes):
+    with zipfile.ZipFile(path) as archive:
+        manifest = json.loads(archive.read("manifest.json"))
+    return repacked(path, {"manifest.json": json.dumps(manifest | changes)})
+
+
+def test_a_version_1_file_still_runs():
+    model = apc.load(VERSION_1 / f"{NATIVE}.apc", threads=3)
+    assert str(model.inputs[1]) == "x: float32 [batch, 3]"
+    for batch, count in [(2, 2), (100_001, 100_001), (5, 1)]:
+        x, ids = np.resize(X, (batch, 3)) / 8, np.arange(count) % 3
+        powers = np.exp(dense_layer(x))
+        expected = [powers / powers.sum(1, keepdims=True) + WEIGHT[ids], WEIGHT[ids]]
+        assert_same(model.run({"ids": ids, "x": x}), expected)
+    with pytest.raises(apc.InputError, match="embedding"):
+        model.run({"ids": [0, 3], "x": X})
+    with pytest.raises(apc.InputError, match="broadcast the sizes 2 and 3"):
+        model.run({"ids": [0, 1, 2], "x": X})
+
+
+def test_a_new_process_loads_it_with_no_compiler(path):
+    script = f"""
+import sys, apc
+print(apc.load(sys.argv[1]).run({{"x": {X.tolist()}}})[0].tolist())
+print([name for name in ("xdsl", "ap_passes", "google", "cuda") if name in sys.modules])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, path], text=True)
+    assert output == f"{dense_layer(X).tolist()}\n[]\n"
+
+
+def test_it_is_a_plain_zip_with_the_weights_at_a_page(path):
+    artifact = apc.Artifact.read(path)
+    with zipfile.ZipFile(path) as archive:
+        assert archive.testzip() is None
+        assert archive.namelist() == ["weights.bin", "manifest.json", "interface.json", "code.o"]
+        assert archive.read("code.o").startswith(b"\x7fELF")
+        assert json.loads(archive.read("manifest.json"))["version"] == 1
+        assert path.read_bytes()[4096:].startswith(archive.read("weights.bin"))
+    maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(path) in line]
+    assert artifact.constants.ctypes.data == int(maps[0].partition("-")[0], 16) + 4096
+
+
+def test_the_same_model_is_the_same_bytes(graph, path):
+    fresh = apc.build(graph, observe=lambda step, module: None)
+    for artifact in (fresh, apc.load(path), pickle.loads(pickle.dumps(fresh))):
+        artifact.save(again := path.with_name("again.apc"))
+        assert again.read_bytes() == path.read_bytes()
+
+
+def test_a_model_outlives_its_file_and_may_be_saved_over_it(path, tmp_path):
+    model = apc.load(path)
+    model.save(path)
+    assert_works(apc.load(path))
+    apc.build(write_pir(tmp_path / "new", weight=-WEIGHT)).save(path)
+    assert_works(model)
+    path.unlink()
+    assert_works(model)
+
+
+def test_a_model_without_weights(tmp_path):
+    g = Pir()
+    apc.build(g.save(tmp_path, y=g.op("relu", g.input("x", -1, 3)))).save(tmp_path / "relu.apc")
+    assert_same(apc.load(tmp_path / "relu.apc").run({"x": X}), [np.maximum(X, 0)])
+
+
+def test_it_can_be_written_to_a_pipe(path):
+    reader, writer = os.pipe()
+    apc.load(path).save(f"/dev/fd/{writer}")
+    os.close(writer)
+    with os.fdopen(reader, "rb") as pipe:
+        (piped := path.with_name("piped.apc")).write_bytes(pipe.read())
+    assert_works(apc.load(piped))
+
+
+def test_another_order_alignment_and_unknown_parts_are_accepted(path):
+    assert_works(apc.load(repacked(with_manifest(path, note="new"), {"labels.txt": "a"})))
+
+
+def test_no_damage_to_one_byte_and_no_cut_goes_unnoticed(path):
+    data, good = path.read_bytes(), apc.Artifact.read(path)
+    damaged = path.with_name("damaged.apc")
+    directory = data.rindex(b"weights.bin") - 64
+    places = [*range(80), *range(80, directory, 61), *range(directory, len(data))]
+    for place in places:
+        for bit in (1, 128):
+            damaged.write_bytes(data[:place] + bytes([data[place] ^ bit]) + data[place + 1 :])
+            try:
+                read = apc.Artifact.read(damaged)
+            except apc.ModelError as error:
+                assert str(damaged) in str(error)
+            else:  # padding, a date or the like
+                assert pickle.dumps(read) == pickle.dumps(good)
+                del read
+    for place in places[::7]:
+        damaged.write_bytes(data[:place])
+        with pytest.raises(apc.ModelError, match=r"is empty|is not an \.apc file|is cut short"):
+            apc.load(damaged)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"manifest.json": None}, "is not an .apc file: it has no manifest.json"),
+        ({"weights.bin": None}, "it has no weights.bin"),
+        ({"manifest.json": '{"format": "other"}'}, "is not an .apc file"),
+        ({"manifest.json": "[]"}, "its description is malformed"),
+        ({"interface.json": "{}"}, "its description is malformed"),
+        ({"interface.json": b"\xff"}, "its description is malformed"),
+        ({"code.o": b"not code"}, "the model's code cannot be linked"),
+    ],
+)
+def test_a_zip_with_other_contents(path, changes, cause):
+    with pytest.raises(apc.ModelError, match=f"other.apc.*{cause}"):
+        apc.load(repacked(path, changes))
+
+
+def test_what_is_not_an_apc_file(path, graph, tmp_path):
+    for given, cause in {
+        graph: "is not an .apc file; make one with apc build",
+        tmp_path: "Is a directory",
+        tmp_path / "absent": "No such file",
+        repacked(path, {}, zipfile.ZIP_DEFLATED): "its manifest.json is compressed",
+    }.items():
+        with pytest.raises(apc.ModelError, match=cause):
+            apc.load(given)
+    with pytest.raises(apc.ModelError, match=r"is compiled already; open it with apc\.load"):
+        apc.compile(path)
+    with pytest.raises(apc.Error, match=r"cannot write .*No such file"):
+        apc.load(path).save(tmp_path / "absent" / "model.apc")
+
+
+def test_a_newer_file_is_refused_whatever_else_it_holds(path):
+    with pytest.raises(apc.UnsupportedError, match=r"format version 2.*upgrade ap-dialects"):
+        apc.load(with_manifest(path, version=2, target=None))
+
+
+def test_a_file_for_another_architecture_is_built_once_and_refused_here(graph, tmp_path):
+    steps = []
+    apc.build(graph, FOREIGN).save(path := tmp_path / "foreign.apc")
+    assert apc.build(graph, FOREIGN, progress=steps.append).processor.name == FOREIGN
+    assert not steps
+    for file in (path, VERSION_1 / f"{FOREIGN}.apc"):
+        with pytest.raises(apc.UnsupportedError, match=f"code for {FOREIGN}: it needs linux on"):
+            apc.load(file)
+    with pytest.raises(apc.UnsupportedError, match=f"cannot run code for {FOREIGN}"):
+        apc.compile(graph, FOREIGN)
+
+
+def test_the_missing_features_are_named(path, monkeypatch):
+    artifact = apc.Artifact.read(path)
+    needy = replace(artifact.processor, features=("avx2", "avx512f", "avx512vl"))
+    replace(artifact, processor=needy).save(path)
+    monkeypatch.setattr(processor, "_features", lambda: {"avx2"})
+    with pytest.raises(apc.UnsupportedError, match=r"this processor lacks avx512f, avx512vl$"):
+        apc.load(path)
+
+
+def test_sizes_stay_in_the_documented_language():
+    fields = json.loads(apc.build(DEMO).interface)
+    sizes = [
+        fields["arena_bytes"],
+        *fields["definitions"].values(),
+        *(size for spec in fields["inputs"] + fields["outputs"] for size in spec["shape"]),
+        *(condition[side] for condition in fields["conditions"] for side in ("left", "right")),
+        *(launch[work] for launch in fields["launches"] for work in ("flops", "bytes")),
+    ]
+    names = {*fields["symbols"], "threads", "min", "max", "broadcast", "varies"}
+    kinds = "Expression BinOp UnaryOp Call Name Load Constant Add Sub USub Mult FloorDiv Mod"
+    for node in (node for size in sizes for node in ast.walk(ast.parse(size, mode="eval"))):
+        assert type(node).__name__ in kinds.split()
+        assert not isinstance(node, ast.Name) or node.id in names
