@@ -28,7 +28,7 @@ from ap_dialects.index_translation import read_program
 from ap_dialects.indexing import Shape, at, axis_name
 from ap_dialects.program import main_of, origin
 from ap_dialects.shape_manager import ShapeManager
-from ap_dialects.tensors import Array, shape_of
+from ap_dialects.tensors import Array, shape_of, widened
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
@@ -203,19 +203,19 @@ class PrimitiveFunctions(InterpreterFunctions):
     @impl(ap.MatmulOp)
     def matmul(self, _: Interpreter, op: ap.MatmulOp, args: PythonValues) -> PythonValues:
         with np.errstate(all="ignore"):
-            return (np.matmul(*args),)
+            return (np.matmul(*map(widened, args)).astype(op.dtype, copy=False),)
 
     @impl(ap.ConvOp)
     def conv(self, _: Interpreter, op: ap.ConvOp, args: PythonValues) -> PythonValues:
-        (source, filter), shape = args, self.concrete(op.shape)
+        (source, filter), shape = map(widened, args), self.concrete(op.shape)
         inputs, outputs = filter.shape[-2], shape[-1] // op.groups
-        result = np.zeros((*shape[:-1], op.groups, outputs), op.dtype)
+        result = np.zeros((*shape[:-1], op.groups, outputs), source.dtype)
         for tap, patch in self._patches(op, source, 0):
             grouped = patch.reshape(*shape[:-1], op.groups, inputs)
             weights = filter[tap].reshape(inputs, op.groups, outputs)
             with np.errstate(all="ignore"):
                 result += np.einsum("...gi,igo->...go", grouped, weights, optimize=True)
-        return (result.reshape(shape),)
+        return (result.reshape(shape).astype(op.dtype, copy=False),)
 
     @impl(ap.WindowOp)
     def window(self, _: Interpreter, op: ap.WindowOp, args: PythonValues) -> PythonValues:

@@ -1,7 +1,8 @@
 """Tensor types, seen as a symbolic shape and a NumPy dtype."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -22,36 +23,59 @@ DType: TypeAlias = np.dtype[Any]
 BOOL: DType = np.dtype("bool")
 INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
+
+HALVES = ("float16", "bfloat16")
 
 MAX_RANK = 12
 MAX_SIZE = 2**48
 
-_ELEMENT_TYPES: dict[DType, Attribute] = {
-    BOOL: builtin.i1,
-    np.dtype("uint8"): builtin.IntegerType(8, builtin.Signedness.UNSIGNED),
-    np.dtype("int8"): builtin.i8,
-    INT32: builtin.i32,
-    INT64: builtin.i64,
-    FLOAT32: builtin.f32,
-    np.dtype("float64"): builtin.f64,
+_ELEMENT_TYPES: dict[str, Attribute] = {
+    "bool": builtin.i1,
+    "uint8": builtin.IntegerType(8, builtin.Signedness.UNSIGNED),
+    "int8": builtin.i8,
+    "int32": builtin.i32,
+    "int64": builtin.i64,
+    "float16": builtin.f16,
+    "bfloat16": builtin.bf16,
+    "float32": builtin.f32,
+    "float64": builtin.f64,
 }
-_DTYPES = {element: dtype for dtype, element in _ELEMENT_TYPES.items()}
-_NAMED = {dtype.name: dtype for dtype in _ELEMENT_TYPES}
+_NAMES = {element: name for name, element in _ELEMENT_TYPES.items()}
 
 
+@cache
 def named_dtype(name: str) -> DType:
-    if name not in _NAMED:
+    if name not in _ELEMENT_TYPES:
         raise Unsupported(f"the element type {name} is not supported")
-    return _NAMED[name]
+    if name == "bfloat16":
+        import_module("ml_dtypes")  # teaches NumPy the name; few models should wait for it
+    return np.dtype(name)
 
 
+@cache
 def element_type(dtype: DType) -> Attribute:
-    return _ELEMENT_TYPES[dtype]
+    return _ELEMENT_TYPES[dtype.name]
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind of element, but "f" for bfloat16 too."""
+    return "f" if dtype.kind == "V" else dtype.kind
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
+def widened(array: Array) -> Array:
+    """float32 in the place of a half type."""
+    return array.astype(FLOAT32) if is_half(array.dtype) else array
 
 
 def tensor_type(shape: Iterable[Int], dtype: DTypeLike) -> TensorType[Attribute]:
-    return _tensor_type(exprs(shape), np.dtype(dtype))
+    dtype = named_dtype(dtype) if isinstance(dtype, str) and dtype in HALVES else np.dtype(dtype)
+    return _tensor_type(exprs(shape), dtype)
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -82,9 +106,9 @@ def shape_of(value: SSAValue) -> Shape:
 
 def dtype_of(value: SSAValue) -> DType:
     element = cast(TensorType[Attribute], value.type).element_type
-    if (dtype := _DTYPES.get(element)) is None:
+    if (name := _NAMES.get(element)) is None:
         raise Unsupported(f"the element type {element} is not supported")
-    return dtype
+    return named_dtype(name)
 
 
 def static_shape(value: SSAValue) -> tuple[int, ...] | None:

@@ -16,7 +16,7 @@ from xdsl.printer import Printer
 
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.files import atomic_write, private_cache_folder
-from ap_dialects.tensors import Array, DType, tensor_type
+from ap_dialects.tensors import Array, DType, kind_of, tensor_type
 from ap_dialects.text import text_attr, text_of
 
 MAX_INLINE = 16
@@ -54,7 +54,7 @@ class Blob:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(np.ravel(self.array).data).hexdigest()[:32]
+        return hashlib.sha256(np.ravel(self.array).view(np.uint8).data).hexdigest()[:32]
 
 
 @irdl_attr_definition
@@ -88,7 +88,7 @@ def can_be_dense(numbers: Array | float) -> bool:
     """xDSL prints large floats, infinities and NaN as bit patterns, and inside a `dense<...>` it
     reads those back as integers."""
     numbers = np.asarray(numbers)
-    return numbers.dtype.kind != "f" or bool(np.all(np.abs(numbers) < 1e6))
+    return kind_of(numbers.dtype) != "f" or bool(np.all(np.abs(numbers.astype(float)) < 1e6))
 
 
 def contents_attr(array: Array) -> Contents:

@@ -11,7 +11,14 @@ WEIGHT = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 BIAS = np.array([1, -2, 3, -4], np.float32)
 X = np.array([[1, 2, 3], [-1, 0, 2]], np.float32)
 
-_PIR_TYPES = {"float32": "0.t_f32", "int32": "0.t_i32", "int64": "0.t_i64"}
+PIR_TYPES = {
+    "float16": "0.t_f16",
+    "bfloat16": "0.t_bf16",
+    "float32": "0.t_f32",
+    "int32": "0.t_i32",
+    "int64": "0.t_i64",
+}
+_CODES = {"int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
 _FLOAT32, _DENSE_TENSOR = 5, 7
 
 
@@ -20,16 +27,16 @@ def dense_layer(x, weight=WEIGHT):
     return x @ weight + BIAS
 
 
-def tensor_header(shape):
+def tensor_header(shape, dtype="float32"):
     description = schema.parse("Tensor", b"")
-    description.data_type = _FLOAT32
+    description.data_type = _CODES[dtype]
     description.dims.extend(shape)
     data = description.SerializeToString()
     return struct.pack("<IQIi", 0, 0, 0, len(data)) + data
 
 
 def weight_bytes(*arrays):
-    return b"".join(tensor_header(array.shape) + array.tobytes() for array in arrays)
+    return b"".join(tensor_header(a.shape, a.dtype.name) + a.tobytes() for a in arrays)
 
 
 class Pir:
@@ -39,7 +46,7 @@ class Pir:
         self.ops, self.weights = [], {}
 
     def _result(self, shape=(), dtype="float32"):
-        tensor = [{"#": _PIR_TYPES[dtype]}, list(shape), "NCHW", [], 0]
+        tensor = [{"#": PIR_TYPES[dtype]}, list(shape), "NCHW", [], 0]
         return {"%": len(self.ops) + 1, "TT": {"#": "0.t_dtensor", "D": tensor}}
 
     def op(self, kind, *operands, result=None, **attributes):
@@ -60,7 +67,9 @@ class Pir:
 
     def weight(self, name, array):
         self.weights[name] = array
-        self.ops.append({"#": "p", "A": [0, 1, 1, name], "O": self._result(array.shape)})
+        self.ops.append(
+            {"#": "p", "A": [0, 1, 1, name], "O": self._result(array.shape, array.dtype.name)}
+        )
         return len(self.ops)
 
     def save(self, folder, stem="inference", **outputs):

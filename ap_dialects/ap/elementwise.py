@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, var_operand_def
 
 from ap_dialects.ap.base import Primitive, check
-from ap_dialects.tensors import BOOL, DType, dtype_of, shape_of
+from ap_dialects.tensors import BOOL, DType, dtype_of, kind_of, shape_of
 
 
 class ElementwiseOp(Primitive):
@@ -31,7 +31,7 @@ class ElementwiseOp(Primitive):
         dtype, *others = map(dtype_of, self.data_operands())
         for other in others:
             check(other == dtype, f"the element types differ: {dtype} and {other}")
-        check(dtype.kind in self.KINDS, f"{self.name} does not take {dtype}")
+        check(kind_of(dtype) in self.KINDS, f"{self.name} does not take {dtype}")
         for operand in self.operands:
             self.expect_result(shape_of(operand), self.result_dtype(dtype))
 
@@ -198,7 +198,8 @@ class SelectOp(ElementwiseOp):
 
 @irdl_op_definition
 class CastOp(ElementwiseOp):
-    """Converts to the result's element type. Floats become integers by truncation."""
+    """Converts to the result's element type. Floats become integers by truncation, and
+    float16 or bfloat16 by rounding to the nearest even."""
 
     name = "ap.cast"
     ARITY: ClassVar[int] = 1

@@ -32,7 +32,7 @@ LEGACY = {
     "no maximum length": lambda ids: op.sequence_mask(X=ids, maxlen=-1, out_dtype=3),
     "remainder of float64": lambda double: op.elementwise_mod(X=double, Y=double),
     "element types differ": lambda x, double: op.elementwise_add(X=x, Y=double),
-    "float16": lambda x: op.cast(X=x, in_dtype=5, out_dtype=4),
+    "int16": lambda x: op.cast(X=x, in_dtype=5, out_dtype=1),
     "is_test = False": lambda x: op.fake_quantize_dequantize_moving_average_abs_max(
         X=x, InScale=floats(1), is_test=False
     ),

@@ -7,9 +7,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from xdsl.ir import Operation
 
+from ap_dialects import ap
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
 from ap_dialects.index import INDEX
-from ap_dialects.tensors import DType
+from ap_dialects.program import origin
+from ap_dialects.tensors import DType, is_half
 from ap_passes.cpu.target import Target
 from ap_passes.extensions import Registry
 from ap_passes.kernel.body import Body
@@ -27,6 +30,7 @@ class Kernel(Builder):
     def __init__(self, site: "Site", items: Expr) -> None:
         super().__init__()
         self.site, self.count = site, items
+        self.converts_float16 = site.target.converts_float16
         self.begin = self.name(self.parameter(INDEX), 0, items - 1)
         self.end = self.name(self.parameter(INDEX), 1, items)
         self.thread = self.name(self.parameter(INDEX), 0, THREADS - 1)
@@ -63,6 +67,13 @@ class Site:
     body: Body
     target: Target
     host: Host
+
+    def __post_init__(self) -> None:
+        for op in self.body.fusion.anchors:
+            if isinstance(op, ap.AnchorOp) and is_half(op.dtype):
+                raise Unsupported(
+                    f"{origin(op)}: a CPU has no {op.name} in {op.dtype}; cast to float32 first"
+                )
 
     def shared_setup(self, groups: Expr, size: Expr) -> Expr:
         """The grain where each thread that takes items of a group has to prepare the group: whole

@@ -13,15 +13,18 @@ class Target:
     """Vector registers."""
     cache_bytes: int = 512 * 1024
     """The largest cache that a core has to itself."""
+    converts_float16: bool = True
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
 
+# With no fused multiply-add, one register holds each product.
+_SSE = Target(vector_bytes=16, registers=15, cache_bytes=256 * 1024, converts_float16=False)
+
 TARGETS = {
-    # With no fused multiply-add, one register holds each product.
-    "x86-64": Target(vector_bytes=16, registers=15, cache_bytes=256 * 1024),
-    "x86-64-v2": Target(vector_bytes=16, registers=15, cache_bytes=256 * 1024),
+    "x86-64": _SSE,
+    "x86-64-v2": _SSE,
     "x86-64-v3": Target(vector_bytes=32, registers=16),
     "x86-64-v4": Target(vector_bytes=64, registers=32, cache_bytes=1024 * 1024),
     "aarch64": Target(vector_bytes=16, registers=32),

@@ -111,9 +111,9 @@ class Point:
     known: dict[SSAValue, Source]
 
     def read(self, value: SSAValue) -> Value:
-        """A scalar if the value is the same in every lane."""
+        """A scalar if the value is the same in every lane, and float32 for a half type."""
         found = self.known.get(value) or self._compute(cast(ap.Primitive, value.owner))
-        result = self.known[value] = found if isinstance(found, Value) else found(self)
+        result = self.known[value] = (found if isinstance(found, Value) else found(self)).widened()
         return result
 
     def vector(self, value: SSAValue) -> Value:

@@ -1,10 +1,13 @@
 """Scalars and vectors in a kernel, with Python's operators. A scalar that meets a vector is
-broadcast, so work that all lanes share is done once."""
+broadcast, so work that all lanes share is done once.
+
+A float16 or bfloat16 value is 16 bits, which can be moved or cast. Arithmetic is done in float32.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias, cast
 
@@ -18,12 +21,14 @@ from xdsl.dialects.builtin import (
     StringAttr,
     VectorType,
     i8,
+    i16,
     i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ap_dialects import ap
-from ap_dialects.tensors import BOOL, DType, element_type
+from ap_dialects.tensors import BOOL, FLOAT32, DType, element_type, is_half
+from ap_passes.kernel import halves
 from ap_passes.kernel.emitter import Emitter
 
 Operand: TypeAlias = "Value | float"
@@ -31,7 +36,7 @@ Operand: TypeAlias = "Value | float"
 
 @cache
 def value_type(dtype: DType, width: int = 1) -> Attribute:
-    element = i8 if dtype.kind == "u" else element_type(dtype)
+    element = i8 if dtype.kind == "u" else i16 if is_half(dtype) else element_type(dtype)
     return element if width == 1 else VectorType(element, [width])
 
 
@@ -47,11 +52,12 @@ def _listed(name: str, values: tuple[int, ...]) -> dict[str, Attribute]:
 
 @cache
 def _literal(data: bytes, dtype: DType) -> dict[str, Attribute]:
-    numbers = np.frombuffer(data, np.int8 if dtype.kind in "bu" else dtype).tolist()
+    is_float = dtype.kind == "f" and not is_half(dtype)
+    numbers = np.frombuffer(data, dtype if is_float else f"i{dtype.itemsize}").tolist()
     type = cast(Any, value_type(dtype, len(numbers)))
     if len(numbers) > 1:
         return {"value": DenseIntOrFPElementsAttr.from_list(type, numbers)}
-    return {"value": (FloatAttr if dtype.kind == "f" else IntegerAttr)(numbers[0], type)}
+    return {"value": (FloatAttr if is_float else IntegerAttr)(numbers[0], type)}
 
 
 def constant(emitter: Emitter, numbers: float | Sequence[float], dtype: DType) -> Value:
@@ -81,6 +87,8 @@ class Value:
     width: int = 1
     number: float | None = None
     """The value of a scalar constant."""
+    _half: Value | None = field(default=None, init=False)
+    """What a float32 was widened from."""
 
     __add__ = __radd__ = _arithmetic(arith.AddfOp, arith.AddiOp)
     __mul__ = __rmul__ = _arithmetic(arith.MulfOp, arith.MuliOp)
@@ -170,6 +178,15 @@ class Value:
         source = self.dtype
         if dtype == source:
             return self
+        if is_half(source):
+            return self.widened().cast(dtype)
+        if is_half(dtype):
+            exact = self._half
+            return (
+                exact
+                if exact and exact.dtype == dtype
+                else halves.narrow(self.cast(FLOAT32), dtype)
+            )
         if dtype == BOOL:
             return self.compare("ne", 0)
         if source.kind == "f" and dtype.kind == "f":
@@ -184,6 +201,15 @@ class Value:
             return Value(self.emitter, self.ssa, dtype, self.width)
         grows = source == BOOL or dtype.itemsize > source.itemsize
         return self.convert(("sext" if source.kind == "i" else "zext") if grows else "trunc", dtype)
+
+    def widened(self) -> Value:
+        """float32 in the place of a half type. Casting it back costs nothing."""
+        if not is_half(self.dtype):
+            return self
+        number = self.number
+        wide = halves.widen(self) if number is None else constant(self.emitter, number, FLOAT32)
+        object.__setattr__(wide, "_half", self)
+        return wide
 
     def lanes(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """The picked lanes. Those of `other`, which is as wide, are numbered after this value's,
