@@ -27,6 +27,7 @@ UNIVERSE = Universe(
             "ap-rewrite": "ap_passes.rule_passes:RewritePass",
             "ap-decompose": "ap_passes.decompose.decomposer:DecomposePass",
             "ap-simplify": "ap_passes.simplify.patterns:SimplifyPass",
+            "ap-hoist-narrowing": "ap_passes.decompose.narrowing:HoistNarrowingPass",
             "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
             "ap-fold-affine": "ap_passes.simplify.linear:FoldAffinePass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",

@@ -44,7 +44,9 @@ def assert_identical(result, wanted):
 
 
 @each_half
-@pytest.mark.parametrize("processor", [EVERY_SCHEDULE[0], HOST], ids=lambda processor: processor.name)
+@pytest.mark.parametrize(
+    "processor", [EVERY_SCHEDULE[0], HOST], ids=lambda processor: processor.name
+)
 @np.errstate(all="ignore")
 def test_every_half_widens_and_every_tie_rounds_to_even(half, processor):
     halves = np.arange(2**16 + 3).astype(np.uint16).view(half)

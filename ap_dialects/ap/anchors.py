@@ -14,7 +14,7 @@ from ap_dialects.expr import Expr, Int, expr
 from ap_dialects.indexing import Shape
 from ap_dialects.ranges import Ranges
 from ap_dialects.shape import DimsAttr
-from ap_dialects.tensors import DType, dtype_of, shape_of
+from ap_dialects.tensors import DType, dtype_of, kind_of, shape_of
 
 Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
 
@@ -183,7 +183,7 @@ class ConvOp(SlidingOp):
 
     def verify_(self) -> None:
         self.expect_one_dtype()
-        check(self.dtype.kind == "f", f"ap.conv does not take {self.dtype}")
+        check(kind_of(self.dtype) == "f", f"ap.conv does not take {self.dtype}")
         check(not any(size.symbols for size in shape_of(self.filter)), "the filter is not static")
         self.check_slides()
         inputs, outputs = shape_of(self.filter)[-2:]

@@ -30,7 +30,16 @@ from ap_dialects.indexing import (
 )
 from ap_dialects.shape import DimsAttr
 from ap_dialects.syntax import format_exprs, parse_expr, parse_exprs, parse_value
-from ap_dialects.tensors import INT64, Array, DType, dtype_of, element_type, shape_of, static_shape
+from ap_dialects.tensors import (
+    INT64,
+    Array,
+    DType,
+    dtype_of,
+    element_type,
+    kind_of,
+    shape_of,
+    static_shape,
+)
 from ap_dialects.weights import FileAttr, StoredAttr, contents_attr, read_contents
 
 
@@ -76,7 +85,8 @@ class SplatOp(_LiteralOp):
         element = cast(Any, element_type(dtype))
         with np.errstate(all="ignore"):
             number = np.asarray(value).astype(dtype).item()
-        attr = FloatAttr(number, element) if dtype.kind == "f" else IntegerAttr(+number, element)
+        is_float = kind_of(dtype) == "f"
+        attr = FloatAttr(number, element) if is_float else IntegerAttr(+number, element)
         self._define([], shape, dtype, value=attr)
 
     @property

@@ -1,16 +1,16 @@
 """The decomposition of each op, in general and for particular targets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.pd_op.base import Argument, PaddleOp
+from ap_passes.decompose.halves import Rule, apply_rule
 from ap_passes.decompose.tensor import Tensor, Tracer
 from ap_passes.extensions import Registry
 
-Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 RuleT = TypeVar("RuleT", bound=Rule)
 
 DECOMPOSITIONS = Registry[tuple[type[PaddleOp], str | None], Rule]()
@@ -44,7 +44,7 @@ def trace(
         for a in arguments
     ]
     try:
-        results = rule(*(operands or [tracer]), **settings)
+        results = apply_rule(rule, tracer, operands, settings, target)
     except (InvalidProgram, Unsupported) as error:
         raise type(error)(f"{tracer.origin}: {error}") from error
     except (VerifyException, ArithmeticError, LookupError, TypeError, ValueError) as error:

@@ -11,6 +11,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 
 class Emitter:
+    converts_float16 = True
+    """Whether the processor has instructions that convert to float16 and back."""
+
     def __init__(self) -> None:
         self.entry = Block()
         self._blocks = [self.entry]
