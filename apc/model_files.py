@@ -1,19 +1,39 @@
 """Which files make up a model. Imports no xDSL, so that a cache hit stays quick."""
 
 import json
+import os
 from pathlib import Path
 
 from apc.runtime.errors import ModelError
 
 _GRAPH_SUFFIXES = (".json", ".pdmodel")
-_OLD_LAYOUTS = {"__model__": "__params__", "model": "params"}
+_OLD_LAYOUTS = {
+    "__model__": ("__params__", "__variables__", "params"),
+    "model": ("params", "__params__"),
+}
 """Paddle 1's names for a graph, and for its combined weights."""
+_ARCHIVE_SUFFIXES = (".tar", ".tgz", ".gz", ".zip")
+
+MAX_GRAPH_BYTES = 512 << 20
 
 
 def find_graph(path: Path) -> Path:
     """The graph file of a model that is given as a folder, a prefix or one of its files."""
+    graph = _locate(path)
+    if (size := graph.stat().st_size) > MAX_GRAPH_BYTES:
+        raise ModelError(
+            f"{graph} has {size} bytes, and the limit for a graph is {MAX_GRAPH_BYTES}; "
+            "if it is an archive, unpack it first"
+        )
+    return graph
+
+
+def _locate(path: Path) -> Path:
     if path.is_dir():
         return _graph_in(path)
+    for name, weights in _OLD_LAYOUTS.items():
+        if path.name in weights and path.is_file() and path.with_name(name).is_file():
+            return path.with_name(name)
     if path.is_file() and path.suffix not in (".pdiparams", ".pdparams"):
         return path
     prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
@@ -35,7 +55,9 @@ def _graph_in(folder: Path) -> Path:
         return graphs[0]  # of one model in both formats, the newer
     _refuse_checkpoints(entries)
     inner = [entry for entry in entries if any(map(_is_named_as_graph, entry.glob("*")))]
-    hint = f"; try one of the folders in it ({_listed(inner)})" if inner else ""
+    archives = [entry for entry in entries if entry.suffix in _ARCHIVE_SUFFIXES]
+    hint = f"; unpack {_listed(archives, ' or ')} first" if archives else ""
+    hint = f"; try one of the folders in it ({_listed(inner)})" if inner else hint
     raise ModelError(f"{folder} holds no Paddle graph (a .json, .pdmodel or __model__ file){hint}")
 
 
@@ -44,18 +66,22 @@ def _is_named_as_graph(path: Path) -> bool:
 
 
 def _graphs_among(files: list[Path]) -> list[Path]:
-    """Other JSON files, such as a tokenizer's, often lie beside a model. A lone file is kept
-    whatever it holds, so that its reader can say what is wrong with it."""
+    """Other JSON files, such as a tokenizer's, often lie beside a model. A lone one that is not
+    JSON at all is kept, so that its reader can say what is wrong with it."""
 
     def is_graph(file: Path) -> bool:
-        if file.suffix != ".json" or len(files) == 1:
+        if file.suffix != ".json":
             return True
         if combined_weights(file) and file.with_suffix(".pdmodel") not in files:
             return True
+        if file.stat().st_size > MAX_GRAPH_BYTES:
+            return len(files) == 1
         try:
             return json.loads(file.read_bytes())["base_code"]["magic"] == "pir"
-        except (LookupError, RecursionError, TypeError, ValueError):
+        except (LookupError, TypeError):
             return False
+        except (RecursionError, ValueError):
+            return len(files) == 1
 
     return list(filter(is_graph, files))
 
@@ -75,7 +101,8 @@ def _listed(paths: list[Path], separator: str = ", ") -> str:
 def weights_path(graph: Path) -> Path:
     """Where the file with all the weights belongs."""
     if graph.name in _OLD_LAYOUTS:
-        return graph.with_name(_OLD_LAYOUTS[graph.name])
+        paths = [graph.with_name(name) for name in _OLD_LAYOUTS[graph.name]]
+        return next(filter(Path.is_file, paths), paths[0])
     return graph.with_suffix(".pdiparams")
 
 
@@ -90,7 +117,12 @@ def has_separate_weights(graph: Path) -> bool:
 
 def separate_weight(graph: Path, name: str) -> Path | None:
     """None if the name leads out of the model's folder."""
-    return None if Path(name).is_absolute() or ".." in Path(name).parts else graph.parent / name
+    return None if Path(name).anchor or ".." in Path(name).parts else graph.parent / name
+
+
+def is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, false for a name that is too long."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def files_of(graph: Path) -> list[Path]:
@@ -105,4 +137,4 @@ def files_of(graph: Path) -> list[Path]:
         return [graph]
     names = [name for block in blocks[:1] for name in schema.weights(block)]
     paths = [separate_weight(graph, name) for name in names if type(name) is str]
-    return [graph, *(path for path in paths if path and path.is_file())]
+    return [graph, *(path for path in paths if path and is_file(path))]

@@ -51,6 +51,8 @@ def test_a_path_need_not_be_utf_8(tmp_path):
     [
         ("model.pdmodel", "model.pdiparams"),
         ("__model__", "__params__"),
+        ("__model__", "__variables__"),
+        ("__model__", "params"),
         ("__model__", None),
         ("model", "params"),
     ],
@@ -58,6 +60,36 @@ def test_a_path_need_not_be_utf_8(tmp_path):
 def test_legacy_layouts(tmp_path, graph, weights):
     assert_runs(write_legacy(tmp_path, graph, weights))
     assert_runs(tmp_path)
+    assert_runs(tmp_path / (weights or graph))
+
+
+def test_a_weight_may_have_lod_levels(tmp_path):
+    weights = write_legacy(tmp_path).with_suffix(".pdiparams")
+    header = tensor_header(WEIGHT.shape, lod=[(0, 2), (0, 1, 3)])
+    weights.write_bytes(weight_bytes(BIAS) + header + WEIGHT.tobytes())
+    assert_runs(tmp_path)
+
+
+def test_weights_may_be_stored_as_the_quantiser_leaves_them(tmp_path):
+    """int8 that is declared float32, and a scalar that is declared [1]."""
+    program = legacy_program()
+    block = program.blocks[0]
+    for name in ("scale", "zero"):
+        declared = block.vars.add()
+        declared.CopyFrom(block.vars[1])
+        declared.name, declared.type.dense.tensor.dims[:] = name, [1]
+    dequantise = type(block.ops[0])(type="dequantize_linear")
+    for slot, name in {"X": "w", "Scale": "scale", "ZeroPoint": "zero"}.items():
+        dequantise.inputs.add(parameter=slot, arguments=[name])
+    dequantise.outputs.add(parameter="Y", arguments=["real"])
+    dequantise.attrs.add(name="quant_axis", type=0, i=-1)
+    block.ops[1].inputs[1].arguments[:] = ["real"]
+    block.ops.insert(1, dequantise)
+    stored = BIAS, np.float32(254), WEIGHT.astype(np.int8), np.float32([0])
+    write_legacy(tmp_path, program=program).with_suffix(".pdiparams").write_bytes(
+        weight_bytes(*stored)
+    )
+    assert_same(apc.compile(tmp_path).run({"x": X}), [dense_layer(X, WEIGHT * 2)])
 
 
 def test_a_separate_weight_may_be_in_a_subfolder(tmp_path):
@@ -113,6 +145,8 @@ def test_wrong_paths(tmp_path):
     assert refusal(tmp_path / "absent") == f"there is no model at {tmp_path / 'absent'}"
     assert "File name too long" in refusal(tmp_path / ("x" * 300))
     assert f"{tmp_path} holds no Paddle graph" in refusal(tmp_path)
+    (tmp_path / "det.tar").write_bytes(tar_archive())
+    assert refusal(tmp_path).endswith("unpack det.tar first")
     write_pir(tmp_path / "det"), write_pir(tmp_path / "rec").unlink()
     assert refusal(tmp_path).endswith("try one of the folders in it (det)")
     assert "holds only weights" in refusal(tmp_path / "rec" / "inference.pdiparams")
@@ -121,6 +155,7 @@ def test_wrong_paths(tmp_path):
 @pytest.mark.parametrize("given", ["", "best", "best.pdparams"])
 def test_a_checkpoint_is_recognised_by_its_name(tmp_path, given):
     (tmp_path / "best.pdparams").write_bytes(pickle.dumps({"w": [1.0]}))
+    (tmp_path / "config.json").write_text('{"layers": 2}')
     assert "best.pdparams is a training checkpoint" in refusal(tmp_path / given)
 
 
@@ -137,6 +172,9 @@ NON_MODELS = {
     "is a tar archive": tar_archive(),
     "is a compressed archive": gzip.compress(tar_archive()),
     "is a pickle": pickle.dumps({"w": [1.0]}),
+    "is a git-annex pointer": b"/annex/objects/SHA256E-s9--00.pdmodel\n",
+    "is an ONNX model": b"\x08\x08\x12\x06paddle",
+    "is a safetensors checkpoint": b"\x08\0\0\0\0\0\0\0" + b'{"w":{}}',
     "is a web page": b"\n\n<!DOCTYPE html>\n<html>",
 }
 
@@ -192,6 +230,8 @@ def test_a_newer_format_is_refused(tmp_path):
         (weight_bytes(BIAS)[:22], "is cut short or from another model, at the weight 'b'"),
         (weight_bytes(BIAS, WEIGHT) + bytes(7), "is from another model: it has 7 bytes too many"),
         (weight_bytes(BIAS, WEIGHT.T), "'w' should be float32 [3, 4], and is float32 [4, 3]"),
+        (weight_bytes(BIAS, WEIGHT.astype("int8")), "should be float32 [3, 4], and is int8"),
+        (bytes(4) + b"\1" + bytes(7) + b"\xff" * 40, "is cut short or from another model"),
         (b"Not Found" * 9, "is damaged or not weights, at the weight 'b'"),
     ],
 )
@@ -212,6 +252,35 @@ def test_missing_weights(tmp_path, graph, weights):
     message = refusal(tmp_path)
     assert str(tmp_path / weights) in message
     assert "missing" in message
+
+
+@pytest.mark.parametrize(
+    ("other", "hint"),
+    [("b.pdiparams", "if they are b.pdiparams, rename"), ("a.pdparams", "a training checkpoint")],
+)
+def test_missing_weights_may_be_under_another_name(tmp_path, other, hint):
+    assert hint in refusal(write_legacy(tmp_path, "a.pdmodel", other))
+
+
+def test_a_weight_of_an_unsupported_type_is_named(tmp_path):
+    program = legacy_program()
+    program.blocks[0].vars[1].type.dense.tensor.data_type = 1
+    weights = write_legacy(tmp_path, program=program).with_suffix(".pdiparams")
+    weights.write_bytes(weight_bytes(BIAS, WEIGHT.astype("int16")))
+    assert "the weight 'w': the element type int16" in refusal(tmp_path, apc.UnsupportedError)
+
+
+@pytest.mark.parametrize("name", ["w" * 300, "w\0", "", "b/w"])
+def test_a_weight_may_have_a_name_that_no_file_can(tmp_path, name):
+    graph = write_legacy(tmp_path, "__model__", None, legacy_program(name))
+    assert refusal(graph).startswith(f"{graph}: its weights are missing")
+
+
+@pytest.mark.parametrize("name", ["inference.json", "inference.pdmodel"])
+def test_a_huge_graph_is_refused_unread(tmp_path, name):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(2**40)
+    assert "the limit for a graph" in refusal(tmp_path)
 
 
 def test_a_declared_size_is_checked_against_the_file(tmp_path):

@@ -1,13 +1,17 @@
 """Whatever a model's files hold, importing gives a valid module or an `apc.Error`.
 
-APC_FUZZ_RUNS sets the number of mutants for each file.
+APC_FUZZ_RUNS sets the number of mutants for each file. Each has a cap on memory and on time.
 """
 
 import json
 import os
 import random
+import resource
 import shutil
+import signal
 from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +26,22 @@ from tiny_models import write_legacy, write_pir
 RUNS = int(os.environ.get("APC_FUZZ_RUNS", "100"))
 INTEGERS = [0, 1, -1, 2, -2, 3, 7, 100, 2**31 - 1, -(2**31)]
 JSON_VALUES = [*INTEGERS, 2**63, 10**400, 0.5, 1e300, None, True, "", "x", "\ud800", [], [[]], {}]
+
+
+@contextmanager
+def capped(more_bytes=1 << 30, seconds=30):
+    """Of address space, and of this process's own time, so that a busy machine fails nothing."""
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + more_bytes, limits[1]))
+    handler = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("the import does not end"))
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def mutate_bytes(data, rng):
@@ -103,13 +123,13 @@ def test_a_mutant_is_a_model_or_an_error(tmp_path, write, suffix, mutate):
         file.write_bytes(mutate(original, random.Random(seed)))
         try:
             assert graph in files_of(graph)
-            with public_errors():
+            with capped(), public_errors():
                 module = import_model(graph)
             module.verify()
         except apc.Error as error:
             assert str(graph) in str(error)
             outcomes["refused"] += 1
-        except Exception as error:
+        except BaseException as error:
             error.add_note(f"with the seed {seed}")
             raise
     assert outcomes["refused"] > RUNS / 10

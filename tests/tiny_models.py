@@ -18,7 +18,15 @@ PIR_TYPES = {
     "int32": "0.t_i32",
     "int64": "0.t_i64",
 }
-_CODES = {"int32": 2, "int64": 3, "float16": 4, "float32": 5, "bfloat16": 22}
+_CODES = {
+    "int16": 1,
+    "int8": 21,
+    "int32": 2,
+    "int64": 3,
+    "float16": 4,
+    "float32": 5,
+    "bfloat16": 22,
+}
 _FLOAT32, _DENSE_TENSOR = 5, 7
 
 
@@ -27,12 +35,13 @@ def dense_layer(x, weight=WEIGHT):
     return x @ weight + BIAS
 
 
-def tensor_header(shape, dtype="float32"):
+def tensor_header(shape, dtype="float32", lod=()):
     description = schema.parse("Tensor", b"")
     description.data_type = _CODES[dtype]
     description.dims.extend(shape)
     data = description.SerializeToString()
-    return struct.pack("<IQIi", 0, 0, 0, len(data)) + data
+    levels = b"".join(struct.pack(f"<{len(at) + 1}Q", 8 * len(at), *at) for at in lod)
+    return struct.pack("<IQ", 0, len(lod)) + levels + struct.pack("<Ii", 0, len(data)) + data
 
 
 def weight_bytes(*arrays):
