@@ -1,13 +1,20 @@
-"""The trained PP-OCR models."""
+"""The trained PP-OCR models, and the examples that use them."""
 
 import itertools
+import json
+import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 import apc
-from support import need_model
+from support import ROOT, need_model, need_module
+
+EXAMPLE = ROOT / "examples" / "ocr.py"
+ROWS = ["Invoice 2027 Page 7", "Three boxes of green paper", "Total due 408.50 on 12 March", "6"]
 
 
 def render(text, width, height=48):
@@ -34,3 +41,95 @@ def test_detection_finds_the_text_and_explains_a_size_that_it_cannot_take():
         apc.InputError, match=r"\(1, 3, 100, 320\).*elementwise_add.*96 or 125 would do"
     ):
         model.run({"x": render("", 320, 100)})
+
+
+@pytest.fixture(scope="module")
+def models():
+    [folder] = {need_model(f"ocr_{stage}").parent for stage in ("det", "cls", "rec")}
+    return folder
+
+
+@pytest.fixture(scope="module")
+def reader(models):
+    return runpy.run_path(EXAMPLE)["Reader"](models)
+
+
+def page():
+    image = Image.new("L", (620, 300), "white")
+    places = {"Invoice 2027": (30, 25), "Page 7": (400, 25)}
+    places |= {text: (30, 100 + 73 * row) for row, text in enumerate(ROWS[1:])}
+    for text, place in places.items():
+        ImageDraw.Draw(image).text(place, text, "black", ImageFont.load_default(30))
+    return image
+
+
+def turned(degrees):
+    return page().rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
+
+
+def ink_on_glass(grey):
+    return Image.merge("LA", [Image.new("L", page().size, grey), page().point(lambda x: 255 - x)])
+
+
+def letters(rows):
+    """The model was trained mostly on Chinese, and is unsure of spaces."""
+    return [row.replace(" ", "") for row in rows]
+
+
+PAGES = {
+    **{f"turned_{degrees}.png": turned(degrees) for degrees in (7, 90, 180, 200, 270)},
+    "bilevel.tiff": page().convert("1", dither=Image.Dither.NONE),
+    "palette.gif": page().convert("P"),
+    "print.jpg": page().convert("CMYK"),
+    "16_bits.png": Image.fromarray(np.asarray(page(), np.uint16) * 200 + 9000),
+    "black_on_glass.png": ink_on_glass(0).convert("RGBA"),
+    "white_on_glass.png": ink_on_glass(255),
+    "large.png": page().resize((2480, 1200)),
+}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_example_reads_a_page_in_order(reader, tmp_path, name):
+    PAGES[name].save(tmp_path / name)
+    assert letters(reader.read(tmp_path / name)) == letters(ROWS)
+
+
+def test_the_example_follows_the_cameras_orientation(reader, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 2  # mirrored, which no model would put right
+    page().transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "photo.jpg", exif=exif)
+    assert letters(reader.read(tmp_path / "photo.jpg")) == letters(ROWS)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (300, 200), (5000, 2)])
+def test_a_blank_page_has_no_text(reader, tmp_path, size):
+    Image.new("RGB", size, "white").save(tmp_path / "blank.png")
+    assert reader.read(tmp_path / "blank.png") == []
+
+
+def run_example(name, *arguments, folder):
+    command = [sys.executable, EXAMPLE.with_name(name), *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+
+
+def test_the_example_as_a_command(models, tmp_path):
+    page().save(tmp_path / "page.png")
+    done = run_example("ocr.py", "page.png", models, folder=tmp_path)
+    assert (done.returncode, letters(done.stdout.splitlines())) == (0, letters(ROWS))
+    done = run_example("ocr.py", "page.png", ".", folder=tmp_path)
+    assert done.stderr == "ocr: error: . needs one folder named like *det*, not 0\n"
+
+
+def test_a_batch_on_a_local_dask_cluster(models, reader, tmp_path):
+    need_module("distributed")
+    names = ["turned_7.png", "broken.png", "palette.gif", "turned_180.png"]
+    (tmp_path / "broken.png").write_text("not an image")
+    for name in PAGES.keys() & names:
+        PAGES[name].save(tmp_path / name)
+    done = run_example("ocr_on_dask.py", models, *names, folder=tmp_path)
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [result["image"] for result in results] == names, done.stderr
+    assert done.returncode == 1
+    assert results.pop(1)["error"].startswith("cannot identify image file")
+    for result in results:
+        assert result["lines"] == reader.read(tmp_path / result["image"])

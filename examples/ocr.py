@@ -1,0 +1,233 @@
+"""Prints the text in an image, with PP-OCR's detection, direction and recognition models.
+
+    python examples/ocr.py page.jpg models/
+
+`models/` holds three model folders, with `det`, `cls` and `rec` in their names. The last also holds
+its dictionary as `characters.txt`. Beyond apc, this needs only Pillow.
+"""
+
+import argparse
+import itertools
+import math
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+import apc
+
+Array: TypeAlias = NDArray[Any]
+
+LONGEST_SIDE = 1920
+"""A larger page is scaled down for detection. Its lines are still read at full size."""
+STRIDE = 32
+"""Detection needs sizes that are multiples of this."""
+TEXT_PIXEL, TEXT_REGION, LEGIBLE = 0.3, 0.5, 0.5
+"""The least probabilities that count."""
+GROWTH = 2.0
+"""Detection marks a line's core, which grows on each side by this times area over perimeter."""
+LINE_HEIGHT, DIRECTION_WIDTH, LONGEST_LINE = 48, 192, 8192
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle at any angle. Points are complex numbers: x + y * 1j, with y downwards."""
+
+    centre: complex
+    direction: complex
+    """Of length 1, along the text."""
+    width: float
+    height: float
+
+    def turned(self, quarters: int) -> "Box":
+        """The same rectangle, read in another direction."""
+        sides = (self.height, self.width) if quarters % 2 else (self.width, self.height)
+        return Box(self.centre, self.direction * 1j**quarters, *sides)
+
+    def facing(self, direction: complex) -> "Box":
+        return max(map(self.turned, range(4)), key=lambda box: (box.direction / direction).real)
+
+    def crop(self, page: Image.Image) -> Image.Image:
+        """Upright, and as high as recognition expects."""
+        corners = [
+            self.centre + self.direction * complex(x * self.width, y * self.height) / 2
+            for x, y in ((-1, -1), (-1, 1), (1, 1), (1, -1))
+        ]
+        quad = [part for corner in corners for part in (corner.real, corner.imag)]
+        size = round(self.width), round(self.height)
+        line = page.transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+        width = min(math.ceil(LINE_HEIGHT * self.width / self.height), LONGEST_LINE)
+        return line.resize((width, LINE_HEIGHT), Image.Resampling.BILINEAR)
+
+
+def open_page(path: Path) -> Image.Image:
+    """As RGB, the way up that its camera recorded."""
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith(("I", "F")):  # converting these would clip them at 255
+        levels = np.nan_to_num(np.asarray(image, np.float64))
+        levels = 255 * (levels - levels.min()) / (np.ptp(levels) or 1)
+        image = Image.fromarray(levels.astype(np.uint8))
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    grey, opacity = np.asarray(image.convert("LA"), np.float32).transpose(2, 0, 1)
+    ink, paper = image.convert("RGB"), Image.new("RGB", image.size, "white")
+    if opacity.mean() < 127.5 and ((grey - 127.5) * opacity).sum() > 0:
+        ink = ImageOps.invert(ink)  # light letters with no background would vanish on paper
+    return Image.composite(ink, paper, image.getchannel("A"))
+
+
+def planes(image: Image.Image) -> Array:
+    """Blue, green and red, from -1 to 1."""
+    return np.asarray(image, np.float32).transpose(2, 0, 1)[::-1] / 127.5 - 1
+
+
+def regions(mask: Array) -> list[Array]:
+    """Each connected region as its horizontal runs: rows of (y, first x, last x + 1)."""
+    ys, xs = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
+    runs: list[list[int]] = np.stack([ys[::2], xs[::2], xs[1::2]], axis=1).tolist()
+    parents = list(range(len(runs)))
+
+    def root(run: int) -> int:
+        while parents[run] != run:
+            parents[run] = parents[parents[run]]
+            run = parents[run]
+        return run
+
+    rows = defaultdict[int, list[int]](list)
+    for run, (y, start, stop) in enumerate(runs):
+        rows[y].append(run)
+        for above in rows[y - 1]:
+            if runs[above][1] <= stop and start <= runs[above][2]:
+                parents[root(above)] = root(run)
+    members = defaultdict[int, list[list[int]]](list)
+    for run, place in enumerate(runs):
+        members[root(run)].append(place)
+    return [np.array(region) for region in members.values()]
+
+
+def tightest_box(runs: Array) -> Box:
+    """Tries every quarter of a degree."""
+    y, start, stop = runs.T
+    points = np.concatenate([start, stop]) + (np.tile(y, 2) + 0.5) * 1j
+    directions = np.exp(1j * np.radians(np.arange(-45, 45, 0.25)))
+    turned = points / directions[:, None]
+    widths, heights = np.ptp(turned.real, axis=1), np.ptp(turned.imag, axis=1) + 1
+    best = int(np.argmin(widths * heights))
+    direction, width, height = complex(directions[best]), float(widths[best]), float(heights[best])
+    low = complex(turned[best].real.min(), turned[best].imag.min() - 0.5)
+    return Box((low + complex(width, height) / 2) * direction, direction, width, height)
+
+
+def reading_order(lines: list[tuple[Box, str]], along: complex) -> list[str]:
+    """Row by row, on a page whose text runs in the direction `along`."""
+    placed = [(box.centre / along * abs(along), box.height, text) for box, text in lines]
+    rows: list[list[tuple[float, str]]] = []
+    bottom = -np.inf
+    for centre, height, text in sorted(placed, key=lambda line: line[0].imag):
+        if centre.imag > bottom:
+            rows.append([])
+            bottom = centre.imag + height / 3
+        rows[-1].append((centre.real, text))
+    return [" ".join(text for _, text in sorted(row)) for row in rows]
+
+
+class Reader:
+    """Threads may share one, and it pickles with its compiled models."""
+
+    def __init__(self, models: Path, threads: int | None = None) -> None:
+        folders = [_folder_in(models, stage) for stage in ("det", "cls", "rec")]
+        dictionary = (folders[2] / "characters.txt").read_text("utf-8")
+        self.alphabet = ["", *dictionary.removesuffix("\n").split("\n"), " "]
+        self.detector, self.classifier, self.recogniser = (
+            apc.compile(folder, threads=threads) for folder in folders
+        )
+        classes = self.recogniser.outputs[0].shape[-1]
+        if classes != len(self.alphabet):
+            raise apc.ModelError(
+                f"{folders[2]} has {classes} classes, but characters.txt gives {len(self.alphabet)}"
+                " with the blank and the space"
+            )
+
+    def read(self, path: Path) -> list[str]:
+        page, long, short = open_page(path), list[Box](), list[Box]()
+        for box in self.detect(page):
+            wide = box.turned(box.height > box.width)
+            if wide.width < 2 * wide.height:
+                short.append(box)  # a 6 or a 9: only the rest of the page can tell
+            else:
+                long.append(wide.turned(2 * self.is_upside_down(planes(wide.crop(page)))))
+        along = sum(box.direction * box.width for box in long) or 1
+        boxes = [*long, *(box.facing(along) for box in short)]
+        lines = [(box, self.recognise(planes(box.crop(page)))) for box in boxes]
+        return reading_order([(box, text) for box, text in lines if text], along)
+
+    def detect(self, page: Image.Image) -> list[Box]:
+        scale = max(max(page.size) / LONGEST_SIDE, 1)
+        width, height = (max(round(side / scale), 1) for side in page.size)
+        pixels = planes(page.resize((width, height), Image.Resampling.BILINEAR))
+        padded = np.pad(pixels, [(0, 0), (0, -height % STRIDE), (0, -width % STRIDE)], "edge")
+        heat, boxes = _run(self.detector, padded[None])[0, 0, :height, :width], list[Box]()
+        for runs in regions(heat > TEXT_PIXEL):
+            box = tightest_box(runs)
+            score = np.concatenate([heat[y, start:stop] for y, start, stop in runs]).mean()
+            if score >= TEXT_REGION and min(box.width, box.height) >= 3:
+                margin = GROWTH * box.width * box.height / (box.width + box.height)
+                sides = scale * (box.width + margin), scale * (box.height + margin)
+                boxes.append(Box(scale * box.centre, box.direction, *sides))
+        return boxes
+
+    def is_upside_down(self, line: Array) -> bool:
+        """The classifier sees a few letters at a time, so each piece votes, both ways up."""
+        line = _at_least(line, DIRECTION_WIDTH)
+        last = line.shape[2] - DIRECTION_WIDTH
+        starts = {last * third // 3 for third in range(4)}
+        pieces = np.stack([line[:, :, start : start + DIRECTION_WIDTH] for start in starts])
+        votes = _run(self.classifier, np.concatenate([pieces, pieces[:, :, ::-1, ::-1]]))[:, 1]
+        return bool(votes[: len(pieces)].mean() > votes[len(pieces) :].mean() + 0.5)
+
+    def recognise(self, line: Array) -> str:
+        """CTC: the best class at each step, without repeats and blanks."""
+        [scores] = _run(self.recogniser, _at_least(line, LINE_HEIGHT)[None])
+        best = scores.argmax(axis=1)
+        if not best.any() or scores.max(axis=1)[best > 0].mean() < LEGIBLE:
+            return ""
+        steps: list[int] = best.tolist()
+        return "".join(self.alphabet[index] for index, _ in itertools.groupby(steps)).strip()
+
+
+def _run(model: apc.Model, batch: Array) -> Array:
+    return model.run({model.inputs[0].name: batch})[0]
+
+
+def _at_least(line: Array, width: int) -> Array:
+    return np.pad(line, [(0, 0), (0, 0), (0, max(width - line.shape[2], 0))])
+
+
+def _folder_in(models: Path, stage: str) -> Path:
+    found = [path for path in models.glob(f"*{stage}*") if path.is_dir()]
+    if len(found) != 1:
+        raise apc.ModelError(f"{models} needs one folder named like *{stage}*, not {len(found)}")
+    return found[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Print the text in an image.")
+    parser.add_argument("image", type=Path)
+    parser.add_argument("models", type=Path, help="a folder with *det*, *cls* and *rec* models")
+    arguments = parser.parse_args()
+    try:
+        for line in Reader(arguments.models).read(arguments.image):
+            print(line)
+    except (apc.Error, OSError, Image.DecompressionBombError) as error:
+        sys.exit(f"ocr: error: {error}")
+
+
+if __name__ == "__main__":
+    main()
