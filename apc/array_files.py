@@ -40,6 +40,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """As `numpy.savez` does, which takes the names as keywords and so cannot take them all."""
     with output_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
+            if array.dtype.name == "bfloat16":  # .npy has no such type, and float32 is exact
+                array = array.astype(np.float32)
             with archive.open(f"{_member_name(name)}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 

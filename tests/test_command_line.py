@@ -9,12 +9,13 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from apc import bench, cli, compile
-from support import DEMO, assert_same
+from support import DEMO, assert_same, need_program
 from tiny_models import Pir, X, dense_layer, write_pir
 
 COMMAND = [sys.executable, "-m", "apc"]
@@ -71,6 +72,17 @@ def test_any_output_name_is_saved_inside_the_archive(apc, folder):
         ("run net -i x=x.npy -o net", "cannot write net: Is a directory"),
         ("run net --threads 0", "threads is 0"),
         ("inspect net --target z80", "the target 'z80' is not supported"),
+        ("run net --precision float16", "the precision 'float16' is only for the target cuda"),
+        ("run absent.apc", "cannot read absent.apc: No such file"),
+        ("run net.apc --dims x=2,3", "net.apc is compiled already, so --dims cannot apply"),
+        ("build net.apc --target cpu -o n.o", "net.apc is compiled already, so --target cannot"),
+        ("build net -o net.so", "net.so must end in .apc, or in .o"),
+        ("build net -o absent/net.apc", "cannot write absent/net.apc: there is no folder absent"),
+        ("build net -o 3d.o", "'3d' cannot name a model in C"),
+        ("build net -o taken.o", "cannot write taken.h: Is a directory"),
+        ("inspect net.apc --dump ir", "an .apc file holds no IR"),
+        ("inspect net --graph net.txt", "net.txt must end in .dot, .svg, .pdf, .png"),
+        ("inspect net --dump x.npy", "cannot make the folder x.npy: File exists"),
         ("bench net", "the size of input 'x' varies; give --shape x=N,3"),
         ("bench net --shape x=2x3", "expected a shape such as x=1,3,48,320, not 'x=2x3'"),
         ("bench net --shape x=-1,3", "expected a shape such as"),
@@ -83,6 +95,7 @@ def test_any_output_name_is_saved_inside_the_archive(apc, folder):
 def test_an_error_says_why_and_writes_nothing(apc, folder, line, cause):
     (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
     np.save("objects.npy", np.array([None]))
+    (folder / "taken.h").mkdir()
     before = set(folder.rglob("*"))
     printed, message = apc(line)
     assert printed == ""
@@ -114,6 +127,83 @@ def test_inspect(apc):
         "Conditions:\n  S1 is at least 1: for conv2d (op 34, output '%35')\n"
     )
     assert "\n  1 attention\n" in printed
+
+
+def test_inspect_as_json(apc):
+    described = json.loads(apc("inspect net --json --dims x=rows,3 --target aarch64")[0])
+    assert described["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["rows", 3]}]
+    assert described["outputs"] == [{"name": "y", "dtype": "float32", "shape": ["rows", 4]}]
+    assert described["op_counts"] == {"matmul": 1, "add": 1}
+    assert described["kernel_counts"] == {"matmul": 1}
+    assert [len(launch["ops"]) for launch in described["launches"]] == [2]
+    assert described["target"] == {"name": "aarch64", "features": []}
+
+
+def test_a_built_file_serves_every_command(apc):
+    assert apc("build net -o net.apc --target cpu")[0].endswith(": net.apc\n")
+    assert apc("run net.apc -i x=x.npy -o out.npz") == ("y: float32 [2, 4]\n", 0)
+    assert_same([np.load("out.npz")["y"]], [dense_layer(X)])
+    assert apc("inspect net.apc") == apc("inspect net")
+    assert "matmul#" in apc("bench net.apc -i x=x.npy --runs 1 --profile")[0]
+    assert apc("build net.apc -o net.o")[0].endswith(": net.o, net.h, net.weights\n")
+
+
+def test_a_file_for_another_processor_can_be_inspected_but_not_run(apc):
+    other = "x86-64" if os.uname().machine == "aarch64" else "aarch64"
+    assert apc(f"build net -o net.apc --target {other}") == (f"Built for {other}: net.apc\n", 0)
+    assert f"Target:\n  {other}: " in apc("inspect net.apc")[0]
+    assert other in apc("run net.apc -i x=x.npy")[1]
+
+
+def test_the_ir_after_each_pass_is_the_same_model(apc, folder):
+    assert apc("inspect net --dump ir") == apc("inspect net")
+    files = sorted((folder / "ir").iterdir())
+    assert [files[0].name, files[1].name] == ["00-import.mlir", "01-ap-infer-shapes.mlir"]
+    assert files[-1].name.endswith("-ap-lower-to-llvm.mlir")
+    for file in files:
+        assert_same(compile(file).run({"x": X}), [dense_layer(X)])
+
+
+def drawn(path):
+    """The lines of text in each box of an SVG file, and the arrows between the boxes' titles."""
+    groups = ElementTree.parse(path).findall(".//{*}g[@class]")
+    texts = {g.findtext("{*}title"): [t.text for t in g.findall("{*}text")] for g in groups}
+    ends = [name.split("->") for name in texts if "->" in name]
+    boxes = [texts[g.findtext("{*}title")] for g in groups if g.get("class") == "node"]
+    return boxes, {(texts[source][0], texts[user][0]) for source, user in ends}
+
+
+def test_the_drawing_has_a_box_for_each_fusion(apc):
+    need_program("dot")
+    assert apc("inspect net --graph net.svg --dims x=rows,3")[1] == 0
+    boxes, arrows = drawn("net.svg")
+    assert boxes == [["x", "[rows, 3]"], ["matmul_0", "matmul, add", "[rows, 4]"], ["y"]]
+    assert arrows == {("x", "matmul_0"), ("matmul_0", "y")}
+
+
+def test_the_drawing_of_a_network_names_every_kernel_and_explains_its_sizes(apc):
+    need_program("dot")
+    launches = json.loads(apc("inspect demo --json --graph demo.svg")[0])["launches"]
+    *boxes, _, legend = drawn("demo.svg")[0][1:]
+    kernels = [kernel for box in boxes for kernel in box[0].split(" + ")]
+    assert sorted(kernels) == sorted(launch["kernel"] for launch in launches)
+    assert legend[:2] == ["Sizes", "#1 = (S1 + 1) // 2"]
+
+
+def test_a_drawing_without_graphviz_is_a_dot_file(apc, folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder))
+    assert "takes Graphviz's dot" in apc("inspect net --graph net.svg")[1]
+    assert apc("inspect net --graph net.dot")[1] == 0
+    assert (folder / "net.dot").read_text().startswith("digraph")
+
+
+def test_names_stay_text_in_a_drawing_and_on_a_terminal(apc, folder):
+    need_program("dot")
+    g, name, shown = Pir(), '<b>"图"&amp;\\N]>\x1b[2J\n', '<b>"图"&amp;\\N]>\\x1b[2J\\n'
+    g.save(folder / "names", **{name: g.op("relu", g.input(name + "x", -1, 3))})
+    assert f"\n  {shown}: float32 [S0, 3]\n" in apc("inspect names --graph names.svg")[0]
+    assert drawn("names.svg")[1] == {(shown + "x", "loop_0"), ("loop_0", shown)}
+    assert "\x1b" not in apc("run names")[1]
 
 
 def test_bench_gives_ordered_percentiles(apc, folder):

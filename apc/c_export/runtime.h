@@ -1,0 +1,333 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Define this as nothing in one file, to get symbols that another language can call. */
+#ifndef APC_API
+#define APC_API static inline
+#endif
+
+/* ---- The interface ---- */
+
+/* A bool is one byte, 0 or 1. The two half types are their bits, as uint16_t. */
+typedef enum {
+  APC_BOOL, APC_UINT8, APC_INT8, APC_INT32, APC_INT64,
+  APC_FLOAT16, APC_BFLOAT16, APC_FLOAT32, APC_FLOAT64
+} apc_dtype;
+
+/* Row-major, with no gaps. */
+typedef struct {
+  const void *data;
+  apc_dtype dtype;
+  int rank;
+  int64_t shape[APC_MAX_RANK];
+} apc_tensor;
+
+typedef struct {
+  const char *name;
+  apc_dtype dtype;
+  int rank;
+  int64_t shape[APC_MAX_RANK]; /* -1 where a size varies */
+  const char *text;            /* such as "x: float32 [S0, 3, 48, S1]" */
+} apc_spec;
+
+typedef struct {
+  int input_count, output_count;
+  const apc_spec *inputs, *outputs;
+  const struct apc_code *code; /* private */
+} apc_model;
+
+typedef struct {
+  char message[1024];
+} apc_error;
+
+/* Owns threads, scratch memory and outputs, for one run at a time. */
+typedef struct apc_context apc_context;
+
+/* Maps the weights file and starts the threads; the caller's counts as one. On failure this gives
+ * NULL, and says why in `error` unless that is NULL. */
+APC_API apc_context *apc_open(const apc_model *model, const char *weights, int threads,
+                              apc_error *error);
+
+/* Takes the inputs in the model's order, and gives its `output_count` outputs, which are valid
+ * until the context's next run or its close. They may be inputs of that run. On failure this gives
+ * NULL, and the context stays usable. */
+APC_API const apc_tensor *apc_run(apc_context *context, const apc_tensor *inputs, int input_count,
+                                  apc_error *error);
+
+/* Ends the threads and frees everything. NULL is ignored. */
+APC_API void apc_close(apc_context *context);
+
+/* The size of the data of an output, or of an input that a run has accepted. */
+APC_API size_t apc_bytes(const apc_tensor *tensor);
+
+/* ---- The rest is private ---- */
+
+#define APC_FORMAT(text, first) __attribute__((format(printf, text, first)))
+
+typedef struct {
+  void *data;
+  size_t capacity;
+} apc_buffer;
+
+struct apc_context {
+  const apc_model *model;
+  void *weights, *pool;
+  int64_t threads;
+  int64_t *frame;      /* pool, weights, arena, inputs..., outputs..., threads, symbols... */
+  apc_tensor *tensors; /* the inputs, then the outputs */
+  apc_buffer *buffers; /* one for each tensor */
+  apc_buffer arena;
+  /* Of the run in progress: */
+  apc_error *error;
+  int64_t arena_bytes;
+  bool overflowed;
+};
+
+struct apc_code {
+  const char *id; /* which the weights file ends with */
+  size_t weight_bytes;
+  int symbol_count;
+  const char *const *failures;
+  const char *(*missing_feature)(void);
+  bool (*plan)(apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols);
+  void (*start)(void *pool, int64_t threads);
+  void (*stop)(void *pool);
+  int64_t (*main)(int64_t *frame);
+};
+
+APC_FORMAT(2, 0)
+static inline void apc_append_list(apc_error *error, const char *format, va_list values) {
+  if (!error) return;
+  size_t used = strlen(error->message);
+  vsnprintf(error->message + used, sizeof error->message - used, format, values);
+}
+
+APC_FORMAT(2, 3) static inline bool apc_say(apc_error *error, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  apc_append_list(error, format, values);
+  va_end(values);
+  return false;
+}
+
+APC_FORMAT(2, 3) static inline bool apc_refuse(apc_context *c, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  if (c->overflowed) apc_say(c->error, "a size in the model would be out of range");
+  else apc_append_list(c->error, format, values);
+  va_end(values);
+  for (int i = 0; i < c->model->input_count; i++) {
+    apc_say(c->error, "%s input '%s' has shape (", i ? " and" : ";", c->model->inputs[i].name);
+    for (int axis = 0; axis < c->tensors[i].rank; axis++)
+      apc_say(c->error, "%s%lld", axis ? ", " : "", (long long)c->tensors[i].shape[axis]);
+    apc_say(c->error, ")");
+  }
+  return false;
+}
+
+/* Python's integer arithmetic. A result that it cannot give marks the run, which is then refused. */
+
+static inline int64_t apc_overflow(apc_context *c) {
+  c->overflowed = true;
+  return 0;
+}
+
+static inline int64_t apc_add(apc_context *c, int64_t a, int64_t b) {
+  return __builtin_add_overflow(a, b, &a) ? apc_overflow(c) : a;
+}
+
+static inline int64_t apc_subtract(apc_context *c, int64_t a, int64_t b) {
+  return __builtin_sub_overflow(a, b, &a) ? apc_overflow(c) : a;
+}
+
+static inline int64_t apc_multiply(apc_context *c, int64_t a, int64_t b) {
+  return __builtin_mul_overflow(a, b, &a) ? apc_overflow(c) : a;
+}
+
+static inline int64_t apc_divide(apc_context *c, int64_t a, int64_t b) {
+  if (b == 0 || (b == -1 && a == INT64_MIN)) return apc_overflow(c);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+static inline int64_t apc_modulo(apc_context *c, int64_t a, int64_t b) {
+  return apc_subtract(c, a, apc_multiply(c, apc_divide(c, a, b), b));
+}
+
+static inline int apc_compare(int64_t a, int64_t b) { return (a > b) - (a < b); }
+
+static inline int64_t apc_element_bytes(apc_dtype dtype) {
+  static const int64_t bytes[] = {1, 1, 1, 4, 8, 2, 2, 4, 8};
+  return bytes[dtype];
+}
+
+APC_API size_t apc_bytes(const apc_tensor *tensor) {
+  size_t bytes = (size_t)apc_element_bytes(tensor->dtype);
+  for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->shape[axis];
+  return bytes;
+}
+
+/* Counting a size of 0 as 1, since strides are computed even for an empty tensor. */
+static inline bool apc_has_at_most(const apc_tensor *tensor, int64_t elements) {
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    if (tensor->shape[axis] < 0) return false;
+    if (tensor->shape[axis] > 0) elements /= tensor->shape[axis];
+  }
+  return elements > 0;
+}
+
+/* Keeps no content. The old memory is freed first, so that both are never held. */
+static inline bool apc_reserve(apc_buffer *buffer, size_t bytes) {
+  if (buffer->data && bytes <= buffer->capacity) return true;
+  free(buffer->data);
+  bytes = (bytes / APC_ALIGNMENT + 1) * APC_ALIGNMENT;
+  buffer->data = aligned_alloc(APC_ALIGNMENT, bytes);
+  buffer->capacity = buffer->data ? bytes : 0;
+  return buffer->data != NULL;
+}
+
+static inline size_t apc_file_bytes(const struct apc_code *code) {
+  return code->weight_bytes + strlen(code->id);
+}
+
+static inline bool apc_map_weights(apc_context *c, const char *path, apc_error *error) {
+  const struct apc_code *code = c->model->code;
+  struct stat status;
+  int file = open(path, O_RDONLY), problem = 0;
+  if (file < 0 || fstat(file, &status)) {
+    problem = errno;
+  } else if ((size_t)status.st_size == apc_file_bytes(code)) {
+    void *mapped = mmap(NULL, apc_file_bytes(code), PROT_READ, MAP_PRIVATE, file, 0);
+    if (mapped == MAP_FAILED) problem = errno;
+    else c->weights = mapped;
+  }
+  if (file >= 0) close(file);
+  if (problem) return apc_say(error, "cannot read %s: %s", path, strerror(problem));
+  if (c->weights && !memcmp((char *)c->weights + code->weight_bytes, code->id, strlen(code->id)))
+    return true;
+  return apc_say(error, "%s is cut short, or is not the weights of this build", path);
+}
+
+static inline bool apc_start(apc_context *c, apc_error *error) {
+  const apc_model *model = c->model;
+  size_t tensors = (size_t)(model->input_count + model->output_count);
+  size_t pool_bytes = (size_t)(APC_POOL_BYTES + c->threads * APC_THREAD_BYTES);
+  apc_buffer pool = {NULL, 0};
+  c->frame = (int64_t *)calloc(4 + tensors + (size_t)model->code->symbol_count, sizeof(int64_t));
+  c->tensors = (apc_tensor *)calloc(tensors + 1, sizeof(apc_tensor));
+  c->buffers = (apc_buffer *)calloc(tensors + 1, sizeof(apc_buffer));
+  if (!c->frame || !c->tensors || !c->buffers || !apc_reserve(&pool, pool_bytes))
+    return apc_say(error, "there is not enough memory");
+  c->pool = memset(pool.data, 0, pool_bytes);
+  model->code->start(c->pool, c->threads);
+  return true;
+}
+
+APC_API apc_context *apc_open(const apc_model *model, const char *weights, int threads,
+                              apc_error *error) {
+  const char *feature = model->code->missing_feature();
+  apc_context *c = NULL;
+  if (error) error->message[0] = '\0';
+  if (feature) {
+    apc_say(error, "the model needs %s, which this processor lacks", feature);
+  } else if (threads < 1 || threads > APC_MAX_THREADS) {
+    apc_say(error, "threads is %d, but must be from 1 to %d", threads, APC_MAX_THREADS);
+  } else if (!(c = (apc_context *)calloc(1, sizeof *c))) {
+    apc_say(error, "there is not enough memory");
+  } else {
+    c->model = model;
+    c->threads = threads;
+    if (apc_map_weights(c, weights, error) && apc_start(c, error)) return c;
+  }
+  apc_close(c);
+  return NULL;
+}
+
+APC_API void apc_close(apc_context *c) {
+  if (!c) return;
+  if (c->pool) c->model->code->stop(c->pool);
+  if (c->weights) munmap(c->weights, apc_file_bytes(c->model->code));
+  for (int i = 0; c->buffers && i < c->model->input_count + c->model->output_count; i++)
+    free(c->buffers[i].data);
+  free(c->arena.data);
+  free(c->buffers);
+  free(c->tensors);
+  free(c->frame);
+  free(c->pool);
+  free(c);
+}
+
+static inline bool apc_accept(apc_context *c, const apc_tensor *inputs, int count) {
+  if (count != c->model->input_count)
+    return apc_say(c->error, "the model has %d inputs, but was given %d", c->model->input_count,
+                   count);
+  for (int i = 0; i < count; i++) {
+    const apc_spec *spec = &c->model->inputs[i];
+    const apc_tensor *x = &inputs[i];
+    const char *fault = x->dtype != spec->dtype                 ? "another dtype"
+                        : x->rank != spec->rank                 ? "another rank"
+                        : !apc_has_at_most(x, APC_MAX_ELEMENTS) ? "a negative or too large size"
+                        : !x->data && apc_bytes(x)              ? "no data"
+                                                                : NULL;
+    if (fault)
+      return apc_say(c->error, "input '%s' has %s; the model takes %s", spec->name, fault,
+                     spec->text);
+    c->tensors[i] = *x;
+  }
+  return true;
+}
+
+/* Kernels need aligned elements, and the run overwrites or frees the last one's outputs. */
+static inline bool apc_needs_copy(const apc_context *c, const apc_tensor *x) {
+  const apc_buffer *outputs = c->buffers + c->model->input_count;
+  for (int i = 0; i < c->model->output_count; i++)
+    if ((uintptr_t)x->data - (uintptr_t)outputs[i].data < outputs[i].capacity) return true;
+  return (uintptr_t)x->data % (uintptr_t)apc_element_bytes(x->dtype) != 0;
+}
+
+/* Gives each tensor its memory, the inputs first. */
+static inline bool apc_place(apc_context *c) {
+  for (int i = 0; i < c->model->input_count + c->model->output_count; i++) {
+    apc_tensor *x = &c->tensors[i];
+    bool is_input = i < c->model->input_count;
+    if (!is_input || apc_needs_copy(c, x)) {
+      if (!apc_has_at_most(x, INT64_MAX / 8) || !apc_reserve(&c->buffers[i], apc_bytes(x)))
+        return false;
+      if (is_input) memcpy(c->buffers[i].data, x->data, apc_bytes(x));
+      x->data = c->buffers[i].data;
+    }
+    c->frame[3 + i] = (int64_t)(intptr_t)x->data;
+  }
+  return apc_reserve(&c->arena, (size_t)c->arena_bytes);
+}
+
+static inline bool apc_prepare(apc_context *c) {
+  int inputs = c->model->input_count, tensors = inputs + c->model->output_count;
+  c->overflowed = false;
+  if (!c->model->code->plan(c, c->tensors, c->tensors + inputs, c->frame + 4 + tensors))
+    return false;
+  if (c->overflowed || !apc_place(c)) return apc_refuse(c, "there is not enough memory");
+  c->frame[0] = (int64_t)(intptr_t)c->pool;
+  c->frame[1] = (int64_t)(intptr_t)c->weights;
+  c->frame[2] = (int64_t)(intptr_t)c->arena.data;
+  c->frame[3 + tensors] = c->threads;
+  return true;
+}
+
+APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int input_count,
+                                  apc_error *error) {
+  if ((c->error = error)) error->message[0] = '\0';
+  if (!apc_accept(c, inputs, input_count) || !apc_prepare(c)) return NULL;
+  int64_t failure = c->model->code->main(c->frame);
+  if (!failure) return c->tensors + input_count;
+  apc_say(error, "%s", c->model->code->failures[failure - 1]);
+  return NULL;
+}

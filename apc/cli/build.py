@@ -1,0 +1,38 @@
+"""`apc build`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import apc
+from apc.cli.options import PATH, model_options, open_artifact
+from apc.cli.terminal import show
+from apc.runtime.artifact import SUFFIX
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    metavar="NAME.apc|NAME.o",
+    help="A file for apc.load; or for C, an object file with NAME.h and NAME.weights beside it.",
+)
+@model_options
+def build(output: Path, **options: Any) -> None:
+    """Compile a model to files that you can ship."""
+    if output.suffix not in (SUFFIX, ".o"):
+        raise apc.UnsupportedError(f"{output} must end in {SUFFIX}, or in .o for the C interface")
+    if not output.parent.is_dir():  # known before the long part
+        raise apc.Error(f"cannot write {output}: there is no folder {output.parent}")
+    if output.suffix == SUFFIX:
+        (artifact := open_artifact(**options)).save(output)
+        written = [output]
+    else:
+        from apc import c_export  # it imports xDSL, which a cached model does not need
+
+        name = c_export.name_for(output)
+        written = c_export.export(artifact := open_artifact(**options), output, name)
+    show(f"Built for {artifact.processor.name}: {', '.join(map(str, written))}")

@@ -1,0 +1,116 @@
+"""The options that commands share, and how their text is read."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+import apc
+from apc.array_files import read_array
+from apc.cli.terminal import progress_bar
+from apc.runtime.artifact import SUFFIX, Artifact
+from apc.runtime.memory import Array
+from apc.runtime.model import check_runnable
+from apc.runtime.processor import TARGETS, resolve
+
+Command: TypeAlias = Callable[..., None]
+
+PATH = click.Path(path_type=Path)
+
+
+def _split(bindings: Sequence[str], form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for binding in bindings:
+        name, equals, value = binding.partition("=")
+        if not equals:
+            raise apc.InputError(f"expected {form}, not '{binding}'")
+        if name in found:
+            raise apc.InputError(f"the input '{name}' is given twice")
+        found[name] = value
+    return found
+
+
+def _read_dims(_: object, __: object, bindings: Sequence[str]) -> dict[str, list[str]]:
+    sizes = _split(bindings, "sizes such as x=batch,3,48,?")
+    return {name: text.split(",") for name, text in sizes.items()}
+
+
+def _read_inputs(_: object, __: object, bindings: Sequence[str]) -> dict[str, Array]:
+    files = _split(bindings, "NAME=FILE.npy")
+    return {name: read_array(name, Path(file)) for name, file in files.items()}
+
+
+def _read_shapes(_: object, __: object, bindings: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    form, shapes = "a shape such as x=1,3,48,320", dict[str, tuple[int, ...]]()
+    for name, text in _split(bindings, form).items():
+        sizes = [size.strip() for size in text.split(",")] if text else []
+        if not all(size.isdecimal() and len(size) < 20 for size in sizes):
+            raise apc.InputError(f"expected {form}, not '{name}={text}'")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes
+
+
+input_option = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    callback=_read_inputs,
+    metavar="NAME=FILE.npy",
+    help="An input.",
+)
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=_read_shapes,
+    metavar="NAME=1,3,48,320",
+    help="A made-up input.",
+)
+threads_option = click.option("--threads", type=int, help="Default: one for each core.")
+
+
+def model_options(command: Command) -> Command:
+    """MODEL, and how to compile it. An option that is not given is None or empty."""
+    for option in (
+        click.option("--disable", multiple=True, metavar="RULE", help="Switch off a rule."),
+        click.option("--rules", multiple=True, metavar="FILE.py", help="Apply DRR rules of yours."),
+        click.option("--keep", multiple=True, metavar="OP", help="Do not decompose an op."),
+        click.option(
+            "--dims",
+            multiple=True,
+            callback=_read_dims,
+            metavar="NAME=batch,3,48,?",
+            help="Name, tie or fix an input's sizes.",
+        ),
+        click.option("--precision", help="For cuda: float32 (default), tf32, float16 or bfloat16."),
+        click.option(
+            "--target", help=f"{', '.join(TARGETS)}, or by default cpu: the best that runs here."
+        ),
+        click.argument("model", type=PATH),
+    ):
+        command = option(command)
+    return command
+
+
+def is_compiled(model: Path) -> bool:
+    return model.suffix == SUFFIX and not model.is_dir()
+
+
+def open_artifact(model: Path, **options: Any) -> Artifact:
+    """Read from an `.apc` file, or else compiled."""
+    given = {name: value for name, value in options.items() if value not in (None, (), {})}
+    if not is_compiled(model):
+        with progress_bar() as progress:
+            return apc.build(model, **given, progress=progress)
+    if given:
+        raise apc.UnsupportedError(f"{model} is compiled already, so --{min(given)} cannot apply")
+    return Artifact.read(model)
+
+
+def open_model(model: Path, threads: int | None, **options: Any) -> apc.Model:
+    if not is_compiled(model):
+        processor = resolve(options["target"] or "cpu", TARGETS)
+        check_runnable(processor, threads)  # before the long part
+    return apc.Model(open_artifact(model, **options), threads)

@@ -1,0 +1,1 @@
+"""What the compiler made of a model: a summary, a drawing, and the IR after each pass."""

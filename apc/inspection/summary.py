@@ -1,0 +1,67 @@
+"""A compiled model in words, and as JSON. Imports no xDSL."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+from apc.runtime.artifact import Artifact
+from apc.runtime.interface import Interface, Launch, TensorSpec
+
+
+def op_type(label: str) -> str:
+    """`relu (op 7, output 'y')` is a `relu`."""
+    return label.partition(" (")[0]
+
+
+def kernel_type(launch: Launch) -> str:
+    return launch.kernel.rpartition("_")[0]
+
+
+def _op_counts(interface: Interface) -> dict[str, int]:
+    labels = dict.fromkeys(label for launch in interface.launches for label in launch.ops)
+    return dict(Counter(map(op_type, labels)).most_common())
+
+
+def _kernel_counts(interface: Interface) -> dict[str, int]:
+    return dict(Counter(map(kernel_type, interface.launches)).most_common())
+
+
+def as_json(artifact: Artifact) -> dict[str, object]:
+    def described(spec: TensorSpec) -> dict[str, object]:
+        return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape}
+
+    interface = artifact.signature
+    return {
+        "inputs": list(map(described, interface.inputs)),
+        "outputs": list(map(described, interface.outputs)),
+        "definitions": interface.definitions,
+        "conditions": list(map(asdict, interface.conditions)),
+        "op_counts": _op_counts(interface),
+        "kernel_counts": _kernel_counts(interface),
+        "launches": [{"kernel": launch.kernel, "ops": launch.ops} for launch in interface.launches],
+        "target": {"name": artifact.processor.name, "features": artifact.processor.features},
+        "code_bytes": len(artifact.code),
+        "weight_bytes": artifact.constants.size,
+    }
+
+
+def as_lines(artifact: Artifact) -> Iterator[str]:
+    def counted(counts: dict[str, int]) -> list[str]:
+        return [f"{count} {kind}" for kind, count in counts.items()]
+
+    interface = artifact.signature
+    sizes = f"{len(artifact.code):,} bytes of code, {artifact.constants.size:,} of weights"
+    sections: dict[str, Iterable[object]] = {
+        "Inputs": interface.inputs,
+        "Outputs": interface.outputs,
+        "Conditions": [
+            *(f"{symbol} stands for {size}" for symbol, size in interface.definitions.items()),
+            *(f"{condition}: for {condition.origin}" for condition in interface.conditions),
+        ],
+        "Ops in the kernels": counted(_op_counts(interface)),
+        "Kernels": counted(_kernel_counts(interface)),
+        "Target": [f"{artifact.processor.name}: {sizes}"],
+    }
+    for title, lines in sections.items():
+        yield f"{title}:"
+        yield from (f"  {line}" for line in lines or ["none"])

@@ -1,0 +1,273 @@
+"""A model as an object file, a header and weights."""
+
+import ctypes
+import itertools
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+
+import apc
+from ap_dialects.tensors import MAX_RANK
+from apc import c_export
+from apc.c_export.plan import Statements
+from apc.runtime.processor import PROCESSORS
+from apc.runtime.sizes import evaluate
+from c_programs import Example, call, compile_c
+from graphs import Graph
+from support import DEMO, need, need_program
+from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+
+DTYPES = "bool uint8 int8 int32 int64 float16 bfloat16 float32 float64".split()
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int),
+        ("rank", ctypes.c_int),
+        ("shape", ctypes.c_int64 * MAX_RANK),
+    )
+
+    @staticmethod
+    def of(array, shape=None):
+        shape = array.shape if shape is None else shape
+        return Tensor(array.ctypes.data, DTYPES.index(array.dtype.name), len(shape), shape)
+
+    def read(self):
+        dtype, shape = np.dtype(DTYPES[self.dtype]), self.shape[: self.rank]
+        data = ctypes.string_at(self.data, int(np.prod(shape)) * dtype.itemsize)
+        return np.frombuffer(data, dtype).reshape(shape)
+
+
+class Library:
+    """The interface as another language would call it. A failure gives its message."""
+
+    def __init__(self, source, folder, **options):
+        self.artifact, self.weights = apc.build(source, **options), folder / "net.weights"
+        c_export.export(self.artifact, folder / "net.o", "net")
+        flags = "-shared -fPIC -DAPC_API= -fsanitize=undefined -fsanitize-undefined-trap-on-error"
+        compile_c("cc", *flags.split(), "net.o", "-xc", "net.h", "-o", "net.so", folder=folder)
+        self.c, self.error = ctypes.CDLL(folder / "net.so"), ctypes.create_string_buffer(1024)
+        self.c.net_model.restype = self.c.apc_open.restype = ctypes.POINTER(ctypes.c_char)
+        self.c.apc_run.restype = ctypes.POINTER(Tensor)
+
+    def open(self, weights=None, threads=2):
+        path = os.fsencode(weights or self.weights)
+        self.context = self.c.apc_open(self.c.net_model(), path, threads, self.error)
+        return self if self.context else self.error.value.decode()
+
+    def run(self, *tensors):
+        inputs = (Tensor * len(tensors))(*tensors)
+        outputs = self.c.apc_run(self.context, inputs, len(tensors), self.error)
+        count = len(self.artifact.signature.outputs)
+        return outputs[:count] if outputs else self.error.value.decode()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.c.apc_close(self.context)
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dense")
+    return Library(write_pir(folder), folder)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    target = "x86-64-v3" if PROCESSORS["x86-64-v3"].runs_here() else "cpu"  # valgrind has no more
+    artifact = apc.build(DEMO, target)
+    return Example(artifact, tmp_path_factory.mktemp("demo")), apc.Model(artifact)
+
+
+def image(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 32, 100), (3, 3, 1, 1)])
+def test_the_example_gives_the_same_bits_as_python(demo, shape):
+    example, model = demo
+    [result], [expected] = example.run([image(*shape)]), model.run({"image": image(*shape)})
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_valgrind_finds_no_invalid_access_and_no_leak_on_a_ragged_shape(demo):
+    example, model = demo
+    options = "--error-exitcode=9 --leak-check=full --errors-for-leak-kinds=all --fair-sched=yes"
+    x = image(3, 3, 13, 37)
+    [result] = example.run([x], under=[need_program("valgrind"), *options.split()])
+    np.testing.assert_allclose(result, *model.run({"image": x}), atol=1e-5)
+
+
+def test_a_processor_without_a_feature_is_refused(demo):
+    example, model = demo
+    need(model.target == "x86-64-v3", "AVX2")
+    done = example.call([image(1, 3, 8, 8)], [need_program("qemu-x86_64"), "-cpu", "Nehalem"])
+    assert done.stderr == "run: the model needs avx, which this processor lacks\n"
+
+
+def test_two_models_link_into_one_cpp_program_of_two_files(tmp_path):
+    for name, weight in {"one": WEIGHT, "other": 2 * WEIGHT}.items():
+        artifact = apc.build(write_pir(tmp_path / name, weight=weight))
+        c_export.export(artifact, tmp_path / f"{name}.o", name)
+    (tmp_path / "show.cpp").write_text("""
+        #include "other.h"
+        #include <memory>
+        void show(const apc_model *model, const char *weights) {
+          std::unique_ptr<apc_context, decltype(&apc_close)> context(
+              apc_open(model, weights, 2, nullptr), apc_close);
+          const float row[] = {1, 2, 3};
+          const apc_tensor x = {row, APC_FLOAT32, 2, {1, 3}};
+          printf("%g ", *static_cast<const float *>(apc_run(context.get(), &x, 1, nullptr)->data));
+        }""")
+    (tmp_path / "main.cpp").write_text("""
+        #include "one.h"
+        #include "other.h"
+        #include "one.h"
+        void show(const apc_model *, const char *);
+        int main() { show(one_model(), "one.weights"), show(other_model(), "other.weights"); }""")
+    files = "main.cpp show.cpp one.o other.o".split()
+    compile_c("c++", "-std=c++11", "-O2", *files, "-o", "both", folder=tmp_path)
+    printed = call("./both", folder=tmp_path).stdout.split()
+    assert list(map(float, printed)) == [dense_layer(X, w)[0, 0] for w in (WEIGHT, 2 * WEIGHT)]
+
+
+def test_files_of_another_build_are_refused(dense, tmp_path):
+    c_export.export(apc.build(write_pir(tmp_path, weight=-WEIGHT)), tmp_path / "net.o", "net")
+    (tmp_path / "cut").write_bytes(dense.weights.read_bytes()[:-1])
+    for path in (tmp_path / "net.weights", tmp_path / "cut", tmp_path):
+        assert dense.open(path) == f"{path} is cut short, or is not the weights of this build"
+    assert dense.open("absent") == "cannot read absent: No such file or directory"
+    (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return !net_model(); }')
+    done = call("cc", "main.c", dense.weights.with_suffix(".o"), folder=tmp_path)
+    assert re.search("undefined reference to `net_.*apc_main", done.stderr)
+
+
+def test_a_context_has_the_threads_that_it_is_asked_for(dense):
+    assert dense.open(threads=0) == "threads is 0, but must be from 1 to 1024"
+    before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
+    with dense.open(threads=4):
+        assert len(set(os.listdir("/proc/self/task")) - before) == 3  # noqa: PTH208
+
+
+TAKES = "; the model takes x: float32 [S0, 3]"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([], "the model has 1 inputs, but was given 0"),
+        ([Tensor.of(X.view("int32"))], f"input 'x' has another dtype{TAKES}"),
+        ([Tensor.of(X, (6,))], f"input 'x' has another rank{TAKES}"),
+        ([Tensor.of(X, (-2, 3))], f"input 'x' has a negative or too large size{TAKES}"),
+        ([Tensor.of(X, (2**62, 3))], f"input 'x' has a negative or too large size{TAKES}"),
+        ([Tensor(None, DTYPES.index("float32"), 2, (2, 3))], f"input 'x' has no data{TAKES}"),
+        ([Tensor.of(X, (3, 2))], "axis 1 of input 'x' must be 3; input 'x' has shape (3, 2)"),
+    ],
+)
+def test_a_wrong_input_is_explained_and_the_context_stays_usable(dense, inputs, message):
+    with dense.open():
+        assert dense.run(*inputs) == message
+        np.testing.assert_array_equal(dense.run(Tensor.of(X))[0].read(), dense_layer(X))
+
+
+def test_sizes_that_overflow_are_refused(tmp_path):
+    g = Graph()
+    column, row = g.input(g.size(), 1), g.input(1, g.size())
+    with Library(g.module([g.matmul(column, row).reduce("max", [0])]), tmp_path).open() as net:
+        assert "S0 * S1" in net.artifact.signature.arena_bytes  # or X would be read
+        for size in (2**40, 2**28):
+            message = net.run(Tensor.of(X, (size, 1)), Tensor.of(X, (1, size)))
+            cause = "a size in the model would be out" if size == 2**40 else "there is not enough"
+            assert message.startswith(cause)
+            assert message.endswith(f"and input 'x1' has shape (1, {size})")
+
+
+def test_an_output_may_be_the_next_input_and_an_input_may_be_unaligned(tmp_path):
+    g = Pir()
+    x = g.input("x", -1, -1)
+    graph = g.save(tmp_path, y=g.op("matmul", x, x))
+    expected = np.eye(40, dtype=np.float32) + np.eye(40, k=7, dtype=np.float32)
+    unaligned = np.frombuffer(b"\0" + expected.tobytes(), np.float32, offset=1).reshape(40, 40)
+    with Library(graph, tmp_path).open() as net:
+        state = [Tensor.of(unaligned)]
+        for _ in range(3):
+            state, expected = net.run(*state), expected @ expected
+            np.testing.assert_array_equal(state[0].read(), expected)
+
+
+def test_c_accepts_the_shapes_that_python_does_and_gives_the_same_results(tmp_path):
+    g = Graph()
+    x, y = g.input(1, g.size(), g.size(), 2), g.input(g.size(), g.size(), 1)
+    with Library(g.module([g.conv(x, 2, 3, stride=2) + y]), tmp_path).open() as net:
+        model, refused = apc.Model(net.artifact), 0
+        for a, b, c, d in itertools.product([0, 1, 2, 3, 6], repeat=4):
+            feed = {"x0": image(1, a, b, 2), "x1": image(c, d, 1)}
+            outputs = net.run(*map(Tensor.of, feed.values()))
+            if isinstance(outputs, str):
+                refused += 1
+                with pytest.raises(apc.InputError, match=re.escape(outputs.partition(";")[0])):
+                    model.run(feed)
+            else:
+                np.testing.assert_array_equal(outputs[0].read(), *model.run(feed), strict=True)
+    assert 100 < refused < 500
+
+
+def test_a_failure_in_mid_run_is_reported(tmp_path):
+    g = Graph()
+    module = g.module([g.weight(5, 2).take(g.input(g.size(), dtype="int64"), 0)])
+    wrong, right = np.array([1, 5]), np.array([4])
+    with Library(module, tmp_path).open() as net:
+        assert net.run(Tensor.of(wrong)) == net.artifact.signature.failures[0]
+        assert net.run(Tensor.of(right))[0].read().shape == (1, 2)
+
+
+def test_names_stay_text(tmp_path):
+    g, name = Pir(), '*/ "图" %s%n ??/\n#error \\'
+    graph = g.save(tmp_path, **{name: g.op("relu", g.input(name + "x", -1, 3))})
+    with Library(graph, tmp_path, dims={name + "x": ["int", 3]}).open() as net:
+        message = f"axis 1 of input '{name}x' must be 3; input '{name}x' has shape (3, 2)"
+        assert net.run(Tensor.of(X, (3, 2))) == message
+
+
+def test_each_size_is_what_python_computes_unless_a_step_overflows(dense, tmp_path):
+    rng, steps = random.Random(0), []
+    values = {"a": 0, "b": 1, "m": 7, "n": 2**31 + 1, "p": 2**62}
+    forms = "({} + {})|({} - {})|({} * {})|({} // {})|({} % {})|(-{})|varies({})"
+    forms += "|min({}, {})|max({}, {}, {})|broadcast({}, {}, {})"
+
+    def made_up(depth):
+        if depth == 0:
+            return rng.choice([*values, "3", "32"])
+        form = rng.choice(forms.split("|"))
+        steps.append(form.format(*(made_up(rng.randrange(depth)) for _ in range(form.count("{")))))
+        return steps[-1]
+
+    def exact(size):
+        try:
+            results = [evaluate(step, values) for step in (*steps, size)]
+        except ZeroDivisionError:
+            return "refused"
+        return str(results[-1]) if all(-(2**63) <= r < 2**63 for r in results) else "refused"
+
+    body, expected = [], []
+    for size in [*[None] * 300, "(-p - p) // -b", str(2**63), " + ".join(["m"] * 900)]:
+        steps.clear()
+        size, code = size or made_up(4), Statements()
+        code.symbols = {name: str(value) for name, value in values.items()}
+        result = code.value(size)
+        body.append(f"{{ c->overflowed = false; {' '.join(code.lines)} show(c, {result}); }}")
+        expected.append(exact(size))
+    (tmp_path / "sizes.c").write_text(f"""#include "{dense.weights.with_suffix(".h")}"
+        void show(apc_context *c, long long size) {{
+          if (c->overflowed) puts("refused"); else printf("%lld\\n", size);
+        }}
+        int main(void) {{ apc_context c[1]; {" ".join(body)} }}""")
+    compile_c("cc", "sizes.c", folder=tmp_path)
+    assert call("./a.out", folder=tmp_path).stdout.split() == expected
+    assert 20 < expected.count("refused") < 200
