@@ -1,0 +1,59 @@
+"""Runs a model on Paddle's plain CPU kernels. That is done in another process, which is this file,
+because Paddle ends the process on some errors."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class PaddleFailure(Exception):
+    pass
+
+
+def run_paddle(locations: list[str], feed: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    """`locations` are the arguments of Paddle's `Config`."""
+    with tempfile.TemporaryDirectory() as folder:
+        exchange = Path(folder) / "arrays.npz"
+        np.savez(exchange, np.array(list(feed), str), *feed.values())
+        command = [sys.executable, "-P", __file__, str(exchange), *locations]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            causes = re.findall(r"^\s*\w*Error: *(\S.*)", done.stderr, re.MULTILINE)
+            cause = causes[-1] if causes else f"exit status {done.returncode}"
+            raise PaddleFailure(cause[:300])
+        return _load(exchange)
+
+
+def _load(path: Path) -> list[NDArray[Any]]:
+    with np.load(path) as arrays:
+        return [arrays[f"arr_{number}"] for number in range(len(arrays))]
+
+
+def _main(exchange: str, *locations: str) -> None:
+    inference = import_module("paddle.inference")
+    config = inference.Config(*locations)
+    config.disable_glog_info()
+    config.switch_ir_optim(False)
+    config.disable_mkldnn()
+    # These run even so, and the first loses one of two outputs that are computed alike.
+    for step in ("common_subexpression_elimination_pass", "constant_folding_pass"):
+        config.delete_pass(step)
+    predictor = inference.create_predictor(config)
+    names, *inputs = _load(Path(exchange))
+    for name, array in zip(names.tolist(), inputs, strict=True):
+        predictor.get_input_handle(name).copy_from_cpu(array)
+    predictor.run()
+    handles = map(predictor.get_output_handle, predictor.get_output_names())
+    np.savez(exchange, *(handle.copy_to_cpu() for handle in handles))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
