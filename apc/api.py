@@ -37,14 +37,20 @@ class Options(TypedDict, total=False):
 
 
 def compile(
-    model: Source, target: str = "cpu", threads: int | None = None, **options: Unpack[Options]
+    model: Source,
+    target: str = "cpu",
+    threads: int | None = None,
+    *,
+    device: int = 0,
+    **options: Unpack[Options],
 ) -> Model:
     """Compile a model as `apc.build` does, with the same options, and load it.
 
-    `threads` defaults to the number of cores that this process may use.
+    `threads` defaults to the number of cores that this process may use, and `device` is the number
+    of a GPU.
     """
-    check_runnable(resolve(target, TARGETS), threads)  # before the long part
-    return Model(build(model, target, **options), threads)
+    check_runnable(resolve(target, TARGETS), threads, device)  # before the long part
+    return Model(build(model, target, **options), threads, device)
 
 
 def build(

@@ -45,7 +45,7 @@ def _made_up(spec: TensorSpec, shape: Shape | None) -> Array:
             )
         shape = tuple(map(int, spec.shape))
     try:
-        if spec.dtype.kind != "f":
+        if spec.dtype.kind in "biu":
             return np.zeros(shape, spec.dtype)  # as an index, it is in every table
         return np.random.default_rng(0).random(shape, np.float32).astype(spec.dtype, copy=False)
     except (MemoryError, OverflowError, ValueError):

@@ -89,16 +89,19 @@ class Interface:
                 for e in entries
             )
 
-        def with_names(entry: Any, *sizes: str) -> Any:
-            return entry | {size: named(entry[size]) for size in sizes}
-
         return Interface(
             specs(fields["inputs"]),
             specs(fields["outputs"]),
             tuple(map(named, fields["symbols"])),
             {named(symbol): named(size) for symbol, size in fields["definitions"].items()},
-            tuple(Condition(**with_names(e, "left", "right")) for e in fields["conditions"]),
+            tuple(
+                Condition(named(e["left"]), e["relation"], named(e["right"]), e["origin"])
+                for e in fields["conditions"]
+            ),
             named(fields["arena_bytes"]),
-            tuple(Launch(**with_names(e, "flops", "bytes")) for e in fields["launches"]),
+            tuple(
+                Launch(e["kernel"], e["ops"], named(e["flops"]), named(e["bytes"]))
+                for e in fields["launches"]
+            ),
             tuple(fields["failures"]),
         )

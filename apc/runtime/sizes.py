@@ -111,6 +111,13 @@ def evaluate(expression: str, values: dict[str, int]) -> int:
     return eval(expression, dict(_FUNCTIONS), dict(values))
 
 
+def compile_expressions(
+    symbols: Sequence[str], expressions: Sequence[object]
+) -> Callable[..., tuple[int, ...]]:
+    """A function of the symbols' values that gives the value of each expression."""
+    return eval(f"lambda {', '.join(symbols)}: {_tuple(expressions)}", dict(_FUNCTIONS))
+
+
 def explain(interface: Interface, shapes: Sequence[Shape]) -> InputError:
     """Why shapes do not fit."""
     given = list(zip(interface.inputs, shapes, strict=True))

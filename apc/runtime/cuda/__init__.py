@@ -1,0 +1,1 @@
+"""Runs a model on an NVIDIA GPU, through the driver API."""
