@@ -29,6 +29,7 @@ COMMANDS = [
     "apc inspect model.apc",
     "apc run model.apc -i INPUT=x.npy -o y.npz",
     "apc bench model.apc -i INPUT=x.npy --runs 10 --profile",
+    "apc verify MODEL -i INPUT=x.npy --against interpreter",
     "apc inspect MODEL --graph model.dot",
     "apc inspect MODEL --dump ir",
 ]

@@ -19,6 +19,17 @@ from support import DEMO, assert_same, need_program
 from tiny_models import Pir, X, dense_layer, write_pir
 
 COMMAND = [sys.executable, "-m", "apc"]
+WRONG_RULE = """
+from ap_dialects import pd_op
+from ap_passes.drr import Rule
+
+class Wrong(Rule):
+    def source(self, o, t):
+        t.y = o.add.native(pd_op.AddOp, t.a, t.b)
+
+    def result(self, o, t):
+        t.y = o.subtract.build(pd_op.SubtractOp, t.a, t.b)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +94,8 @@ def test_any_output_name_is_saved_inside_the_archive(apc, folder):
         ("inspect net.apc --dump ir", "an .apc file holds no IR"),
         ("inspect net --graph net.txt", "net.txt must end in .dot, .svg, .pdf, .png"),
         ("inspect net --dump x.npy", "cannot make the folder x.npy: File exists"),
+        ("verify net.apc", "an .apc file holds nothing to compare with"),
+        ("verify net --shape z=2,3", "'z' is not an input"),
         ("bench net", "the size of input 'x' varies; give --shape x=N,3"),
         ("bench net --shape x=2x3", "expected a shape such as x=1,3,48,320, not 'x=2x3'"),
         ("bench net --shape x=-1,3", "expected a shape such as"),
@@ -204,6 +217,14 @@ def test_names_stay_text_in_a_drawing_and_on_a_terminal(apc, folder):
     assert f"\n  {shown}: float32 [S0, 3]\n" in apc("inspect names --graph names.svg")[0]
     assert drawn("names.svg")[1] == {(shown + "x", "loop_0"), ("loop_0", shown)}
     assert "\x1b" not in apc("run names")[1]
+
+
+def test_verify_gives_its_verdict_as_the_exit_status(apc, folder):
+    (folder / "wrong.py").write_text(WRONG_RULE)
+    printed, status = apc("verify net --against interpreter --shape x=5,3")
+    assert (status, "x [5, 3]" in printed) == (0, True)
+    printed, status = apc("verify net --against interpreter -i x=x.npy --rules wrong.py")
+    assert (status, "The first op that diverges is add" in printed) == (1, True)
 
 
 def test_bench_gives_ordered_percentiles(apc, folder):

@@ -5,12 +5,12 @@ import sys
 import click
 
 import apc
-from apc.cli import bench, build, inspect, run
+from apc.cli import bench, build, inspect, run, verify
 from apc.names import printable
 
 
 @click.group(
-    commands=[run.run, build.build, inspect.inspect, bench.bench],
+    commands=[run.run, build.build, inspect.inspect, bench.bench, verify.verify],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="ap-dialects")

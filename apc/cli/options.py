@@ -11,8 +11,7 @@ from apc.array_files import read_array
 from apc.cli.terminal import progress_bar
 from apc.runtime.artifact import SUFFIX, Artifact
 from apc.runtime.memory import Array
-from apc.runtime.model import check_runnable
-from apc.runtime.processor import TARGETS, resolve
+from apc.runtime.processor import TARGETS
 
 Command: TypeAlias = Callable[..., None]
 
@@ -94,23 +93,27 @@ def model_options(command: Command) -> Command:
     return command
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """So that the rest take the API's defaults."""
+    return {name: value for name, value in options.items() if value not in (None, (), {})}
+
+
 def is_compiled(model: Path) -> bool:
     return model.suffix == SUFFIX and not model.is_dir()
 
 
 def open_artifact(model: Path, **options: Any) -> Artifact:
     """Read from an `.apc` file, or else compiled."""
-    given = {name: value for name, value in options.items() if value not in (None, (), {})}
     if not is_compiled(model):
         with progress_bar() as progress:
-            return apc.build(model, **given, progress=progress)
-    if given:
-        raise apc.UnsupportedError(f"{model} is compiled already, so --{min(given)} cannot apply")
+            return apc.build(model, **given(options), progress=progress)
+    for name in given(options):
+        raise apc.UnsupportedError(f"{model} is compiled already, so --{name} cannot apply")
     return Artifact.read(model)
 
 
 def open_model(model: Path, threads: int | None, **options: Any) -> apc.Model:
-    if not is_compiled(model):
-        processor = resolve(options["target"] or "cpu", TARGETS)
-        check_runnable(processor, threads)  # before the long part
-    return apc.Model(open_artifact(model, **options), threads)
+    if is_compiled(model):
+        return apc.Model(open_artifact(model, **options), threads)
+    with progress_bar() as progress:
+        return apc.compile(model, threads=threads, **given(options), progress=progress)
