@@ -1,6 +1,9 @@
 """The cache of compiled models: quick when it can be, and never wrong."""
 
 import os
+import platform
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +12,7 @@ import pytest
 
 import apc
 from apc import cache
+from apc.runtime.processor import CUDA, resolve
 from support import assert_same
 from tiny_models import (
     WEIGHT,
@@ -156,3 +160,75 @@ def test_the_entry_used_longest_ago_goes_first(tmp_path, entries, monkeypatch):
     for entry in entries():
         os.utime(entry, (0, 1 if entry == first else 2))
     assert [use(1), use(3), len(entries()), use(1), use(2)] == [True, False, 2, True, False]
+
+
+def test_only_the_user_can_reach_the_entries(graph, entries):
+    assert not is_hit(graph)
+    assert entries()[0].parent.stat().st_mode & 0o077 == 0
+
+
+def test_code_is_not_loaded_from_another_users_folder(graph, monkeypatch):
+    assert not is_hit(graph)
+    other = os.geteuid() + 1
+    monkeypatch.setattr(os, "geteuid", lambda: other)
+    assert not is_hit(graph)
+
+
+def test_every_option_and_target_has_its_own_entry(graph):
+    assert not is_hit(graph)
+    baseline = "x86-64" if platform.machine() == "x86_64" else "aarch64"
+    others = [{"dims": {"x": [2, 3]}}, {"disable": ["Pooling"]}, {"keep": ["relu"]}]
+    others += [{"target": baseline}] * (resolve("cpu").name != baseline)
+    for options in others:
+        assert [is_hit(graph, **options), is_hit(graph, **options)] == [False, True]
+    keys = {cache.key(graph, CUDA, {"precision": name}).name for name in ("tf32", "float16")}
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize("edited", ["runtime/pool_layout.py", "ap_passes/cpu/tiles.py", "expr.py"])
+def test_a_change_to_the_compilers_source_misses(graph, monkeypatch, edited):
+    def read(path, original=Path.read_bytes):
+        return original(path) + b"#" * path.match(edited)
+
+    assert not is_hit(graph)
+    monkeypatch.setattr(Path, "read_bytes", read)
+    assert not is_hit(graph)
+
+
+def test_another_release_of_xdsl_misses(graph, monkeypatch):
+    assert not is_hit(graph)
+    monkeypatch.setattr(
+        cache, "version", lambda name, real=cache.version: real(name) + "x" * (name == "xdsl")
+    )
+    assert not is_hit(graph)
+
+
+def test_a_full_disk_leaves_nothing_behind_and_spares_an_older_file(graph, entries, tmp_path):
+    (older := tmp_path / "model.apc").write_bytes(b"older")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        assert not is_hit(graph)
+        with pytest.raises(apc.Error, match=r"cannot write .*model\.apc: File too large"):
+            apc.build(graph).save(older)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (entries(), older.read_bytes(), list(tmp_path.glob(".*"))) == ([], b"older", [])
+    assert [is_hit(graph), is_hit(graph)] == [False, True]
+
+
+def test_what_a_killed_writer_leaves_is_never_loaded_and_goes_in_its_turn(
+    graph, entries, monkeypatch
+):
+    script = """
+import os, signal, sys, zipfile, apc
+def die(archive, *_):
+    archive.fp.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+zipfile.ZipFile.writestr = die
+apc.build(sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-c", script, graph]).returncode == -signal.SIGKILL
+    [partial] = entries()
+    monkeypatch.setattr(cache, "MAX_BYTES", partial.stat().st_size)
+    assert [is_hit(graph), is_hit(graph), partial.exists()] == [False, True, False]

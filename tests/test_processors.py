@@ -2,23 +2,20 @@
 
 import os
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from xdsl.context import Context
 
+import apc
 from ap_dialects.interpreter import interpret
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
-from apc.compiler import build
 from apc.reference import Reference
-from apc.runtime.interface import Interface
 from apc.runtime.processor import PROCESSORS, usable_cores
-from apc.runtime.sizes import compile_sizer
+from c_programs import Example
 from graphs import Graph, assert_close
-from support import DEMO, need_program
+from support import DEMO
 
 
 def inner_loops(assembly):
@@ -47,32 +44,7 @@ def test_the_tile_stays_in_registers(name, multiply_add, fewest, stack):
 
 
 def run_on_aarch64(module, inputs, folder):
-    compiler, emulator = need_program("aarch64-linux-gnu-gcc"), need_program("qemu-aarch64")
-    artifact = build(module, PROCESSORS["aarch64"])
-    (folder / "model.o").write_bytes(artifact.code)
-    source = Path(__file__).with_name("run_model.c")
-    subprocess.run(
-        [compiler, "-static", source, "model.o", "-lm", "-o", "run"], cwd=folder, check=True
-    )
-    interface, threads = Interface.parse(artifact.interface), 2
-    symbols, shapes, arena = compile_sizer(interface, threads)(*(x.shape for x in inputs))
-    outputs = [
-        np.zeros(shape, spec.dtype) for shape, spec in zip(shapes, interface.outputs, strict=True)
-    ]
-    blocks = [
-        np.zeros(4096, np.uint8),
-        artifact.constants,
-        np.zeros(arena, np.uint8),
-        *inputs,
-        *outputs,
-    ]
-    paths = [folder / f"block{number}" for number in range(len(blocks))]
-    for block, path in zip(blocks, paths, strict=True):
-        block.tofile(path)
-    numbers = map(str, [1 + len(symbols), threads, *symbols])
-    subprocess.run([emulator, "./run", *numbers, *paths], cwd=folder, check=True, timeout=300)
-    pairs = zip(paths[-len(outputs) :], outputs, strict=True)
-    return [np.fromfile(path, output.dtype).reshape(output.shape) for path, output in pairs]
+    return Example(apc.build(module, "aarch64"), folder).run(inputs)
 
 
 def test_the_demo_model_on_aarch64(tmp_path):

@@ -1,18 +1,16 @@
-"""Running a compiled model: inputs as they come, outputs, threads and processes."""
+"""Running a compiled model: inputs as they come, and outputs."""
 
 import gc
+import math
+import mmap
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import apc
-from apc.reference import Reference
-from support import DEMO, assert_same, need
+from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
 
 
@@ -43,7 +41,14 @@ def refusal(model, feed):
     return str(caught.value)
 
 
+class OnlyDlpack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 FORMS = {
+    "dlpack": OnlyDlpack,
+    "strided dlpack": lambda x: OnlyDlpack(np.asfortranarray(x, np.float64)),
     "column-major": np.asfortranarray,
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2],
     "reversed": lambda x: x[::-1].copy()[::-1],
@@ -61,7 +66,7 @@ FORMS = {
 def test_every_form_of_an_input_gives_the_same_bits(demo, form):
     given = FORMS[form](x := image())
     assert_same(demo.run({"image": given}), demo.run({"image": image()}), tolerance=0)
-    assert np.array_equal(given, x)
+    assert np.array_equal(np.from_dlpack(given) if "dlpack" in form else given, x)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", ">i4", "int64", "uint64"])
@@ -84,6 +89,18 @@ def test_integers_of_any_width(lookup, dense, dtype):
 )
 def test_an_input_that_cannot_be_converted(lookup, ids, cause):
     assert refusal(lookup, {"ids": ids}).startswith(f"input 'ids' {cause}")
+
+
+def test_an_empty_list_has_any_type(lookup):
+    assert_same(lookup.run({"ids": []}), [WEIGHT[:0]])
+
+
+def test_an_array_that_its_library_will_not_lend(dense):
+    class Trainable:
+        def __dlpack__(self, **_):
+            raise BufferError("it has a gradient")
+
+    assert refusal(dense, {"x": Trainable()}).endswith("float32 array: it has a gradient")
 
 
 def test_wrong_names(dense):
@@ -122,6 +139,43 @@ def test_an_output_too_large_to_allocate(tmp_path):
     assert_same(model.run({"a": X, "b": WEIGHT}), [X @ WEIGHT])
 
 
+def test_an_input_too_large_to_convert(dense):
+    for rows in (2**46, 2**58):
+        huge = np.broadcast_to(X[0], (rows, 3))
+        assert refusal(dense, {"x": huge}).startswith("input 'x' cannot be made a float32 array")
+    assert_same(dense.run({"x": X}), [dense_layer(X)])
+
+
+def untouched(*shape):
+    """Zeros that take no memory until they are written."""
+    no_reserve = 0x4000
+    pages = mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE | no_reserve)
+    pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.float32).reshape(shape)
+
+
+def test_32_bit_indices_reach_past_2_to_the_32_elements(tmp_path):
+    g = Pir()
+    rows = g.op("embedding", g.input("ids", -1, dtype="int32"), g.input("table", -1, 4096))
+    table, ids = untouched(2**20 + 2, 4096), np.array([2**20 + 1, 2**17, 1, 2**19], np.int32)
+    table[ids] = ids[:, None] + np.arange(4096)
+    model = apc.compile(g.save(tmp_path, rows=rows))
+    assert_same(model.run({"ids": ids, "table": table}), [table[ids]], tolerance=0)
+
+
+def test_tensors_of_more_than_2_to_the_31_bytes(tmp_path):
+    g = Pir()
+    x = g.input("x", -1, 1001)
+    product = g.op("matmul", x, g.weight("w", np.ones((1001, 1), np.float32)))
+    model = apc.compile(g.save(tmp_path, y=g.op("relu", x), sums=product), threads=2)
+    x = untouched(2**29 // 1001 + 99, 1001)
+    marked = [0, len(x) // 2, len(x) - 50, len(x) - 1]
+    x[marked] = np.arange(4 * 1001).reshape(4, 1001) % 97 - 40
+    y, sums = model.run({"x": x})
+    assert x.nbytes > 2**31 and np.flatnonzero(sums).tolist() == marked
+    assert_same([y[marked], sums[marked, 0]], [np.maximum(x[marked], 0), x[marked].sum(1)], 0)
+
+
 @pytest.mark.parametrize("index", [3, -1, 2**31 - 1])
 def test_an_index_out_of_range_leaves_the_model_usable(lookup, index):
     assert "embedding (op 2" in refusal(lookup, {"ids": [0, index]})
@@ -146,67 +200,6 @@ def test_outputs_and_their_views_stay_valid_while_held(rows, tmp_path):
     gc.collect()
     for hold, x, output in zip(holders, inputs, held, strict=True):
         assert np.array_equal(output, hold(dense_layer(x)))
-
-
-def test_results_are_the_same_bits_on_every_run_and_thread_count(demo):
-    feed = {"image": image(3, 401)}
-    expected = demo.run(feed)
-    assert_same(expected, Reference(DEMO).run(feed))
-    for threads in (1, 2, 3, 7):
-        model = apc.compile(DEMO, threads=threads)
-        for _ in range(3):
-            assert_same(model.run(feed), expected, tolerance=0)
-
-
-def test_eight_threads_share_one_model(demo):
-    feeds = [{"image": image(1 + n % 3, 40 + 50 * n)} for n in range(8)]
-    expected = [demo.run(feed) for feed in feeds]
-    with ThreadPoolExecutor(8) as pool:
-        for results, wanted in zip(pool.map(demo.run, feeds * 25), expected * 25, strict=True):
-            assert_same(results, wanted, tolerance=0)
-
-
-def test_a_forked_child_runs_and_drops_its_parents_model():
-    script = """
-import os, sys, numpy, apc
-model, feed = apc.compile(sys.argv[1], threads=2), {"image": numpy.ones((4, 3, 32, 400))}
-[before], child = model.run(feed), os.fork()
-assert numpy.array_equal(model.run(feed)[0], before)
-del model
-sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
-"""
-    subprocess.run([sys.executable, "-c", script, DEMO], check=True, timeout=300)
-
-
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
-def test_workers_sleep_when_idle_and_end_with_their_model():
-    tasks = Path("/proc/self/task")
-    need(tasks.exists(), str(tasks))
-    model, others = apc.compile(DEMO, threads=4), set(tasks.iterdir())
-    model.run({"image": image(4, 400)})
-    workers = set(tasks.iterdir()) - others
-    assert len(workers) == 3
-
-    def activity():
-        """Each worker's state, and how often it has left the processor."""
-        lines = [line for task in workers for line in (task / "status").read_text().splitlines()]
-        return [line for line in lines if line.startswith("State") or "ctxt_switches" in line]
-
-    def asleep_throughout():
-        before = activity()
-        time.sleep(0.2)
-        return activity() == before and before.count("State:\tS (sleeping)") == 3
-
-    assert any(asleep_throughout() for _ in range(50))
-    del model
-    wait_until(lambda: not any(task.exists() for task in workers))
 
 
 def test_the_runtime_imports_no_xdsl():

@@ -3,6 +3,9 @@
 A launch splits its items evenly, so that a thread meets the same part of each tensor from one
 kernel to the next. A thread that finishes its share takes from the others'. The caller only waits
 for workers that have joined, so one that is asleep or has no core holds nothing up.
+
+Kernels run in the default floating-point mode, whatever the caller's is. Workers inherit the mode
+of the moment they start, so a result would otherwise depend on which thread computed it.
 """
 
 from collections.abc import Callable, Generator
@@ -24,11 +27,12 @@ _CHUNKS_PER_THREAD = 16
 _SPINS_BEFORE_YIELD = 1024
 _SPINS_BEFORE_SLEEP = 3072
 _CLOCK_MONOTONIC = 1
+_DEFAULT_MXCSR, _MXCSR_CONTROLS = 0x1F80, 0xFFC0
 
 
 class _Function:
     def __init__(self, module: Any, name: str, result: Any, *parameters: Any) -> None:
-        self.module = module
+        self.module, self.is_x86 = module, module.triple.startswith("x86")
         self.function = module.globals.get(name) or ir.Function(
             module, ir.FunctionType(result, parameters), name
         )
@@ -97,12 +101,42 @@ class _Function:
         """One turn of a wait: a pause at first, then the core goes to whoever wants it."""
         with self.b.if_else(self.less(spins, I64(_SPINS_BEFORE_YIELD))) as (short, long):
             with short:
-                x86 = self.module.triple.startswith("x86")
-                name, args = ("llvm.x86.sse2.pause", []) if x86 else ("llvm.aarch64.hint", [I32(1)])
-                type = ir.FunctionType(VOID, [arg.type for arg in args])
-                self.b.call(self.module.declare_intrinsic(name, fnty=type), args)
+                if self.is_x86:
+                    self.intrinsic("llvm.x86.sse2.pause")
+                else:
+                    self.intrinsic("llvm.aarch64.hint", I32(1))
             with long:
                 self.libc("sched_yield")
+
+    def intrinsic(self, name: str, *args: Any, result: Any = VOID) -> Any:
+        type = ir.FunctionType(result, [arg.type for arg in args])
+        return self.b.call(self.module.declare_intrinsic(name, fnty=type), args)
+
+    @contextmanager
+    def default_float_mode(self) -> Generator[None]:
+        """Writing the mode is slow, so it is done only if the mode is unusual. Use it in the
+        function's first block."""
+        b = self.b
+        if self.is_x86:
+            self.intrinsic("llvm.x86.sse.stmxcsr", slot := b.alloca(I32))
+            found, default = b.load(slot), I32(_DEFAULT_MXCSR)
+            unusual = b.icmp_unsigned("!=", b.and_(found, I32(_MXCSR_CONTROLS)), default)
+
+            def write(mode: Any) -> None:
+                b.store(mode, slot)
+                self.intrinsic("llvm.x86.sse.ldmxcsr", slot)
+        else:
+            found, default = self.intrinsic("llvm.aarch64.get.fpcr", result=I64), I64(0)
+            unusual = self.is_set(found)
+
+            def write(mode: Any) -> None:
+                self.intrinsic("llvm.aarch64.set.fpcr", mode)
+
+        with b.if_then(unusual):
+            write(default)
+        yield
+        with b.if_then(unusual):
+            write(found)
 
     def run(self, task: Any, frame: Any, begin: Any, end: Any, thread: Any) -> None:
         type = ir.FunctionType(VOID, [POINTER, I64, I64, I64])
@@ -142,7 +176,8 @@ def _define_launch(module: Any, work: Any) -> None:
     f = _Function(module, LAUNCH, VOID, POINTER, POINTER, POINTER, I64, I64)
     b, (pool, task, frame, items, grain) = f.b, f.args
     threads, worth = f.get(pool, layout.THREADS), b.sdiv(items, grain)
-    with b.if_else(b.and_(f.less(I64(1), threads), f.less(I64(1), worth))) as (shared, alone):
+    is_shared = b.and_(f.less(I64(1), threads), f.less(I64(1), worth))
+    with f.default_float_mode(), b.if_else(is_shared) as (shared, alone):
         with shared:
             chunk = b.sdiv(items, b.mul(threads, I64(_CHUNKS_PER_THREAD)))
             f.set(pool, layout.CHUNK, b.select(f.less(chunk, grain), grain, chunk))
@@ -185,7 +220,10 @@ def _define_worker(module: Any, work: Any) -> Any:
     def is_idle(_: Any) -> Any:
         return b.icmp_unsigned("==", launch_number(f.observe(pool, layout.STATE)), b.load(seen))
 
-    with f.repeat(lambda _: b.not_(f.is_set(f.observe(pool, layout.STOPPING)))):
+    with (
+        f.default_float_mode(),
+        f.repeat(lambda _: b.not_(f.is_set(f.observe(pool, layout.STOPPING)))),
+    ):
         with f.repeat(
             lambda spins: b.and_(is_idle(spins), f.less(spins, I64(_SPINS_BEFORE_SLEEP)))
         ) as spins:
