@@ -1,7 +1,6 @@
 """The cache folder and atomic writes. Imports no xDSL, so that a cache hit stays quick."""
 
 import os
-import secrets
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,7 +31,7 @@ def atomic_write(path: Path) -> Generator[BinaryIO]:
             yield file
         return
     path = path.resolve()
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
             yield file
