@@ -10,10 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 
 from ap_dialects.pd_op import OPS
-from ap_passes.decompose.registry import DECOMPOSITIONS
+from ap_passes.decompose.registry import DECOMPOSITIONS, LIMITS
 from ap_passes.pipelines import CpuPipeline
 from ap_passes.rule_passes import BUILT_IN_SWEEPS
 from apc.frontend.importer import MAPPERS
+from apc.frontend.legacy_mappers.rows import ROWS
 from apc.universe import UNIVERSE
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
@@ -108,29 +109,53 @@ def passes() -> Iterator[str]:
     )
 
 
+def limits(op: type) -> str:
+    """The rule's own, and the attributes that a legacy name has with only one value."""
+    fixed = {
+        name: code(f"{key}={value!r}" for key, value in values.items())
+        for name, (kind, values) in ROWS.items()
+        if kind is op and values
+    }
+    notes = [f"The legacy `{name}` needs {values}." for name, values in fixed.items()]
+    return " ".join([LIMITS.get(op, ""), *notes]).strip()
+
+
 def ops() -> Iterator[str]:
     yield "# Paddle ops"
-    yield "An operand with `?` may be absent, and one with `*` is a list."
-    targets = [(op, target) for op, target in DECOMPOSITIONS if target]
+    yield "An operand with `?` may be absent, and one with `*` is a list. For every op:"
+    yield "\n".join(
+        [
+            "- An axis, a step or a window's size that is given as a tensor must be constant.",
+            "- An index out of range and an integer division by zero are errors at run time.",
+            "- An attribute that is not listed and would change the result is refused by name.",
+            "- Ops that draw random numbers, take complex numbers or need LoD are not supported.",
+        ]
+    )
     yield table(
         "`pd_op`",
         "Operands",
         "Attributes",
-        "Rules of its own for",
+        "Limits",
         rows=(
             (
                 code([name]),
                 code(op.SIGNATURE.operands),
                 code(f"{key}={value!r}" for key, value in op.SIGNATURE.defaults.items()),
-                ", ".join(target for kind, target in targets if kind is op),
+                limits(op),
             )
             for name, op in sorted(OPS.items())
         ),
     )
+    for target in sorted({target for _, target in DECOMPOSITIONS if target}):
+        own = sorted(name for name, op in OPS.items() if (op, target) in DECOMPOSITIONS)
+        yield f"The target `{target}` has rules of its own for {code(own)}."
     for format, files in ("legacy", "`.pdmodel`"), ("pir", "`.json`"):
-        names = sorted(name for kind, name in MAPPERS if kind == format)
-        yield f"## The {len(names)} op types that are read from {files} files"
-        yield code(names)
+        names = {name for kind, name in MAPPERS if kind == format}
+        in_place = {f"{name}_" for name in OPS} if format == "pir" else set()
+        yield f"## The {len(names - in_place)} op types that are read from {files} files"
+        if in_place:
+            yield "Each op in the table is also read in place, with `_` behind its name."
+        yield code(sorted(names - in_place))
 
 
 def main() -> None:

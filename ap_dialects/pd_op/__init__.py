@@ -54,8 +54,10 @@ FloorOp = declare("floor")
 CeilOp = declare("ceil")
 TruncOp = declare("trunc")
 RoundOp = declare("round", decimals=0)
+RintOp = declare("rint")
 SquareOp = declare("square")
 ReciprocalOp = declare("reciprocal")
+LabelSmoothOp = declare("label_smooth", "x prior_dist?", epsilon=0.0)
 
 # Elementary functions
 SqrtOp = declare("sqrt")
@@ -101,6 +103,8 @@ BitwiseAndOp = declare("bitwise_and", "x y")
 BitwiseOrOp = declare("bitwise_or", "x y")
 BitwiseXorOp = declare("bitwise_xor", "x y")
 BitwiseNotOp = declare("bitwise_not")
+BitwiseLeftShiftOp = declare("bitwise_left_shift", "x y", is_arithmetic=True)
+BitwiseRightShiftOp = declare("bitwise_right_shift", "x y", is_arithmetic=True)
 WhereOp = declare("where", "condition x y")
 MaskedFillOp = declare("masked_fill", "x mask value")
 
@@ -135,27 +139,54 @@ DropoutOp = declare("dropout", "x seed? p", mode="downgrade_in_infer")
 
 # Reductions
 SumOp = declare("sum", "x axis", dtype="", keepdim=False)
+NansumOp = declare("nansum", axis=(), dtype="", keepdim=False)
 ProdOp = declare("prod", "x axis", keepdim=False, reduce_all=False)
 MeanOp = declare("mean", "x axis", keepdim=False)
 MeanAllOp = declare("mean_all")
+VarOp = declare("var", axis=(), keepdim=False, correction=1.0)
+StdOp = declare("std", axis=(), keepdim=False, correction=1.0)
 MaxOp = declare("max", "x axis", keepdim=False)
 MinOp = declare("min", "x axis", keepdim=False)
 AmaxOp = declare("amax", axis=(), keepdim=False)
 AminOp = declare("amin", axis=(), keepdim=False)
 AllOp = declare("all", axis=(), keepdim=False)
 AnyOp = declare("any", axis=(), keepdim=False)
+AllcloseOp = declare("allclose", "x y rtol atol", equal_nan=False)
+EqualAllOp = declare("equal_all", "x y")
 LogsumexpOp = declare("logsumexp", axis=(), keepdim=False, reduce_all=False)
 PNormOp = declare("p_norm", porder=2.0, axis=-1, keepdim=False, asvector=False)
 FrobeniusNormOp = declare("frobenius_norm", "x axis", keep_dim=False, reduce_all=False)
+L1NormOp = declare("l1_norm")
+SquaredL2NormOp = declare("squared_l2_norm")
+ClipByNormOp = declare("clip_by_norm", max_norm=1.0)
 DistOp = declare("dist", "x y", p=2.0)
 TraceOp = declare("trace", offset=0, axis1=0, axis2=1)
 ArgmaxOp = declare("argmax", "x axis", keepdims=False, flatten=False, dtype="int64")
 ArgminOp = declare("argmin", "x axis", keepdims=False, flatten=False, dtype="int64")
+
+# Scans and sorting
 CumsumOp = declare("cumsum", "x axis", flatten=False, exclusive=False, reverse=False)
+CumprodOp = declare("cumprod", dim=0, exclusive=False, reverse=False)
+LogcumsumexpOp = declare("logcumsumexp", axis=-1, flatten=False, exclusive=False, reverse=False)
+CummaxOp = declare("cummax", axis=-1, dtype="int64")
+CumminOp = declare("cummin", axis=-1, dtype="int64")
+TopkOp = declare("topk", "x k", axis=-1, largest=True)
+ArgsortOp = declare("argsort", axis=-1, descending=False)
+KthvalueOp = declare("kthvalue", k=1, axis=-1, keepdim=False)
+MedianOp = declare("median", axis=(), keepdim=True, mode="avg")
+SearchsortedOp = declare("searchsorted", "sorted_sequence values", out_int32=False, right=False)
 
 # Normalisation
 SoftmaxOp = declare("softmax", axis=-1)
 LogSoftmaxOp = declare("log_softmax", axis=-1)
+CrossEntropyWithSoftmaxOp = declare(
+    "cross_entropy_with_softmax",
+    "x label",
+    soft_label=False,
+    use_softmax=True,
+    ignore_index=-100,
+    axis=-1,
+)
 AffineChannelOp = declare("affine_channel", "x scale bias", data_layout="AnyLayout")
 BatchNormOp = declare(
     "batch_norm", "x mean variance scale? bias?", epsilon=1e-5, data_format="NCHW"
@@ -165,6 +196,7 @@ GroupNormOp = declare("group_norm", "x scale? bias?", epsilon=1e-5, groups=-1, d
 InstanceNormOp = declare("instance_norm", "x scale? bias?", epsilon=1e-5)
 RmsNormOp = declare("rms_norm", "x scale?", normalized_shape=(), epsilon=1e-5)
 NormOp = declare("norm", axis=1, epsilon=1e-10)
+SpectralNormOp = declare("spectral_norm", "weight u v", dim=0, power_iters=1, eps=1e-12)
 LrnOp = declare("lrn", n=5, k=2.0, alpha=1e-4, beta=0.75, data_format="AnyLayout")
 
 # Products
@@ -178,6 +210,28 @@ BaddbmmOp = declare("baddbmm", "input x y", beta=1.0, alpha=1.0)
 LinearV2Op = declare("linear_v2", "x weight bias", transpose_weight=False)
 BilinearOp = declare("bilinear", "x y weight bias?")
 EinsumOp = declare("einsum", "xs*", equation="")
+MultiDotOp = declare("multi_dot", "xs*")
+KronOp = declare("kron", "x y")
+CrossOp = declare("cross", "x y", axis=9)
+InverseOp = declare("inverse")
+
+# Attention
+FlashAttnOp = declare("flash_attn", "q k v fixed_seed_offset? attn_mask?", causal=False)
+MemoryEfficientAttentionOp = declare(
+    "memory_efficient_attention", "query key value bias?", causal=False, scale=-1.0
+)
+MultiheadMatmulOp = declare(
+    "multihead_matmul",
+    "x w bias bias_qk?",
+    transpose_q=False,
+    transpose_k=True,
+    transpose_v=False,
+    alpha=1.0,
+    head_number=1,
+)
+SelfDpAttentionOp = declare("self_dp_attention", alpha=1.0, head_number=1)
+FusedSoftmaxMaskOp = declare("fused_softmax_mask", "x mask")
+FusedSoftmaxMaskUpperTriangleOp = declare("fused_softmax_mask_upper_triangle")
 
 
 # Convolution and pooling
@@ -218,13 +272,49 @@ DeformableConvOp = declare(
     groups=1,
 )
 UnfoldOp = declare("unfold", kernel_sizes=(), strides=(), paddings=(), dilations=())
+FoldOp = declare("fold", output_sizes=(), kernel_sizes=(), strides=(), paddings=(), dilations=())
 Pool2dOp = declare("pool2d", "x kernel_size", **_window(2), **_POOL)
 Pool3dOp = declare("pool3d", kernel_size=(), **_window(3), **_POOL)
+LpPool2dOp = declare("lp_pool2d", "x kernel_size", **_window(2), **_EXTENT, norm_type=0.0)
 MaxPool2dWithIndexOp = declare(
     "max_pool2d_with_index", kernel_size=(), strides=(1, 1), paddings=(0, 0), **_EXTENT
 )
 MaxPool3dWithIndexOp = declare(
     "max_pool3d_with_index", kernel_size=(), strides=(1, 1, 1), paddings=(0, 0, 0), **_EXTENT
+)
+UnpoolOp = declare("unpool", "x indices output_size", data_format="NCHW")
+Unpool3dOp = declare("unpool3d", "x indices", output_size=(), data_format="NCDHW")
+
+# What Paddle's optimisation passes make
+_NORM: dict[str, Any] = {"epsilon": 1e-5, "begin_norm_axis": 1}
+FcOp = declare("fc", "x w bias?", in_num_col_dims=1, activation_type="", padding_weights=False)
+FusedGemmEpilogueOp = declare(
+    "fused_gemm_epilogue", "x y bias", trans_x=False, trans_y=False, activation="none"
+)
+FusedFcElementwiseLayernormOp = declare(
+    "fused_fc_elementwise_layernorm",
+    "x w y bias0? scale? bias1?",
+    x_num_col_dims=1,
+    activation_type="",
+    **_NORM,
+)
+SkipLayernormOp = declare("skip_layernorm", "x y scale bias", epsilon=1e-5)
+FusedEmbeddingEltwiseLayernormOp = declare(
+    "fused_embedding_eltwise_layernorm", "ids* embs* bias scale", epsilon=1e-5
+)
+FusedConv2dAddActOp = declare(
+    "fused_conv2d_add_act",
+    "x filter bias? residual_data?",
+    **_conv(2),
+    activation="relu",
+    fuse_alpha=0.0,
+)
+DepthwiseConv2dBiasOp = declare("depthwise_conv2d_bias", "x filter bias?", **_conv(2))
+Conv2dTransposeBiasOp = declare(
+    "conv2d_transpose_bias", "x filter bias output_size?", **_conv(2), output_padding=()
+)
+FusionTransposeFlattenConcatOp = declare(
+    "fusion_transpose_flatten_concat", "xs*", trans_axis=(), flatten_axis=1, concat_axis=0
 )
 
 
@@ -256,9 +346,11 @@ AffineGridOp = declare("affine_grid", "theta output_shape", align_corners=True)
 # Shapes
 AssignOp = declare("assign")
 ShareDataOp = declare("share_data")
+MemcpyOp = declare("memcpy")
 ShapeOp = declare("shape")
 Shape64Op = declare("shape64")
 NumelOp = declare("numel")
+IsEmptyOp = declare("is_empty")
 ReshapeOp = declare("reshape", "x shape")
 FlattenOp = declare("flatten", start_axis=1, stop_axis=1)
 SqueezeOp = declare("squeeze", "x axis")
@@ -273,6 +365,7 @@ TransposeOp = declare("transpose", perm=())
 TileOp = declare("tile", "x repeat_times")
 RepeatInterleaveOp = declare("repeat_interleave", repeats=1, axis=0)
 FlipOp = declare("flip", axis=())
+ReverseOp = declare("reverse", "x axis")
 RollOp = declare("roll", "x shifts", axis=())
 ConcatOp = declare("concat", "xs* axis")
 StackOp = declare("stack", "xs*", axis=0)
@@ -281,6 +374,7 @@ TrilOp = declare("tril", diagonal=0)
 PixelShuffleOp = declare("pixel_shuffle", upscale_factor=1, data_format="NCHW")
 PixelUnshuffleOp = declare("pixel_unshuffle", downscale_factor=1, data_format="NCHW")
 ChannelShuffleOp = declare("channel_shuffle", groups=1, data_format="NCHW")
+ShuffleChannelOp = declare("shuffle_channel", group=1)
 TemporalShiftOp = declare("temporal_shift", seg_num=1, shift_ratio=0.25, data_format="NCHW")
 PadOp = declare("pad", "x pad_value", paddings=())
 Pad3dOp = declare("pad3d", "x paddings", mode="constant", pad_value=0.0, data_format="NCDHW")
@@ -291,6 +385,7 @@ SliceOp = declare("slice", "x starts ends", axes=(), decrease_axis=())
 StridedSliceOp = declare("strided_slice", "x starts ends strides", axes=())
 CropOp = declare("crop", "x shape offsets")
 DiagonalOp = declare("diagonal", offset=0, axis1=0, axis2=1)
+FrameOp = declare("frame", frame_length=1, hop_length=1, axis=-1)
 SplitOp = declare("split", "x sections axis", returns_list=True)
 SplitWithNumOp = declare("split_with_num", "x axis", num=0, returns_list=True)
 UnbindOp = declare("unbind", axis=0, returns_list=True)
@@ -306,6 +401,18 @@ IndexSelectOp = declare("index_select", "x index", axis=0)
 IndexSampleOp = declare("index_sample", "x index")
 TakeAlongAxisOp = declare("take_along_axis", "x indices", axis=0)
 OneHotOp = declare("one_hot", "x num_classes")
+MultiplexOp = declare("multiplex", "xs* index")
+ShardIndexOp = declare("shard_index", index_num=1, nshards=1, shard_id=0, ignore_value=-1)
+
+# Scattering
+ScatterOp = declare("scatter", "x index updates", overwrite=True)
+ScatterNdAddOp = declare("scatter_nd_add", "x index updates")
+IndexAddOp = declare("index_add", "x index add_value", axis=0)
+IndexPutOp = declare("index_put", "x indices* value", accumulate=False)
+PutAlongAxisOp = declare(
+    "put_along_axis", "x indices values", axis=0, reduce="assign", include_self=True
+)
+OverlapAddOp = declare("overlap_add", hop_length=1, axis=-1)
 
 # Creation
 FullOp = declare("full", "", shape=(), value=0.0, dtype="float32")
@@ -321,14 +428,23 @@ EmptyLikeOp = declare("empty_like", dtype="")
 AssignValueOp = declare("assign_value", "", shape=(), dtype="float32", values=())
 ArangeOp = declare("arange", "start end step", dtype="float64")
 LinspaceOp = declare("linspace", "start stop number", dtype="float32")
+LogspaceOp = declare("logspace", "start stop number base", dtype="float32")
 EyeOp = declare("eye", "num_rows num_columns", dtype="float32")
 DiagOp = declare("diag", offset=0, padding_value=0.0)
+DiagEmbedOp = declare("diag_embed", offset=0, dim1=-2, dim2=-1)
+FillDiagonalOp = declare("fill_diagonal", value=0.0, offset=0, wrap=False)
+FillDiagonalTensorOp = declare("fill_diagonal_tensor", "x y", offset=0, dim1=0, dim2=1)
+AddPositionEncodingOp = declare("add_position_encoding", alpha=1.0, beta=1.0)
 SequenceMaskOp = declare("sequence_mask", "x max_len", out_dtype="int64")
 
 # Quantisation, simulated in floating point
 _LEVELS: dict[str, Any] = {"bit_length": 8, "round_type": 1}
 _LINEAR: dict[str, Any] = {"quant_axis": 0, "bit_length": 8, "qmax": 127, "only_observer": False}
 FakeQuantizeAbsMaxOp = declare("fake_quantize_abs_max", **_LEVELS)
+FakeChannelWiseQuantizeAbsMaxOp = declare(
+    "fake_channel_wise_quantize_abs_max", **_LEVELS, quant_axis=0
+)
+FakeQuantizeRangeAbsMaxOp = declare("fake_quantize_range_abs_max", "x in_scale", **_LEVELS)
 FakeQuantizeMovingAverageAbsMaxOp = declare(
     "fake_quantize_moving_average_abs_max", "x in_scale", **_LEVELS
 )
@@ -340,6 +456,7 @@ FakeChannelWiseQuantizeDequantizeAbsMaxOp = declare(
     "fake_channel_wise_quantize_dequantize_abs_max", **_LEVELS, quant_axis=0
 )
 FakeDequantizeMaxAbsOp = declare("fake_dequantize_max_abs", "x scale", max_range=127.0)
+DequantizeAbsMaxOp = declare("dequantize_abs_max", "x scale", max_range=127.0)
 FakeChannelWiseDequantizeMaxAbsOp = declare(
     "fake_channel_wise_dequantize_max_abs",
     "x scales*",
@@ -365,6 +482,14 @@ PriorBoxOp = declare(
     offset=0.5,
     min_max_aspect_ratios_order=False,
 )
+AnchorGeneratorOp = declare(
+    "anchor_generator",
+    anchor_sizes=(),
+    aspect_ratios=(),
+    variances=(),
+    stride=(16.0, 16.0),
+    offset=0.5,
+)
 BoxCoderOp = declare(
     "box_coder",
     "prior_box prior_box_var? target_box",
@@ -373,6 +498,9 @@ BoxCoderOp = declare(
     axis=0,
     variance=(),
 )
+_BINS: dict[str, Any] = {"pooled_height": 1, "pooled_width": 1, "spatial_scale": 1.0}
+RoiAlignOp = declare("roi_align", "x boxes boxes_num?", **_BINS, sampling_ratio=-1, aligned=False)
+RoiPoolOp = declare("roi_pool", "x boxes boxes_num?", **_BINS)
 YoloBoxOp = declare(
     "yolo_box",
     "x img_size",

@@ -11,30 +11,44 @@ from ap_dialects.errors import Unsupported
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from apc.frontend.context import MappingContext
 from apc.frontend.mappers import maps
-from apc.frontend.slots import bind_further, given, read_slot
+from apc.frontend.slots import bind_further, given, pass_on, read_slot
 from apc.frontend.source import SourceOp
 
 pir = partial(maps, format="pir", output="0")
 
 # Attributes and operands that `pd_op` leaves out, since inference does not depend on them.
 _DROPPED = {
+    pd_op.ArgsortOp: "stable",
     pd_op.BatchNormOp: "momentum",
+    pd_op.CrossEntropyWithSoftmaxOp: "numeric_stable_mode",
     pd_op.DeformableConvOp: "im2col_step",
     pd_op.DequantizeLinearOp: "3 4 qmin round_type",
     pd_op.DropoutOp: "seed fix_seed",
     pd_op.EmbeddingOp: "sparse",
     pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp: "2 3 moving_rate",
     pd_op.FakeQuantizeMovingAverageAbsMaxOp: "2 3 moving_rate",
+    pd_op.FakeQuantizeRangeAbsMaxOp: "2 window_size",
+    pd_op.FlashAttnOp: "dropout return_softmax rng_name",
+    pd_op.LpPool2dOp: "exclusive pooling_type",
+    pd_op.MemcpyOp: "dst_place_type",
+    pd_op.MemoryEfficientAttentionOp: "8 9 max_seqlen_q max_seqlen_k dropout_p",
     pd_op.PNormOp: "epsilon",
     pd_op.QuantizeLinearOp: "3 4 qmin",
     pd_op.RepeatInterleaveOp: "output_size",
     pd_op.SliceOp: "infer_flags",
+    pd_op.SkipLayernormOp: "begin_norm_axis",
+    pd_op.StdOp: "unbiased",
+    pd_op.TopkOp: "sorted",
+    pd_op.UnpoolOp: "ksize strides padding",
+    pd_op.Unpool3dOp: "ksize strides paddings",
+    pd_op.VarOp: "unbiased",
 }
 _RANDOM_OR_LEARNING = (
     pd_op.BatchNormOp,
     pd_op.DropoutOp,
     pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp,
     pd_op.FakeQuantizeMovingAverageAbsMaxOp,
+    pd_op.FakeQuantizeRangeAbsMaxOp,
     pd_op.QuantizeLinearOp,
     pd_op.RreluOp,
 )
@@ -43,8 +57,10 @@ _RANDOM_OR_LEARNING = (
 def map_positionally(
     kind: type[PaddleOp], context: MappingContext, op: SourceOp
 ) -> SSAValue | Sequence[SSAValue]:
-    if kind in _RANDOM_OR_LEARNING:
+    if kind in _RANDOM_OR_LEARNING or any(map(op.attributes.get, ("dropout", "dropout_p"))):
         _refuse_training(op)
+    if kind is pd_op.FusedConv2dAddActOp:
+        op.expect(split_channels=[])
     if kind.name.endswith("_interp"):
         op.expect(interp_method=op.type.removesuffix("_interp"))
     op.ignore(*_DROPPED.get(kind, "").split())
@@ -85,3 +101,11 @@ for name, kind in pd_op.OPS.items():
     pir(name)(partial(map_positionally, kind))
     pir(f"{name}_")(partial(map_in_place, kind))
 pir("sync_batch_norm_")(partial(map_in_place, pd_op.BatchNormOp))
+for name, kind in {
+    "gemm_epilogue": pd_op.FcOp,
+    "memcpy_d2h": pd_op.MemcpyOp,
+    "memcpy_h2d": pd_op.MemcpyOp,
+    "trans_layout": pd_op.TransposeOp,
+}.items():
+    pir(name)(partial(map_positionally, kind))
+pir("print", "depend", "moving_average_abs_max_scale")(partial(pass_on, "0", "0"))

@@ -47,3 +47,10 @@ def bind_further(
         for name in op.outputs.get(slot, []):
             context.bind(name, result, inplace=True)
     return results[0]
+
+
+def pass_on(slot: str, output: str, context: MappingContext, op: SourceOp) -> list[SSAValue]:
+    """For an op that only prints, observes or waits. In some versions it has no output."""
+    values = context.inputs(op, slot)
+    op.ignore(*op.attributes, *op.inputs)
+    return values[: len(op.outputs.get(output, []))]

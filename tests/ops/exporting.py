@@ -49,6 +49,9 @@ class _LegacyOps:
             for slot, tensors in inputs.items():
                 desc.set_input(slot, [tensor.name for tensor in tensors])
             block._sync_with_cpp()
+            if kind in framework.OpProtoHolder.instance().op_proto_map:
+                defaults = paddle.base.core.get_op_attrs_default_value(kind.encode())
+                arguments = defaults | arguments
         for name, value in arguments.items():  # those that this Paddle no longer declares
             if name not in inputs | results and not desc.has_attr(name, True):
                 is_double = isinstance(value, np.float64)

@@ -56,6 +56,16 @@ def yolo(image, channels, **attributes):
     return op.yolo_box(X=head, ImgSize=frames, conf_thresh=0.4, **attributes)
 
 
+def regions(kind, tile, **attributes):
+    """Boxes in two images, of every size, and partly or wholly outside."""
+    boxes = floats(1, 2, 20, 9, -6, -5, 9, 30, 3, 3, 3.5, 4, 40, 30, 45, 37, 0, 0, 23, 11).reshape(
+        5, 4
+    )
+    image = op.slice(Input=op.concat(X=[tile, op.abs(X=tile)]), axes=[0], starts=[0], ends=[2])
+    bins = {"pooled_height": 2, "pooled_width": 3, "spatial_scale": 0.5}
+    return kind(X=image, ROIs=boxes, RoisNum=np.array([2, 3], "int32"), **bins, **attributes)
+
+
 BOTH = [
     lambda x: running(x, 3),
     lambda x: running(x, 3, bit_length=4, round_type=0),
@@ -77,6 +87,21 @@ BOTH = [
     lambda: op.box_coder(PriorBox=PRIORS, TargetBox=PRIORS[:3] + 1, variance=[0.1, 0.2, 0.3, 0.4]),
     lambda image: yolo(image, 16, scale_x_y=1.2, downsample_ratio=8),
     lambda image: yolo(image, 18, iou_aware=True, iou_aware_factor=0.3, clip_bbox=False),
+    lambda tile: [regions(op.roi_align, tile, sampling_ratio=2, aligned=a) for a in (False, True)],
+    lambda tile: [regions(op.roi_align, tile, aligned=a) for a in (False, True)],
+    lambda tile: regions(op.roi_pool, tile),
+    lambda image: op.anchor_generator(
+        Input=image,
+        anchor_sizes=[32.0, 50.0],
+        aspect_ratios=[0.5, 1.0, 3.0],
+        variances=[1.0, 2.0, 3.0, 4.0],
+        stride=[16.0, 8.0],
+        outputs="Anchors Variances",
+    ),
+    lambda x: op.fake_channel_wise_quantize_abs_max(X=x, quant_axis=1, outputs="Out OutScale"),
+    lambda ints: op.dequantize_abs_max(
+        X=op.cast(X=ints, in_dtype=2, out_dtype=21), Scale=floats(3), max_range=127.0
+    ),
 ]
 LEGACY = [
     lambda x: linear(x, floats(2.5), quant_axis=-1),

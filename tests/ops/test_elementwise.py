@@ -17,6 +17,10 @@ ARITHMETIC = "elementwise_add elementwise_sub elementwise_mul elementwise_max el
 COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal"
 ROUNDING = "floor ceil round trunc sign abs"
 DIVISIONS = "elementwise_div elementwise_floordiv elementwise_mod"
+SHIFTS = [
+    (paddle.bitwise_left_shift, True),
+    *((paddle.bitwise_right_shift, a) for a in (True, False)),
+]
 
 BOTH = [
     lambda x, y: each(ARITHMETIC, X=x, Y=y),
@@ -29,6 +33,24 @@ BOTH = [
     lambda edges: op.elementwise_floordiv(X=op.clip(X=edges, min=-9.0, max=9.0), Y=floats(0.1)),
     lambda longs, divisors: each(DIVISIONS, X=longs, Y=divisors),
     lambda huge: each(DIVISIONS, X=huge, Y=np.array([3])),
+    lambda double: each(DIVISIONS, X=double, Y=op.flip(X=double, axis=[0, 1, 2])),
+    lambda: [
+        y for d in (0.1, -0.7) for y in each(DIVISIONS, X=np.arange(-50.0, 50), Y=np.array([d]))
+    ],
+    lambda longs, divisors: op.elementwise_pow(X=divisors, Y=longs),
+    lambda x: [
+        op.label_smooth(X=x, epsilon=0.1),
+        op.print(
+            In=op.memcpy(X=x, dst_place_type=0),
+            first_n=0,
+            message="",
+            summarize=0,
+            print_phase="BACKWARD",
+        ),
+    ],
+    lambda ids: op.shard_index(
+        X=op.unsqueeze2(X=ids, axes=[2]), index_num=3, nshards=2, shard_id=1
+    ),
     lambda flags, mask: op.elementwise_mul(X=flags, Y=mask),
     lambda special: each("elementwise_fmax elementwise_fmin", X=special, Y=floats(0.5)),
     lambda special: each("elementwise_fmax elementwise_fmin", X=floats(0.5), Y=special),
@@ -103,12 +125,25 @@ BOTH = [
     lambda x: op.dropout(X=x, is_test=True, dropout_implementation="upscale_in_train"),
 ]
 LEGACY = [
+    lambda x, tiny: [
+        close(Input=x, Other=op.sum(X=[x, tiny]), atol=atol, rtol="0")
+        for close in (op.allclose, op.isclose)
+        for atol in ("1e-4", "1e-9")
+    ],
     lambda positive, scalar: op.pow(X=positive, FactorTensor=scalar),
     lambda image: op.elementwise_sub(X=weight(4, 1), Y=image, axis=1),
     lambda x: [op.relu6(X=x, threshold=6.0), op.swish(X=x, beta=1.0)],
     lambda x: op.relu(X=x, X0_threshold=3.0, out_threshold=3.0),
 ]
 PIR = [
+    lambda longs, ints: [shift(x, x.flip(0) * 8, a) for x in (longs, ints) for shift, a in SHIFTS],
+    lambda ints: [
+        shift(ints.cast(dtype), ints.flip(0).cast(dtype), a)
+        for dtype in ("int8", "uint8")
+        for shift, a in SHIFTS
+    ],
+    lambda huge: [shift(huge, paddle.assign(np.array([0, 1, 62, 63])), a) for shift, a in SHIFTS],
+    lambda edges: paddle._pir_ops.rint(edges),
     lambda special: [
         paddle.isclose(special, special * 1.1, rtol, equal_nan=True) for rtol in (0.2, 0.01)
     ],

@@ -140,8 +140,33 @@ BOTH = [
     lambda: [op.linspace(Start=int32(1), Stop=int32(9), Num=int32(n), dtype=2) for n in (1, 4)],
     lambda: [op.eye(num_rows=3), op.eye(num_rows=2, num_columns=4, dtype=INT64)],
     lambda ids: op.sequence_mask(X=ids, maxlen=4, out_dtype=DTYPE["float32"]),
+    lambda maybe_empty: op.is_empty(X=maybe_empty),
+    lambda matrix: [
+        op.diag_embed(Input=matrix),
+        op.diag_embed(Input=matrix, offset=-2, dim1=2, dim2=0),
+    ],
+    lambda: [
+        op.fill_diagonal(X=weight(8, 3), value=2.0, offset=k, wrap=w)
+        for k in (0, 1, -1)
+        for w in (False, True)
+    ],
+    lambda: [
+        op.fill_diagonal_tensor(X=weight(3, 2, 4), Y=weight(2, 2), offset=k, dim1=2, dim2=0)
+        for k in (1, -2)
+    ],
+    lambda: op.logspace(Start=floats(-1), Stop=floats(2), Num=int32(5), Base=floats(3), dtype=5),
+    lambda pixels: op.add_position_encoding(
+        X=op.reduce_max(X=pixels, dim=[1]), alpha=0.5, beta=2.0
+    ),
 ]
 LEGACY = [
+    lambda x, fixed: [
+        op.crop(X=fixed, shape=[2, 1, 3], offsets=[1, 0, 2]),
+        op.crop(X=op.concat(X=[x, x], axis=1), Y=x, Offsets=int32(0, 3, 0)),
+    ],
+    Twin(
+        lambda: op.fill(value=[1.5, 2.0], shape=[2], dtype=5), lambda: op.assign(X=floats(1.5, 2))
+    ),
     lambda x: [op.share_data(X=x), op.fill_any(X=op.abs(X=x), value=2.0)],
     lambda x: op.shape(Input=op.empty(ShapeTensorList=[size(x, 0), int32(2)])),
     Twin(lambda x: op.fill_zeros_like(X=x, checked=False), lambda x: op.scale(X=x, scale=0.0)),
@@ -199,6 +224,10 @@ LEGACY = [
     ),
 ]
 PIR = [
+    lambda image: [
+        paddle._pir_ops.reverse(image, [0, 3]),
+        paddle._pir_ops.shuffle_channel(image, 2),
+    ],
     lambda x: [x[1], x[:, -1], x[..., ::-1], x[None, 1:, :, 1::2], x[-1, 2, -2]],
     lambda x: x[:, :, : paddle.shape(x)[2] // 2],
     lambda x: x[paddle.shape(x)[0] - 1],

@@ -88,6 +88,34 @@ BOTH = [
     lambda matrix, vector: [op.mv(X=matrix, Vec=vector), op.dot(X=matrix, Y=matrix)],
     lambda tile: op.mul(X=tile, Y=weight(6, 12, 5), x_num_col_dims=2, y_num_col_dims=2),
     lambda matrix: op.addmm(Input=weight(1, 1), X=matrix, Y=op.transpose2(X=matrix, axis=[1, 0])),
+    lambda x: [
+        *each("l1_norm squared_l2_norm", X=x),
+        *(op.clip_by_norm(X=x, max_norm=n) for n in (2.0, 999.0)),
+    ],
+    lambda x, y: [op.equal_all(X=x, Y=x), op.equal_all(X=x, Y=y)],
+    lambda matrix, fixed: op.kron(X=matrix, Y=fixed),
+    lambda fixed: op.cross(X=fixed, Y=op.abs(X=fixed)),
+    lambda matrix: op.multi_dot(X=[matrix, op.transpose2(X=matrix, axis=[1, 0]), matrix]),
+    lambda tile: op.inverse(
+        Input=op.cast(
+            X=op.slice(Input=tile, axes=[3], starts=[0], ends=[6]), in_dtype=5, out_dtype=6
+        )
+    ),
+    lambda: op.inverse(Input=np.eye(3, dtype="float32")[[1, 2, 0]] * 2),
+    lambda: [
+        op.spectral_norm(Weight=weight(2, 3, 4), U=weight(3), V=weight(8), dim=1, power_iters=n)
+        for n in (0, 2)
+    ],
+    lambda x, ids: op.softmax_with_cross_entropy(
+        Logits=x,
+        Label=op.unsqueeze2(X=ids, axes=[1]),
+        axis=1,
+        ignore_index=2,
+        outputs="Softmax Loss",
+    ),
+    lambda x, positive: op.softmax_with_cross_entropy(
+        Logits=x, Label=positive, soft_label=True, outputs="Loss"
+    ),
 ]
 LEGACY = [
     Twin(
@@ -104,6 +132,11 @@ LEGACY = [
     lambda: op.addmm(Input=weight(5), X=weight(2, 3), Y=weight(3, 5), Alpha=2.0, Beta=-1.0),
 ]
 PIR = [
+    lambda special: paddle._pir_ops.nansum(special.clip(-9, 9), [1], special.dtype, True),
+    lambda x: [
+        paddle._pir_ops.var(x, [0, 2], True, True, 1),
+        paddle._pir_ops.std(x, [1], False, False, 0),
+    ],
     lambda tile: paddle._pir_ops.matmul_with_flatten(tile, constant(72, 3), 2, 1),
     lambda x: F.batch_norm(x, constant(4), constant(4).abs(), None, None),
     lambda x: [x.sum(), x.mean([0, 2]), x.max(-1, keepdim=True), x.prod(1), x.amin([])],

@@ -12,13 +12,13 @@ from apc.reference import Reference
 from support import assert_same
 
 LEGACY = {
-    "top_k_v2": lambda x: op.top_k_v2(X=x, k=2),
-    "fuse_activation = 'relu'": lambda image: op.conv2d(
-        Input=image, Filter=weight(2, 4, 1, 1), fuse_activation="relu"
+    "gumbel_softmax": lambda x: op.gumbel_softmax(X=x),
+    "fuse_activation = 'swish' with 2.0": lambda image: op.conv2d(
+        Input=image, Filter=weight(2, 4, 1, 1), fuse_activation="swish", fuse_alpha=2.0
     ),
-    "the input Bias": lambda image: op.conv2d_transpose(
-        Input=image, Filter=weight(4, 2, 1, 1), Bias=weight(2)
-    ),
+    "fuse_brelu": lambda image: op.conv2d(Input=image, Filter=weight(2, 4, 1, 1), fuse_brelu=True),
+    "the input Bias": lambda x: op.relu(X=x, Bias=weight(2), checked=False),
+    "static side": lambda matrix: op.inverse(Input=op.matmul_v2(X=matrix, Y=matrix, trans_y=True)),
     "beta = 2": lambda x: op.swish(X=x, beta=2.0),
     "threshold = 4": lambda x: op.relu6(X=x, threshold=4.0),
     "interp_method = 'bilinear'": lambda image: op.nearest_interp_v2(X=image, out_h=2, out_w=2),
@@ -30,7 +30,6 @@ LEGACY = {
         X=x, RepeatTimes=op.reduce_max(X=picks, keep_dim=True)
     ),
     "no maximum length": lambda ids: op.sequence_mask(X=ids, maxlen=-1, out_dtype=3),
-    "remainder of float64": lambda double: op.elementwise_mod(X=double, Y=double),
     "element types differ": lambda x, double: op.elementwise_add(X=x, Y=double),
     "int16": lambda x: op.cast(X=x, in_dtype=5, out_dtype=1),
     "is_test = False": lambda x: op.fake_quantize_dequantize_moving_average_abs_max(
@@ -41,7 +40,6 @@ LEGACY = {
     ),
 }
 PIR = {
-    "float64 rounds": lambda image: F.interpolate(image, scale_factor=0.7),
     "nonzero": lambda x: paddle.nonzero(x),
     "dropout.* training mode": lambda x: F.dropout(x),
     "rrelu.* training mode": lambda x: F.rrelu(x),
@@ -51,6 +49,11 @@ BAD_INPUTS = {
     "gather": lambda x: op.gather(X=x, Index=int32(4), axis=1),
     "gather_nd": lambda x: op.gather_nd(X=x, Index=int32(0, 4)),
     "take_along_axis": lambda x: op.take_along_axis(Input=x, Index=np.array([[[-5]]]), Axis=1),
+    "scatter": lambda x: op.scatter(X=x, Ids=int32(0, 3, 1), Updates=x),
+    "put_along_axis": lambda x: op.put_along_axis(
+        Input=x, Index=np.array([[[4]]]), Value=x, Axis=1
+    ),
+    "top_k_v2": lambda x: op.top_k_v2(X=x, k=6),
     "one_hot": lambda ids: op.one_hot_v2(X=ids, depth=2),
     "axis 0 to be 1": lambda x: op.squeeze2(X=x, axes=[0]),
     "pad3d": lambda volume: op.pad3d(X=volume, paddings=[0, 0, 0, 0, 4, 0], mode="reflect"),

@@ -63,6 +63,7 @@ LEGACY = [
     lambda image: first_version(image, scale=1.5, **CENTRES),
 ]
 PIR = [
+    lambda image: [F.interpolate(image, scale_factor=s) for s in (0.3, 1 / 3, 0.6, 1.1)],
     lambda image, matrix: F.interpolate(image, paddle.shape(matrix), mode="bilinear"),
     lambda image, matrix: F.interpolate(image, [paddle.shape(matrix)[1], 4]),
     lambda tile: F.interpolate(tile, scale_factor=[5 / 6, 7 / 12], mode="bilinear"),

@@ -101,6 +101,10 @@ LEGACY = [
     lambda image: conv(image, 2, 4, 1, 1, fuse_activation="", fuse_relu=False),
 ]
 PIR = [
+    lambda image: [
+        F.lp_pool2d(image, 2, 3, 2, 1),
+        F.lp_pool2d(image.abs(), 1.5, [2, 3], ceil_mode=True),
+    ],
     lambda line: F.conv1d(line, paddle.assign(weight(3, 4, 3)), stride=2, padding=[2, 0]),
     lambda line: F.conv1d_transpose(line, paddle.assign(weight(4, 3, 3)), stride=2, padding=1),
     lambda line: [F.avg_pool1d(line, 3, 2), F.adaptive_max_pool1d(line, 4)],

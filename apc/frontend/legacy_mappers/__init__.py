@@ -1,6 +1,6 @@
 """Legacy ops as `pd_op` ops. Importing this package registers the mappers."""
 
-from apc.frontend.legacy_mappers import renamed, rewritten
+from apc.frontend.legacy_mappers import fused, renamed, rewritten
 from apc.frontend.legacy_mappers.rows import legacy, row
 
-__all__ = ["legacy", "renamed", "rewritten", "row"]
+__all__ = ["fused", "legacy", "renamed", "rewritten", "row"]

@@ -14,9 +14,13 @@ for name in """abs acos acosh asin asinh assign atan atanh bitwise_not ceil celu
         logsigmoid logsumexp lrn maxout meshgrid norm pixel_shuffle pixel_unshuffle reciprocal relu
         round rrelu rsqrt selu share_data sigmoid sign silu sin sinh softplus softsign sqrt square
         stanh tan tanh tanh_shrink temporal_shift thresholded_relu trunc unbind
-        broadcast_tensors""".split():
+        broadcast_tensors add_position_encoding clip_by_norm fill_diagonal frame is_empty l1_norm
+        logcumsumexp cumprod multi_dot overlap_add shard_index squared_l2_norm self_dp_attention
+        fused_softmax_mask_upper_triangle fusion_transpose_flatten_concat""".split():
     row(name, pd_op.OPS[name])
-for name in "bitwise_and bitwise_or bitwise_xor bmm dist dot".split():
+for (
+    name
+) in "bitwise_and bitwise_or bitwise_xor bmm dist dot kron equal_all fill_diagonal_tensor".split():
     row(name, pd_op.OPS[name], "X", "Y")
 
 # Arithmetic and logic
@@ -30,6 +34,9 @@ row("atan2", pd_op.Atan2Op, "X1", "X2")
 row("where", pd_op.WhereOp, "Condition", "X", "Y")
 for name in ("isnan", "isinf", "isfinite"):
     row(f"{name}_v2", pd_op.OPS[name])
+for name in ("bitwise_left_shift", "bitwise_right_shift"):
+    row(name, pd_op.OPS[name], "x", "y", output="out")
+row("label_smooth", pd_op.LabelSmoothOp, "X", "PriorDist")
 
 # Activations
 row("relu6", pd_op.Relu6Op, expect={"threshold": 6})
@@ -89,10 +96,34 @@ row("mean", pd_op.MeanAllOp)
 row("p_norm", pd_op.PNormOp, ignore="epsilon")
 row("arg_max", pd_op.ArgmaxOp, "X", given("axis"))
 row("arg_min", pd_op.ArgminOp, "X", given("axis"))
+
+# Scans and sorting
 row("cumsum", pd_op.CumsumOp, "X", given("axis", default=-1))
+for name in ("cummax", "cummin"):
+    row(name, pd_op.OPS[name], "x", output="out indices")
+row(
+    "top_k top_k_v2",
+    pd_op.TopkOp,
+    "X",
+    given("k", "K", default=1),
+    output="Out Indices",
+    ignore="sorted",
+)
+row("argsort", pd_op.ArgsortOp, output="Out Indices", ignore="stable")
+row("kthvalue", pd_op.KthvalueOp, output="Out Indices")
+row("searchsorted", pd_op.SearchsortedOp, "SortedSequence", "Values")
 
 # Normalisation
 row("softmax", pd_op.SoftmaxOp, ignore="data_format")
+row(
+    "softmax_with_cross_entropy",
+    pd_op.CrossEntropyWithSoftmaxOp,
+    "Logits",
+    "Label",
+    output="Softmax Loss",
+    ignore="numeric_stable_mode",
+)
+row("spectral_norm", pd_op.SpectralNormOp, "Weight", "U", "V")
 row("affine_channel", pd_op.AffineChannelOp, "X", "Scale", "Bias")
 row(
     "batch_norm sync_batch_norm",
@@ -119,12 +150,45 @@ row("mv", pd_op.MvOp, "X", "Vec")
 row("addmm", pd_op.AddmmOp, "Input", "X", "Y", alpha="Alpha", beta="Beta")
 row("bilinear_tensor_product", pd_op.BilinearOp, "X", "Y", "Weight", "Bias")
 row("einsum", pd_op.EinsumOp, "Operands")
+row("cross", pd_op.CrossOp, "X", "Y", axis="dim")
+row("inverse", pd_op.InverseOp, "Input", output="Output")
 
-# Convolution and pooling
-for name in ("conv2d", "conv3d", "depthwise_conv2d", "conv3d_transpose"):
-    row(name, pd_op.OPS[name], "Input", "Filter", output="Output")
-for name in ("conv2d_transpose", "depthwise_conv2d_transpose"):
-    row(name, pd_op.OPS[name], "Input", "Filter", given("output_size", default=[]), output="Output")
+# Attention
+row("fused_softmax_mask", pd_op.FusedSoftmaxMaskOp, "X", "Mask")
+row(
+    "flash_attn",
+    pd_op.FlashAttnOp,
+    "q",
+    "k",
+    "v",
+    "fixed_seed_offset",
+    "attn_mask",
+    output="out",
+    ignore="return_softmax rng_name",
+    expect={"dropout": 0},
+)
+row(
+    "memory_efficient_attention",
+    pd_op.MemoryEfficientAttentionOp,
+    "query",
+    "key",
+    "value",
+    "bias",
+    output="output",
+    ignore="max_seqlen_q max_seqlen_k",
+    expect={"dropout_p": 0},
+)
+row(
+    "multihead_matmul",
+    pd_op.MultiheadMatmulOp,
+    "Input",
+    "W",
+    "Bias",
+    "BiasQK",
+    renames={f"transpose_{side.lower()}": f"transpose_{side}" for side in "QKV"},
+)
+
+# Windows. The plain convolutions are among the fused ops.
 row(
     "deformable_conv deformable_conv_v1",
     pd_op.DeformableConvOp,
@@ -136,6 +200,10 @@ row(
     ignore="im2col_step",
 )
 row("unfold", pd_op.UnfoldOp, output="Y")
+row("fold", pd_op.FoldOp, output="Y")
+_POOLED = "ksize strides paddings unpooling_type"
+row("unpool", pd_op.UnpoolOp, "X", "Indices", given("output_size"), ignore=_POOLED)
+row("unpool3d", pd_op.Unpool3dOp, "X", "Indices", ignore=_POOLED)
 row("pool2d", pd_op.Pool2dOp, "X", given("ksize"))
 row("pool3d", pd_op.Pool3dOp, kernel_size="ksize")
 for name in ("max_pool2d_with_index", "max_pool3d_with_index"):
@@ -154,6 +222,7 @@ row(
 # Shapes
 row("shape", pd_op.ShapeOp, "Input")
 row("size", pd_op.NumelOp, "Input")
+row("memcpy memcpy_d2h memcpy_h2d", pd_op.MemcpyOp, ignore="dst_place_type")
 row("reshape reshape2", pd_op.ReshapeOp, "X", given("shape", "ShapeTensor", "Shape"))
 row("flatten_contiguous_range", pd_op.FlattenOp)
 row("squeeze squeeze2", pd_op.SqueezeOp, "X", given("axes", default=[]))
@@ -193,6 +262,7 @@ row(
     given("offsets", "Offsets", "OffsetsTensor"),
 )
 row("diag_v2", pd_op.DiagOp)
+row("diag_embed", pd_op.DiagEmbedOp, "Input")
 row("trace", pd_op.TraceOp, "Input")
 row("diagonal", pd_op.DiagonalOp, "Input")
 row("unstack", pd_op.UnstackOp, output="Y")
@@ -201,6 +271,24 @@ row("gather_nd", pd_op.GatherNdOp, "X", "Index")
 row("index_select", pd_op.IndexSelectOp, "X", "Index", axis="dim")
 row("index_sample", pd_op.IndexSampleOp, "X", "Index")
 row("take_along_axis", pd_op.TakeAlongAxisOp, "Input", "Index", output="Result", axis="Axis")
+row("multiplex", pd_op.MultiplexOp, "X", "Ids")
+
+# Scattering
+row("scatter", pd_op.ScatterOp, "X", "Ids", "Updates")
+row("scatter_nd_add", pd_op.ScatterNdAddOp, "X", "Index", "Updates")
+row("index_add", pd_op.IndexAddOp, "X", "Index", "AddValue")
+row("index_put", pd_op.IndexPutOp, "x", "indices", "value", output="out")
+row(
+    "put_along_axis",
+    pd_op.PutAlongAxisOp,
+    "Input",
+    "Index",
+    "Value",
+    output="Result",
+    axis="Axis",
+    reduce="Reduce",
+    include_self="Include_self",
+)
 
 
 def _without_last_axis(slot: str) -> Reader:
@@ -223,6 +311,7 @@ row("fill_any_like fill_zeros_like", pd_op.FullLikeOp, "X", given("value", defau
 row("fill_any", pd_op.FillOp, "X", given("value", default=0.0))
 row("empty", pd_op.EmptyOp, given("shape", "ShapeTensor", "ShapeTensorList"))
 row("linspace", pd_op.LinspaceOp, "Start", "Stop", "Num")
+row("logspace", pd_op.LogspaceOp, "Start", "Stop", "Num", "Base")
 row("eye", pd_op.EyeOp, given("num_rows"), given("num_columns", default=-1))
 row("sequence_mask", pd_op.SequenceMaskOp, "X", given("maxlen", "MaxLenTensor"), output="Y")
 
@@ -231,7 +320,9 @@ _RUNNING: dict[str, Any] = {
     "ignore": "InAccum InState Iter moving_rate window_size qmin",
     "expect": {"is_test": True},
 }
-row("fake_quantize_abs_max", pd_op.FakeQuantizeAbsMaxOp, output="Out OutScale")
+for name in ("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max"):
+    row(name, pd_op.OPS[name], output="Out OutScale")
+row("dequantize_abs_max", pd_op.DequantizeAbsMaxOp, "X", "Scale")
 row("fake_channel_wise_dequantize_max_abs", pd_op.FakeChannelWiseDequantizeMaxAbsOp, "X", "Scales")
 row("fake_dequantize_max_abs", pd_op.FakeDequantizeMaxAbsOp, "X", "Scale")
 for name in ("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max"):
@@ -239,13 +330,7 @@ for name in ("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_deq
 for name in ("fake_quantize", "fake_quantize_dequantize"):
     name += "_moving_average_abs_max"
     row(name, pd_op.OPS[name], "X", "InScale", **_RUNNING)
-row(
-    "fake_quantize_range_abs_max",
-    pd_op.FakeQuantizeMovingAverageAbsMaxOp,
-    "X",
-    "InScale",
-    **_RUNNING,
-)
+row("fake_quantize_range_abs_max", pd_op.FakeQuantizeRangeAbsMaxOp, "X", "InScale", **_RUNNING)
 row("quantize_linear", pd_op.QuantizeLinearOp, "X", "Scale", "ZeroPoint", output="Y", **_RUNNING)
 row(
     "dequantize_linear",
@@ -259,5 +344,8 @@ row(
 
 # Detection boxes
 row("prior_box", pd_op.PriorBoxOp, "Input", "Image", output="Boxes Variances")
+row("anchor_generator", pd_op.AnchorGeneratorOp, "Input", output="Anchors Variances")
 row("box_coder", pd_op.BoxCoderOp, "PriorBox", "PriorBoxVar", "TargetBox", output="OutputBox")
 row("yolo_box", pd_op.YoloBoxOp, "X", "ImgSize", output="Boxes Scores")
+for name in ("roi_align", "roi_pool"):
+    row(name, pd_op.OPS[name], "X", "ROIs", "RoisNum")

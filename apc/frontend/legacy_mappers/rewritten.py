@@ -13,7 +13,7 @@ from apc.frontend.context import MappingContext
 from apc.frontend.legacy_mappers.renamed import ENDS, STARTS
 from apc.frontend.legacy_mappers.rows import legacy
 from apc.frontend.schema import dtype_name
-from apc.frontend.slots import given
+from apc.frontend.slots import given, pass_on
 from apc.frontend.source import SourceOp
 
 
@@ -33,7 +33,7 @@ def binary(kind: type[PaddleOp], context: MappingContext, op: SourceOp) -> SSAVa
     return context.emit(kind, *operands)
 
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "add": "add",
     "sub": "subtract",
     "mul": "multiply",
@@ -47,7 +47,7 @@ _ELEMENTWISE = {
     "fmin": "fmin",
     "heaviside": "heaviside",
 }
-for old, name in _ELEMENTWISE.items():
+for old, name in ELEMENTWISE.items():
     legacy(f"elementwise_{old}")(partial(binary, pd_op.OPS[name]))
 for (
     name
@@ -188,11 +188,36 @@ def pad2d(context: MappingContext, op: SourceOp) -> SSAValue:
     return context.emit(pd_op.SqueezeOp, padded, depth)
 
 
-@legacy("moving_average_abs_max_scale")
-def observe_scale(context: MappingContext, op: SourceOp) -> Sequence[SSAValue]:
-    """It passes its input on, in the versions that give it an output."""
-    op.ignore("InAccum", "InState", "moving_rate")
-    return [context.input(op, "X")] * len(op.outputs.get("Out", []))
+legacy("moving_average_abs_max_scale", "depend", "share_buffer")(partial(pass_on, "X", "Out"))
+legacy("print")(partial(pass_on, "In", "Out"))
+
+
+def closeness(kind: type[PaddleOp], context: MappingContext, op: SourceOp) -> SSAValue:
+    """The tolerances are text."""
+    operands = [context.input(op, "Input"), context.input(op, "Other")]
+    for name, default in ("rtol", "1e-5"), ("atol", "1e-8"):
+        number = float(op.take(name, default))
+        operands.append(context.optional(op, name.title()) or context.number(number, "float64"))
+    return context.emit(kind, *operands, equal_nan=op.take("equal_nan", False))
+
+
+legacy("isclose")(partial(closeness, pd_op.IscloseOp))
+legacy("allclose")(partial(closeness, pd_op.AllcloseOp))
+
+
+@legacy("crop")
+def crop(context: MappingContext, op: SourceOp) -> SSAValue:
+    x, like = context.input(op, "X"), context.optional(op, "Y")
+    asked, offsets = op.take("shape", []), op.take("offsets", []) or [0] * context.rank(x)
+    shape = context.emit(pd_op.ShapeOp, like) if like else context.integers(asked)
+    starts = context.optional(op, "Offsets") or context.integers(offsets)
+    return context.emit(pd_op.CropOp, x, shape, starts)
+
+
+@legacy("fill")
+def fill(context: MappingContext, op: SourceOp) -> SSAValue:
+    shape, dtype = op.take("shape"), dtype_name(op.take("dtype"))
+    return context.emit(pd_op.AssignValueOp, shape=shape, dtype=dtype, values=op.take("value"))
 
 
 @legacy("range")

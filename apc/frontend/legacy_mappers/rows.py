@@ -1,6 +1,6 @@
 """A mapper from one row of renamings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,9 @@ from apc.frontend.source import SourceOp
 # Legacy programs reuse variable names freely.
 legacy = partial(maps, inplace=True)
 
+ROWS: dict[str, tuple[type[PaddleOp], dict[str, Any]]] = {}
+"""For the op reference: what each type becomes, and the attributes that have only one value."""
+
 
 def row(
     types: str,
@@ -25,12 +28,15 @@ def row(
     ignore: str = "",
     expect: dict[str, Any] | None = None,
     renames: dict[str, str] | None = None,
+    then: Callable[[MappingContext, SourceOp, SSAValue], SSAValue] | None = None,
     **renamed: str,
 ) -> None:
     """`operands` are slots, "X" if none is given, and `output` has a slot for each result. An
-    attribute keeps its name unless it is `renamed`, or in `renames` if Python reserves it."""
+    attribute keeps its name unless it is `renamed`, or in `renames` if Python reserves it. `then`
+    adds ops behind the result."""
     first, *further = output.split()
     names = {name: name for name in kind.SIGNATURE.defaults} | renamed | (renames or {})
+    ROWS.update(dict.fromkeys(types.split(), (kind, expect or {})))
 
     def mapper(context: MappingContext, op: SourceOp) -> SSAValue | Sequence[SSAValue]:
         arguments = [
@@ -45,6 +51,7 @@ def row(
         for name in attributes.keys() & {"dtype", "out_dtype"}:
             attributes[name] = dtype_name(attributes[name]) if attributes[name] >= 0 else ""
         results = context.emit_all(kind, arguments, attributes)
+        results = [then(context, op, *results)] if then else results
         return bind_further(context, op, further, results) if further else results
 
     legacy(*types.split(), output=first)(mapper)

@@ -14,15 +14,21 @@ from ap_passes.extensions import Registry
 RuleT = TypeVar("RuleT", bound=Rule)
 
 DECOMPOSITIONS = Registry[tuple[type[PaddleOp], str | None], Rule]()
+LIMITS = Registry[type[PaddleOp], str]()
+"""What an op's rule does not cover, or does otherwise than Paddle. The op reference prints it."""
 
 
-def decomposes(*ops: type[PaddleOp], target: str | None = None) -> Callable[[RuleT], RuleT]:
+def decomposes(
+    *ops: type[PaddleOp], target: str | None = None, limits: str = ""
+) -> Callable[[RuleT], RuleT]:
     """Register a rule. It takes the op's operands in order, or the `Tracer` if there are none,
     and its attributes by name. It returns the results, or None to leave the op alone."""
 
     def register(rule: RuleT) -> RuleT:
         for op in ops:
             DECOMPOSITIONS.add((op, target), rule)
+            if limits:
+                LIMITS.add(op, limits)
         return rule
 
     return register

@@ -35,7 +35,7 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Tensor:
     return leaky_relu(x, negative_slope=slope)
 
 
-@decomposes(pd_op.RreluOp)
+@decomposes(pd_op.RreluOp, limits="Inference mode only.")
 def rrelu(x: Tensor, *, lower: float, upper: float) -> Tensor:
     return leaky_relu(x, negative_slope=(lower + upper) / 2)
 
@@ -145,7 +145,7 @@ def maxout(x: Tensor, *, groups: int, axis: int) -> Tensor:
     return x.split_axis(axis, -1, groups).reduce("max", within).squeeze(within)
 
 
-@decomposes(pd_op.DropoutOp)
+@decomposes(pd_op.DropoutOp, limits="Inference mode only.")
 def dropout(x: Tensor, seed: Tensor | None, p: Tensor, *, mode: str) -> Tensor:
     if mode not in ("upscale_in_train", "downgrade_in_infer"):
         raise Unsupported(f"the dropout mode {mode}")

@@ -7,10 +7,9 @@ from functools import reduce
 import numpy as np
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr
 from ap_dialects.ranges import Ranges
-from ap_dialects.tensors import BOOL, DType, named_dtype
+from ap_dialects.tensors import BOOL, FLOAT32, DType, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.tensor import Operand, Tensor, elementwise
 
@@ -46,11 +45,13 @@ def trunc_divide(x: Tensor, y: Tensor) -> Tensor:
     return trunc(divide(x, y))
 
 
-@decomposes(pd_op.FloorDivideOp)
+_EXACT_QUOTIENTS = "Floats are exact while the quotient is under 2**29, or 2**24 in float64."
+
+
+@decomposes(pd_op.FloorDivideOp, limits=_EXACT_QUOTIENTS)
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
-    """Not for float64."""
     if x.dtype.kind == "f":
-        return floor(_widened(x) / _widened(y)).cast(x.dtype)
+        return _floored(x, y)[0]
     divisors = y.tracer.contents.of(y.value)
     for divisor in () if divisors is None else divisors.flat:
         if isinstance(divisor, Expr) and Ranges().proves(0, divisor):
@@ -58,20 +59,24 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     return elementwise(ap.FloorDivOp, x, y)
 
 
-@decomposes(pd_op.RemainderOp)
+@decomposes(pd_op.RemainderOp, limits=_EXACT_QUOTIENTS)
 def remainder(x: Tensor, y: Tensor) -> Tensor:
-    """Not for float64. In float32 it is exact while the quotient is under 2**29."""
     if x.dtype.kind != "f":
         return x - floor_divide(x, y) * y
-    quotient = floor(_widened(x) / _widened(y))
-    return quotient.equals(0).where(x, (_widened(x) - quotient * _widened(y)).cast(x.dtype))
+    quotient, rest = _floored(x, y)
+    return quotient.equals(0).where(x, rest)
 
 
-def _widened(x: Tensor) -> Tensor:
-    """A rounded quotient may land on an integer that the true one does not reach."""
-    if x.dtype == FLOAT64:
-        raise Unsupported("a floored quotient or remainder of float64 is not supported")
-    return x.cast(FLOAT64)
+def _floored(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The quotient and the remainder. A rounded quotient may land on an integer that the true one
+    does not reach, so float32 is widened, and a float64 divisor is taken in two exact parts."""
+    if x.dtype != FLOAT64:
+        quotient = floor(x.cast(FLOAT64) / y.cast(FLOAT64))
+        return quotient.cast(x.dtype), (x.cast(FLOAT64) - quotient * y.cast(FLOAT64)).cast(x.dtype)
+    quotient, high = floor(x / y), y.clamp(-3e38, 3e38).cast(FLOAT32).cast(FLOAT64)
+    rest = x - quotient * high - quotient * (y - high)
+    is_over = ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
+    return is_over.where(quotient - 1, quotient), is_over.where(rest + y, rest)
 
 
 @decomposes(pd_op.FmaxOp)
@@ -147,11 +152,18 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return x.clamp(scalar_like(low, x), scalar_like(high, x))
 
 
+def _integer_power(x: Tensor, y: Tensor | float) -> Tensor:
+    """Paddle rounds a float64 power."""
+    exponent = y.cast(FLOAT64) if isinstance(y, Tensor) else y
+    return elementwise(ap.PowOp, x.cast(FLOAT64), exponent).apply(ap.RoundOp).cast(x.dtype)
+
+
 @decomposes(pd_op.PowOp)
 def power(x: Tensor, *, y: float) -> Tensor:
-    """On integers, the exponent must be a whole number from 0 to 64."""
     if y in range(5 if x.dtype.kind == "f" else 65):
         return reduce(operator.mul, [x] * int(y)) if y else x.tracer.full(1, x.shape, x.dtype)
+    if x.dtype.kind != "f":
+        return _integer_power(x, y)
     if y in (-0.5, -1, -2):
         return 1 / power(x, y=-y)
     return x.apply(ap.SqrtOp) if y == 0.5 else elementwise(ap.PowOp, x, y)
@@ -159,10 +171,9 @@ def power(x: Tensor, *, y: float) -> Tensor:
 
 @decomposes(pd_op.ElementwisePowOp)
 def elementwise_pow(x: Tensor, y: Tensor) -> Tensor:
-    """On integers, the exponent must be one constant."""
     exponent = y.scalar() if y.rank <= x.rank and all(size == 1 for size in y.shape) else y
     if isinstance(exponent, Tensor | Expr):
-        return elementwise(ap.PowOp, x, y)
+        return elementwise(ap.PowOp, x, y) if x.dtype.kind == "f" else _integer_power(x, y)
     return power(x, y=exponent)
 
 
@@ -186,8 +197,8 @@ def trunc(x: Tensor) -> Tensor:
     return (x < 0).where(ceil(x), floor(x)) if x.dtype.kind == "f" else x
 
 
-@decomposes(pd_op.RoundOp)
-def round_to_even(x: Tensor, *, decimals: int) -> Tensor:
+@decomposes(pd_op.RoundOp, pd_op.RintOp)
+def round_to_even(x: Tensor, *, decimals: int = 0) -> Tensor:
     if x.dtype.kind != "f":
         return x
     unit = 10.0 ** abs(decimals)
@@ -206,3 +217,9 @@ def round_away(x: Tensor) -> Tensor:
 @decomposes(pd_op.SquareOp)
 def square(x: Tensor) -> Tensor:
     return x * x
+
+
+@decomposes(pd_op.LabelSmoothOp)
+def label_smooth(x: Tensor, prior: Tensor | None, *, epsilon: float) -> Tensor:
+    share = prior.reshape(x.shape[-1:]) if prior else 1 / x.tracer.full(x.shape[-1], (), x.dtype)
+    return x * (1 - epsilon) + share * epsilon

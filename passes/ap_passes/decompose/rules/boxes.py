@@ -70,6 +70,27 @@ def prior_box(
     return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
 
 
+@decomposes(pd_op.AnchorGeneratorOp)
+def anchor_generator(
+    x: Tensor,
+    *,
+    anchor_sizes: Sequence[float],
+    aspect_ratios: Sequence[float],
+    variances: Sequence[float],
+    stride: Sequence[float],
+    offset: float,
+) -> list[Tensor]:
+    extents: list[tuple[float, float]] = []
+    for ratio in aspect_ratios:
+        width = math.floor(math.sqrt(stride[0] * stride[1] / ratio) + 0.5)
+        height = math.floor(width * ratio + 0.5)
+        extents += [(size / stride[0] * width, size / stride[1] * height) for size in anchor_sizes]
+    step, reach = _constant(x, stride), (_constant(x, extents) - 1) * 0.5
+    centres = (_cells(x, *x.shape[2:]) * step + (step - 1) * offset).unsqueeze(2)
+    boxes = concat([centres - reach, centres + reach], 3)
+    return [boxes, _constant(x, variances).expand(boxes.shape)]
+
+
 @decomposes(pd_op.BoxCoderOp)
 def box_coder(
     priors: Tensor,

@@ -81,7 +81,10 @@ def convolve(
     return matmul(sampled, filter.reshape(filter.shape[-2:]))
 
 
-@decomposes(pd_op.Conv2dOp, pd_op.Conv3dOp, pd_op.DepthwiseConv2dOp)
+_FILTERS = "The filter has a static shape, and no padding is negative."
+
+
+@decomposes(pd_op.Conv2dOp, pd_op.Conv3dOp, pd_op.DepthwiseConv2dOp, limits=_FILTERS)
 def conv(
     x: Tensor,
     filter: Tensor,
@@ -104,7 +107,12 @@ def conv(
     return from_channels_last(result, data_format)
 
 
-@decomposes(pd_op.Conv2dTransposeOp, pd_op.Conv3dTransposeOp, pd_op.DepthwiseConv2dTransposeOp)
+@decomposes(
+    pd_op.Conv2dTransposeOp,
+    pd_op.Conv3dTransposeOp,
+    pd_op.DepthwiseConv2dTransposeOp,
+    limits=_FILTERS,
+)
 def conv_transpose(
     x: Tensor,
     filter: Tensor,

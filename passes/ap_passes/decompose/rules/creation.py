@@ -11,8 +11,9 @@ from ap_dialects.expr import Expr, ceil_div, expr, maximum
 from ap_dialects.indexing import coordinates, exprs, replaced
 from ap_dialects.tensors import INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import FLOAT64, saturated
-from ap_passes.decompose.tensor import Operand, Tensor, Tracer
+from ap_passes.decompose.rules.arithmetic import FLOAT64, elementwise_pow, saturated
+from ap_passes.decompose.rules.elementary import cos, sin
+from ap_passes.decompose.tensor import Operand, Tensor, Tracer, concat
 
 
 @decomposes(pd_op.FullOp)
@@ -57,19 +58,18 @@ def full_batch_size_like(
     return full(x.tracer, shape=sizes, value=value, dtype=dtype)
 
 
-@decomposes(pd_op.EmptyOp)
+@decomposes(pd_op.EmptyOp, limits="It gives zeros.")
 def empty(shape: Tensor, *, dtype: str) -> Tensor:
     return full(shape.tracer, shape=shape.sizes(), value=0, dtype=dtype)
 
 
-@decomposes(pd_op.EmptyLikeOp)
+@decomposes(pd_op.EmptyLikeOp, limits="It gives zeros.")
 def empty_like(x: Tensor, *, dtype: str) -> Tensor:
     return full(x.tracer, shape=x.shape, value=0, dtype=dtype or x.dtype.name)
 
 
-@decomposes(pd_op.ArangeOp)
+@decomposes(pd_op.ArangeOp, limits="Bounds or a step that are not whole numbers must be constant.")
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
-    """Where the length depends on a shape, the bounds and the step must be whole numbers."""
     tracer, kind = start.tracer, named_dtype(dtype)
     numbers = [bound.elements()[0] for bound in (start, end, step)]
     if not any(isinstance(number, float) and not number.is_integer() for number in numbers):
@@ -93,6 +93,24 @@ def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: str) -> Tens
     index, step = tracer.arange(count, FLOAT64), (last - first) / maximum(count - 1, 1)
     from_end = last - step * (-index + (count - 1))
     return (index < maximum(count // 2, 1)).where(first + step * index, from_end).cast(kind)
+
+
+@decomposes(pd_op.LogspaceOp)
+def logspace(start: Tensor, stop: Tensor, number: Tensor, base: Tensor, *, dtype: str) -> Tensor:
+    kind = named_dtype(dtype)
+    start, stop, base = (x.reshape(()).cast(kind).cast(FLOAT64) for x in (start, stop, base))
+    return elementwise_pow(base, linspace(start, stop, number, dtype="float64")).cast(kind)
+
+
+@decomposes(
+    pd_op.AddPositionEncodingOp, limits="The last size is static, and sequences are not packed."
+)
+def add_position_encoding(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    """Sines and then cosines of the position, with periods that grow to 10000."""
+    half = int(x.shape[2]) // 2
+    periods = x.tracer.constant(np.geomspace(10000 if half == 1 else 1, 10000, half))
+    angles = x.tracer.arange(x.shape[1], FLOAT64).unsqueeze(1) / periods
+    return x * alpha + concat([sin(angles), cos(angles)], 1).cast(x.dtype) * beta
 
 
 @decomposes(pd_op.EyeOp)

@@ -5,23 +5,31 @@ from functools import reduce
 
 from ap_dialects import pd_op
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import coordinates, flatten
 from ap_dialects.tensors import FLOAT32, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.decompose.tensor import Tensor, stack
 
 
-def _from_either_end(positions: Tensor, size: Expr) -> Tensor:
+def from_either_end(positions: Tensor, size: Expr) -> Tensor:
     positions = positions.cast(INT64)
     return (positions < 0).where(positions + size, positions)
 
 
-def _offsets(positions: Sequence[Tensor], sizes: Sequence[Expr]) -> Tensor:
+def offsets(positions: Sequence[Tensor], sizes: Sequence[Expr]) -> Tensor:
     """Row-major, and -1 where one position is out of range, lest it reach into the next row."""
-    pairs = [(_from_either_end(p, size), size) for p, size in zip(positions, sizes, strict=True)]
+    pairs = [(from_either_end(p, size), size) for p, size in zip(positions, sizes, strict=True)]
     offset = reduce(lambda outer, pair: outer * pair[1] + pair[0], pairs[1:], pairs[0][0])
     inside = reduce(Tensor.__and__, ((p >= 0) & (p < size) for p, size in pairs))
     return inside.where(offset, -1)
+
+
+def offsets_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """As `Tensor.offsets_along`, and -1 where an index is out of range."""
+    for other, (size, read) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if other != x.axis(axis):
+            x.tracer.at_least(size, read)
+    places = offsets([indices], [x.shape[axis]])
+    return (places < 0).where(places, x.offsets_along(places, axis))
 
 
 @decomposes(pd_op.EmbeddingOp)
@@ -33,7 +41,7 @@ def embedding(x: Tensor, weight: Tensor, *, padding_idx: int) -> Tensor:
 @decomposes(pd_op.IndexSelectOp)
 def index_select(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
     index = index.squeeze([1]) if index.rank == 2 else index
-    return x.take(_from_either_end(index, x.shape[axis]), axis)
+    return x.take(from_either_end(index, x.shape[axis]), axis)
 
 
 @decomposes(pd_op.GatherOp)
@@ -41,25 +49,34 @@ def gather(x: Tensor, index: Tensor, axis: Tensor) -> Tensor:
     return index_select(x, index, axis=x.axis(*axis.integers()))
 
 
-@decomposes(pd_op.GatherNdOp)
+@decomposes(pd_op.GatherNdOp, limits="The last size of `index` is static.")
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     depth = int(index.shape[-1])
     if depth == 0:
         return x.expand(index.shape[:-1] + x.shape)
-    offsets = _offsets([index.at(-1, axis) for axis in range(depth)], x.shape[:depth])
-    return x.merge_axes(0, depth).take(offsets, 0)
+    rows = offsets([index.at(-1, axis) for axis in range(depth)], x.shape[:depth])
+    return x.merge_axes(0, depth).take(rows, 0)
 
 
 @decomposes(pd_op.TakeAlongAxisOp, pd_op.IndexSampleOp)
 def take_along_axis(x: Tensor, indices: Tensor, *, axis: int = 1) -> Tensor:
-    axis = x.axis(axis)
-    x, index = x.move_axis(axis, -1), indices.move_axis(axis, -1)
-    for size, read in zip(x.shape[:-1], index.shape[:-1], strict=True):
-        x.tracer.at_least(size, read)
-    rows = x.tracer.iota(flatten(coordinates(x.rank - 1), x.shape[:-1]) * x.shape[-1], index.shape)
-    columns = _offsets([index], x.shape[-1:])
-    offsets = (columns < 0).where(columns, rows + columns)
-    return x.merge_axes(0, x.rank).take(offsets.move_axis(-1, axis), 0)
+    return x.merge_axes(0, x.rank).take(offsets_along(x, indices, axis), 0)
+
+
+@decomposes(pd_op.MultiplexOp)
+def multiplex(xs: Sequence[Tensor], index: Tensor) -> Tensor:
+    """Each row comes from the tensor that its index names."""
+    choices, index = stack(xs, 1), index.reshape([xs[0].shape[0]])
+    return gather_nd(choices, stack([index.coordinate(0), index.cast(INT64)], 1))
+
+
+@decomposes(pd_op.ShardIndexOp)
+def shard_index(
+    x: Tensor, *, index_num: int, nshards: int, shard_id: int, ignore_value: int
+) -> Tensor:
+    size = -(-index_num // nshards)
+    local = x - shard_id * size
+    return ((local >= 0) & (local < size)).where(local, ignore_value)
 
 
 @decomposes(pd_op.OneHotOp)

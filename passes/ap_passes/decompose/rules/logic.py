@@ -3,10 +3,12 @@
 import math
 import operator
 
+import numpy as np
+
 from ap_dialects import pd_op
-from ap_dialects.tensors import BOOL
+from ap_dialects.tensors import BOOL, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import scalar_like
+from ap_passes.decompose.rules.arithmetic import floor_divide, scalar_like
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.tensor import Tensor
 
@@ -67,3 +69,31 @@ def logical_not(x: Tensor) -> Tensor:
 @decomposes(pd_op.MaskedFillOp)
 def masked_fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     return mask.where(value.cast(x.dtype), x)
+
+
+def _distance(x: Tensor, y: Tensor) -> Tensor:
+    """A shift by less than nothing, or by more than all the bits, is one by all of them."""
+    bits = 8 * x.dtype.itemsize
+    return (y < 0).where(bits, y.cast(INT64).minimum(bits))
+
+
+def _power_of_two(like: Tensor, exponent: Tensor) -> Tensor:
+    powers = np.array([2**n % 2**64 for n in range(65)], np.uint64).astype(like.dtype)
+    return like.tracer.constant(powers).take(exponent, 0)
+
+
+@decomposes(pd_op.BitwiseLeftShiftOp)
+def left_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
+    return x * _power_of_two(x, _distance(x, y))
+
+
+@decomposes(pd_op.BitwiseRightShiftOp)
+def right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
+    """In two steps, since the whole power of two may not fit."""
+    distance = _distance(x, y)
+    half, shifted = floor_divide(distance, x.tracer.full(2, (), INT64)), x
+    for step in (half, distance - half):
+        shifted = floor_divide(shifted, _power_of_two(x, step))
+    if is_arithmetic:
+        return shifted
+    return shifted & (_power_of_two(x, 8 * x.dtype.itemsize - distance) - 1)

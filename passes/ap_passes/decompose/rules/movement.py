@@ -42,9 +42,9 @@ def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
     return x.repeat(x.axis(axis), repeats)
 
 
-@decomposes(pd_op.FlipOp)
-def flip(x: Tensor, *, axis: Sequence[int]) -> Tensor:
-    for number in {x.axis(a) for a in axis}:
+@decomposes(pd_op.FlipOp, pd_op.ReverseOp)
+def flip(x: Tensor, axis: Tensor | Sequence[int]) -> Tensor:
+    for number in set(map(x.axis, axis.integers() if isinstance(axis, Tensor) else axis)):
         x = x.flip(number)
     return x
 
@@ -89,7 +89,12 @@ def channel_shuffle(x: Tensor, *, groups: int, data_format: str) -> Tensor:
     return x.split_axis(axis, groups, -1).move_axis(axis, axis + 1).reshape(x.shape)
 
 
-@decomposes(pd_op.TemporalShiftOp)
+@decomposes(pd_op.ShuffleChannelOp)
+def shuffle_channel(x: Tensor, *, group: int) -> Tensor:
+    return channel_shuffle(x, groups=group, data_format="NCHW")
+
+
+@decomposes(pd_op.TemporalShiftOp, limits="The number of channels is static.")
 def temporal_shift(x: Tensor, *, seg_num: int, shift_ratio: float, data_format: str) -> Tensor:
     """One share of the channels comes from the frame before, and one from the frame after."""
     axis = channel_axis(x, data_format)

@@ -6,11 +6,13 @@ from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, power
-from ap_passes.decompose.rules.elementary import exp, log, rsqrt
+from ap_passes.decompose.rules.elementary import exp, log, rsqrt, sqrt
+from ap_passes.decompose.rules.gathering import take_along_axis
 from ap_passes.decompose.rules.layouts import channel_axis, per_channel
 from ap_passes.decompose.tensor import Tensor
 
 MAX_NEIGHBOURS = 99
+MAX_POWER_ITERATIONS = 100
 
 
 @decomposes(pd_op.SoftmaxOp)
@@ -25,6 +27,19 @@ def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     axes = [axis] if x.rank else []
     shifted = (x - x.reduce("max", axes)).maximum(-64)  # Paddle clips here
     return shifted - log(exp(shifted).reduce("add", axes))
+
+
+@decomposes(pd_op.CrossEntropyWithSoftmaxOp)
+def cross_entropy_with_softmax(
+    x: Tensor, label: Tensor, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
+) -> list[Tensor]:
+    logs = log_softmax(x, axis=axis) if use_softmax else log(x).maximum(-1e20)
+    if soft_label:
+        loss = -(logs * label).reduce("add", [axis])
+    else:
+        is_ignored = label.equals(ignore_index)
+        loss = is_ignored.where(0, -take_along_axis(logs, is_ignored.where(0, label), axis=axis))
+    return [exp(logs) if use_softmax else x, loss]
 
 
 def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
@@ -70,7 +85,7 @@ def instance_norm(
     return _affine(standardise(x, range(2, x.rank), epsilon), scale, bias, "NCHW")
 
 
-@decomposes(pd_op.BatchNormOp)
+@decomposes(pd_op.BatchNormOp, limits="Inference mode only.")
 def batch_norm(
     x: Tensor,
     mean: Tensor,
@@ -105,7 +120,7 @@ def l2_normalise(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
     return x * rsqrt((x * x).reduce("add", [axis]) + epsilon)
 
 
-@decomposes(pd_op.LrnOp)
+@decomposes(pd_op.LrnOp, limits=f"`n` is at most {MAX_NEIGHBOURS}.")
 def lrn(x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> Tensor:
     axis = channel_axis(x, data_format)
     if not 0 < n <= MAX_NEIGHBOURS:
@@ -113,3 +128,21 @@ def lrn(x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: 
     squares = (x * x).pad(axis, (n - 1) // 2, n // 2)
     nearby = add_n([squares.part(axis, tap, x.shape[axis]) for tap in range(n)])
     return x * power(nearby * alpha + k, y=-beta)
+
+
+@decomposes(pd_op.SpectralNormOp, limits=f"`power_iters` is at most {MAX_POWER_ITERATIONS}.")
+def spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, *, dim: int, power_iters: int, eps: float
+) -> Tensor:
+    if power_iters > MAX_POWER_ITERATIONS:
+        raise Unsupported(f"{power_iters} iterations, and the limit is {MAX_POWER_ITERATIONS}")
+
+    def unit(x: Tensor) -> Tensor:
+        return x / (sqrt((x * x).reduce("add", [0, 1])) + eps)
+
+    matrix = weight.move_axis(dim, 0).merge_axes(1, weight.rank)
+    u, v = u.reshape([matrix.shape[0], 1]), v.reshape([1, matrix.shape[1]])
+    for _ in range(power_iters):
+        v = unit((matrix * u).reduce("add", [0]))
+        u = unit((matrix * v).reduce("add", [1]))
+    return weight / (matrix * u * v).reduce("add", [0, 1]).reshape(())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum, product
 from ap_dialects.indexing import Shape, coordinates, exprs, flatten
 from ap_dialects.tensors import INT32
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import power
 from ap_passes.decompose.rules.convolution import padded_slides
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.rules.reductions import first_extreme
 from ap_passes.decompose.tensor import Tensor
 
-_COMBINERS: dict[str, ap.Combiner] = {"max": "max", "avg": "add"}
+_COMBINERS: dict[str, ap.Combiner] = {"max": "max", "avg": "add", "sum": "add"}
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,11 @@ def _sliding_span(x: Tensor, axis: int, slide: ap.Slide, after: Expr, ceil_mode:
     return _Span(outputs, maximum(start, 0), minimum(start + slide.size, length), expr(slide.size))
 
 
-@decomposes(pd_op.Pool2dOp, pd_op.Pool3dOp)
+@decomposes(
+    pd_op.Pool2dOp,
+    pd_op.Pool3dOp,
+    limits="No `adaptive` maxima, which Paddle gets right only in `max_pool2d_with_index`.",
+)
 def pool(
     x: Tensor,
     kernel_size: Tensor | Sequence[int],
@@ -125,7 +131,7 @@ def pool(
     if global_pooling or (
         set(kernel) == {expr(1)} if adaptive else is_unpadded and kernel == lengths
     ):
-        result = x.mean(axes) if combiner == "add" else x.reduce(combiner, axes)
+        result = x.mean(axes) if pooling_type == "avg" else x.reduce(combiner, axes)
         return from_channels_last(result, data_format)
     if adaptive:
         return from_channels_last(_Windows(x, _adaptive_spans(x, kernel)).mean(), data_format)
@@ -135,16 +141,28 @@ def pool(
     spans = [_sliding_span(x, axis, *slide, ceil_mode) for axis, slide in enumerate(padded, 1)]
     sizes = tuple(span.outputs for span in spans)
     result = x.tracer.emit(ap.WindowOp(x.value, combiner, [slide for slide, _ in padded], sizes))
-    if combiner == "add":
+    if pooling_type == "avg":
         counts = [span.width for span in spans]
         for axis, (slide, _) in enumerate([] if exclusive else padded):
             # Paddle counts as much padding behind as there is in front.
             start = slide.position(coordinates(x.rank)[axis + 1], 0)
             counts[axis] = minimum(slide.size, lengths[axis] + slide.before - start)
         result *= 1 / x.tracer.iota(product(counts), result.shape).cast(x.dtype)
-    elif ceil_mode or max(paddings) >= min(window):  # a window may lie wholly outside
+    elif combiner == "max" and (ceil_mode or max(paddings) >= min(window)):
+        # A window may lie wholly outside.
         result = result.maximum(float(np.finfo(np.float32).min))
     return from_channels_last(result, data_format)
+
+
+@decomposes(pd_op.LpPool2dOp, limits="It is not `adaptive`.")
+def lp_pool(
+    x: Tensor, kernel_size: Tensor, *, norm_type: float, adaptive: bool, **window: Any
+) -> Tensor:
+    if adaptive:
+        raise Unsupported("an adaptive power mean")
+    return power(
+        pool(power(x, y=norm_type), kernel_size, pooling_type="sum", **window), y=1 / norm_type
+    )
 
 
 @decomposes(pd_op.MaxPool2dWithIndexOp, pd_op.MaxPool3dWithIndexOp)

@@ -1,8 +1,12 @@
 """Matrix products."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.shapes import with_rank
 from ap_passes.decompose.tensor import Tensor
 
 
@@ -47,3 +51,29 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: float, alpha: float) -> 
 @decomposes(pd_op.LinearV2Op)
 def linear(x: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool) -> Tensor:
     return matmul(x, weight, transpose_y=transpose_weight) + bias
+
+
+@decomposes(pd_op.MultiDotOp)
+def multi_dot(xs: Sequence[Tensor]) -> Tensor:
+    return reduce(matmul, xs)
+
+
+@decomposes(pd_op.KronOp)
+def kron(x: Tensor, y: Tensor) -> Tensor:
+    x, y = with_rank(x, y.rank), with_rank(y, x.rank)
+    pairs = list(zip(x.shape, y.shape, strict=True))
+    blocks = x.reshape(size for a, _ in pairs for size in (a, 1))
+    inner = y.reshape(size for _, b in pairs for size in (1, b))
+    return (blocks * inner).reshape(a * b for a, b in pairs)
+
+
+@decomposes(pd_op.CrossOp)
+def cross(x: Tensor, y: Tensor, *, axis: int) -> Tensor:
+    """The axis 9 means the first of size 3."""
+    axis = [size == 3 for size in x.shape].index(True) if axis == 9 else x.axis(axis)
+    x.tracer.equal(x.shape[axis], 3)
+
+    def turned(z: Tensor, steps: int) -> Tensor:
+        return z.with_shape(x.shape).along(axis, lambda i: (i + steps) % 3, 3)
+
+    return turned(x, 1) * turned(y, 2) - turned(x, 2) * turned(y, 1)

@@ -8,6 +8,8 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import round_away
 from ap_passes.decompose.tensor import Tensor
 
+_INTEGER_LEVELS = "Levels are integers, not float8. The zero point is ignored, as in Paddle."
+
 
 def _highest(bit_length: int) -> int:
     if not 1 < bit_length <= 32:
@@ -37,18 +39,22 @@ def _abs_max(x: Tensor, kept: int = -1) -> Tensor:
     return abs(x).reduce("max", [axis for axis in range(x.rank) if axis != kept])
 
 
-@decomposes(pd_op.FakeQuantizeAbsMaxOp)
-def quantize_abs_max(x: Tensor, **levels: int) -> list[Tensor]:
-    scale = _abs_max(x)
-    return [_levels(x, scale, **levels), scale.reshape([1])]
+@decomposes(pd_op.FakeQuantizeAbsMaxOp, pd_op.FakeChannelWiseQuantizeAbsMaxOp)
+def quantize_abs_max(x: Tensor, *, quant_axis: int = -1, **levels: int) -> list[Tensor]:
+    scale = _abs_max(x, quant_axis)
+    return [_levels(x, scale, **levels), scale.merge_axes(0, x.rank)]
 
 
-@decomposes(pd_op.FakeQuantizeMovingAverageAbsMaxOp)
+@decomposes(
+    pd_op.FakeQuantizeMovingAverageAbsMaxOp,
+    pd_op.FakeQuantizeRangeAbsMaxOp,
+    limits="Inference mode only.",
+)
 def quantize(x: Tensor, in_scale: Tensor, **levels: int) -> Tensor:
     return _levels(x, in_scale.reshape(()), **levels)
 
 
-@decomposes(pd_op.FakeDequantizeMaxAbsOp)
+@decomposes(pd_op.FakeDequantizeMaxAbsOp, pd_op.DequantizeAbsMaxOp)
 def dequantize(x: Tensor, scale: Tensor, *, max_range: float) -> Tensor:
     return x.cast(scale.dtype) * scale.reshape(()) / max_range
 
@@ -74,7 +80,7 @@ def quantize_dequantize_abs_max(x: Tensor, *, quant_axis: int = -1, **levels: in
     return _snapped(x, _abs_max(x, quant_axis), **levels)
 
 
-@decomposes(pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp)
+@decomposes(pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp, limits="Inference mode only.")
 def quantize_dequantize(x: Tensor, in_scale: Tensor, **levels: int) -> Tensor:
     return _snapped(x, in_scale.reshape(()), **levels)
 
@@ -84,7 +90,7 @@ def _check_integer_levels(bit_length: int, qmax: int) -> None:
         raise Unsupported(f"{bit_length} bits with the highest level {qmax} are not supported")
 
 
-@decomposes(pd_op.QuantizeLinearOp)
+@decomposes(pd_op.QuantizeLinearOp, limits=_INTEGER_LEVELS)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -95,12 +101,11 @@ def quantize_linear(
     only_observer: bool,
     **levels: int,
 ) -> Tensor:
-    """Paddle ignores the zero point."""
     _check_integer_levels(levels["bit_length"], qmax)
     return x if only_observer else _levels(x, _along(scale, x, quant_axis), **levels)
 
 
-@decomposes(pd_op.DequantizeLinearOp)
+@decomposes(pd_op.DequantizeLinearOp, limits=_INTEGER_LEVELS)
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -111,6 +116,5 @@ def dequantize_linear(
     qmax: int,
     only_observer: bool,
 ) -> Tensor:
-    """Paddle ignores the zero point."""
     _check_integer_levels(bit_length, qmax)
     return x if only_observer else x.cast(scale.dtype) * _along(scale, x, quant_axis) / qmax

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ap_dialects import ap, pd_op
+from ap_dialects.expr import product
 from ap_dialects.tensors import BOOL, INT32, INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
-from ap_passes.decompose.rules.elementary import exp, log
+from ap_passes.decompose.rules.elementary import exp, log, sqrt
+from ap_passes.decompose.rules.logic import isclose
 from ap_passes.decompose.rules.slicing import diagonal
 from ap_passes.decompose.tensor import Tensor
 
@@ -64,9 +66,53 @@ decomposes(pd_op.LogsumexpOp)(partial(reduction, _logsumexp))
 
 
 @decomposes(pd_op.SumOp)
-def total(x: Tensor, axis: Tensor, *, dtype: str, keepdim: bool) -> Tensor:
+def total(x: Tensor, axis: Tensor | Sequence[int], *, dtype: str, keepdim: bool) -> Tensor:
     wide = named_dtype(dtype) if dtype else INT64 if x.dtype in (BOOL, INT32) else x.dtype
     return reduction(partial(_combined, "add"), x.cast(wide), axis, keepdim=keepdim)
+
+
+@decomposes(pd_op.NansumOp)
+def nansum(x: Tensor, *, axis: Sequence[int], dtype: str, keepdim: bool) -> Tensor:
+    return total(x.is_nan().where(0, x), axis, dtype=dtype, keepdim=keepdim)
+
+
+@decomposes(pd_op.VarOp)
+def variance(x: Tensor, *, axis: Sequence[int], keepdim: bool, correction: float) -> Tensor:
+    def formula(x: Tensor, axes: Sequence[int]) -> Tensor:
+        centred, count = x - x.mean(axes), product(x.shape[axis] for axis in axes)
+        freedom = (x.tracer.full(count, (), x.dtype) - correction).maximum(0)
+        return (centred * centred).reduce("add", axes) / freedom
+
+    return reduction(formula, x, axis, keepdim=keepdim)
+
+
+@decomposes(pd_op.StdOp)
+def deviation(x: Tensor, *, axis: Sequence[int], keepdim: bool, correction: float) -> Tensor:
+    return sqrt(variance(x, axis=axis, keepdim=keepdim, correction=correction))
+
+
+@decomposes(pd_op.AllcloseOp)
+def allclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
+    return reduction(_all, isclose(x, y.with_shape(x.shape), rtol, atol, equal_nan=equal_nan))
+
+
+@decomposes(pd_op.EqualAllOp, limits="The shapes must be the same.")
+def equal_all(x: Tensor, y: Tensor) -> Tensor:
+    return reduction(_all, x.equals(y.with_shape(x.shape)))
+
+
+@decomposes(pd_op.SquaredL2NormOp)
+def squared_l2_norm(x: Tensor) -> Tensor:
+    return (x * x).reduce("add", range(x.rank)).reshape([1])
+
+
+@decomposes(pd_op.ClipByNormOp)
+def clip_by_norm(x: Tensor, *, max_norm: float) -> Tensor:
+    norm = reduction(partial(_norm, 2), x)
+    return x * (norm > max_norm).where(max_norm / norm, 1)
+
+
+decomposes(pd_op.L1NormOp)(partial(reduction, partial(_norm, 1)))
 
 
 @decomposes(pd_op.PNormOp)

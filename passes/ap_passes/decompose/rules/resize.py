@@ -7,11 +7,10 @@ from fractions import Fraction
 from functools import partial
 
 from ap_dialects import pd_op
-from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, expr, maximum, total
 from ap_dialects.tensors import FLOAT32, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import add_n, floor, round_away
+from ap_passes.decompose.rules.arithmetic import FLOAT64, add_n, floor, round_away
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.tensor import Tensor
 
@@ -83,14 +82,18 @@ def _cubic(x: Tensor, axis: _Axis) -> Tensor:
     return axis.blend(x, floor(positions) - 1, weights)
 
 
-def _scaled(length: Expr, scale: float) -> Expr:
-    """Paddle truncates a float64 product, which is exact for a scale of up to 30 bits."""
+def _scaled(x: Tensor, length: Expr, scale: float) -> Expr:
+    """Paddle truncates a float64 product, which is exact for a scale of up to 30 bits. One such as
+    0.3 or 1/3 acts as the fraction that it stands for, unless it falls short by over half of a
+    product's last place: 90 * 0.7 gives 62. Only then is the size left to run time."""
     if not length.symbols:
         return expr(math.floor(int(length) * scale))
-    ratio = Fraction(scale)
-    if max(ratio.numerator, ratio.denominator) > 2**30:
-        raise Unsupported(f"resizing an axis of unknown size by {scale}, which float64 rounds")
-    return length * ratio.numerator // ratio.denominator
+    ratio, meant = Fraction(scale), Fraction(scale).limit_denominator(1000)
+    if float(meant) == scale and meant - ratio <= meant / 2**54:
+        ratio = meant
+    if max(ratio.numerator, ratio.denominator) <= 2**30:
+        return length * ratio.numerator // ratio.denominator
+    return (x.tracer.full(length, [1], FLOAT64) * scale).cast(INT64).sizes()[0]
 
 
 def resize(
@@ -108,7 +111,6 @@ def resize(
     align_corners: bool,
     align_mode: int,
 ) -> Tensor:
-    """An axis of unknown size cannot be scaled by a float64 such as 0.7 or 1/3."""
     x, count = to_channels_last(x, data_format), x.rank - 2
     scales = [] if size_tensor else scale_tensor.numbers() if scale_tensor else list(scale)
     scales = scales * count if len(scales) == 1 else scales
@@ -116,7 +118,7 @@ def resize(
     if given := size_tensor or out_size:
         sizes = given.sizes()
     elif scales:
-        sizes = list(map(_scaled, x.shape[1:-1], scales))
+        sizes = list(map(partial(_scaled, x), x.shape[1:-1], scales))
     else:
         sizes = [expr(out_d), expr(out_h), expr(out_w)][-count:]
     pairs = list(zip(x.shape[1:-1], sizes, strict=True))
@@ -130,8 +132,9 @@ def resize(
     return from_channels_last(x, data_format)
 
 
-decomposes(pd_op.NearestInterpOp)(partial(resize, _nearest))
-decomposes(pd_op.LinearInterpOp, pd_op.BilinearInterpOp, pd_op.TrilinearInterpOp)(
+_SCALES = "A scale that is a tensor must be constant."
+decomposes(pd_op.NearestInterpOp, limits=_SCALES)(partial(resize, _nearest))
+decomposes(pd_op.LinearInterpOp, pd_op.BilinearInterpOp, pd_op.TrilinearInterpOp, limits=_SCALES)(
     partial(resize, _linear)
 )
-decomposes(pd_op.BicubicInterpOp)(partial(resize, _cubic))
+decomposes(pd_op.BicubicInterpOp, limits=_SCALES)(partial(resize, _cubic))

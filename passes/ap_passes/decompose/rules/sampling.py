@@ -14,10 +14,10 @@ from ap_passes.decompose.rules.products import matmul
 from ap_passes.decompose.tensor import Tensor, stack
 
 
-def _pixels(x: Tensor, places: Sequence[Tensor]) -> Tensor:
+def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
     """x is [batch, ..., channels]. Each of `places` is [batch, ...], with whole numbers along one
-    spatial axis. What lies outside is 0."""
-    row = places[0].coordinate(0)
+    spatial axis, or else `images` says where in the batch it is. What lies outside is 0."""
+    row = images or places[0].coordinate(0)
     inside = row >= 0
     for place, size in zip(places, x.shape[1:-1], strict=True):
         x.tracer.at_least(size, 1)
@@ -26,15 +26,15 @@ def _pixels(x: Tensor, places: Sequence[Tensor]) -> Tensor:
     return inside.unsqueeze(-1).where(x.merge_axes(0, x.rank - 1).take(row, 0), 0)
 
 
-def _interpolated(x: Tensor, places: Sequence[Tensor]) -> Tensor:
-    """As `_pixels`, but linear between the corners around each place."""
+def interpolated(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
+    """As `pixels`, but linear between the corners around each place."""
     sides = [((floor(p), floor(p) + 1 - p), (floor(p) + 1, p - floor(p))) for p in places]
     terms: list[Tensor] = []
     for corner in itertools.product(*sides):
         weight, *others = (share for _, share in corner)
         for share in others:
             weight *= share
-        terms.append(_pixels(x, [place for place, _ in corner]) * weight.unsqueeze(-1))
+        terms.append(pixels(x, [place for place, _ in corner], images) * weight.unsqueeze(-1))
     return add_n(terms)
 
 
@@ -61,8 +61,8 @@ def grid_sample(
         for axis, size in enumerate(x.shape[1:-1])
     ]
     if {"bilinear": True, "nearest": False}[mode]:
-        return _interpolated(x, places).move_axis(-1, 1)
-    return _pixels(x, [place.apply(ap.RoundOp) for place in places]).move_axis(-1, 1)
+        return interpolated(x, places).move_axis(-1, 1)
+    return pixels(x, [place.apply(ap.RoundOp) for place in places]).move_axis(-1, 1)
 
 
 @decomposes(pd_op.AffineGridOp)
@@ -78,7 +78,7 @@ def affine_grid(theta: Tensor, output_shape: Tensor, *, align_corners: bool) -> 
     return grid
 
 
-@decomposes(pd_op.DeformableConvOp)
+@decomposes(pd_op.DeformableConvOp, limits="The window is static, and no padding is negative.")
 def deformable_conv(
     x: Tensor,
     offset: Tensor,
@@ -103,7 +103,7 @@ def deformable_conv(
         for axis, slide in enumerate(slides)
     ]
     images = x.split_axis(3, deformable_groups, -1).move_axis(3, 1).merge_axes(0, 2)
-    samples = _interpolated(images, places)
+    samples = interpolated(images, places)
     samples = samples * mask.reshape([*taps, *sizes, 1]) if mask else samples
     by_pixel = samples.split_axis(0, batch, deformable_groups).transpose(0, 4, 5, 1, 6, 2, 3)
     patches = by_pixel.merge_axes(3, 7).split_axis(3, groups, -1)

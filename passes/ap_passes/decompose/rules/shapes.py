@@ -12,7 +12,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.tensor import Tensor, concat
 
 
-@decomposes(pd_op.AssignOp, pd_op.ShareDataOp)
+@decomposes(pd_op.AssignOp, pd_op.ShareDataOp, pd_op.MemcpyOp)
 def assign(x: Tensor) -> Tensor:
     return x
 
@@ -71,6 +71,11 @@ def unsqueeze(x: Tensor, axis: Tensor) -> Tensor:
 @decomposes(pd_op.NumelOp)
 def numel(x: Tensor) -> Tensor:
     return x.tracer.full(product(x.shape), (), INT64)
+
+
+@decomposes(pd_op.IsEmptyOp)
+def is_empty(x: Tensor) -> Tensor:
+    return numel(x) < 1
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

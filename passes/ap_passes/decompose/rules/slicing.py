@@ -96,14 +96,19 @@ def diagonal(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
     return x.view(lambda i: [*i[:-1], i[-1] + row, i[-1] + column], [*x.shape[:-2], size])
 
 
-@decomposes(pd_op.DiagOp)
-def diag(x: Tensor, *, offset: int, padding_value: float) -> Tensor:
-    """A matrix gives its diagonal, and a vector the matrix that has it as one."""
-    if x.rank == 2:
-        return diagonal(x, offset=offset, axis1=0, axis2=1)
-    line = x.merge_axes(0, x.rank).pad(0, max(offset, 0), max(-offset, 0))
-    rows = line.expand(line.shape * 2)
-    return (rows.coordinate(1) - rows.coordinate(0)).equals(offset).where(rows, padding_value)
+@decomposes(pd_op.FrameOp)
+def frame(x: Tensor, *, frame_length: int, hop_length: int, axis: int) -> Tensor:
+    """[..., frame length, frames], or for the axis 0 [frames, frame length, ...]."""
+    x.tracer.at_least(x.shape[axis], frame_length)
+    x.tracer.at_least(hop_length, 1)
+    count = (x.shape[axis] - frame_length) // hop_length + 1
+    if axis == 0:
+        return x.view(
+            lambda i: [i[0] * hop_length + i[1], *i[2:]], [count, frame_length, *x.shape[1:]]
+        )
+    return x.view(
+        lambda i: [*i[:-2], i[-1] * hop_length + i[-2]], [*x.shape[:-1], frame_length, count]
+    )
 
 
 def _split(x: Tensor, axis: int, sizes: Sequence[Expr]) -> list[Tensor]:
@@ -130,7 +135,7 @@ def split_with_num(x: Tensor, axis: Tensor, *, num: int) -> list[Tensor]:
     return _split_evenly(x, x.axis(*axis.integers()), num)
 
 
-@decomposes(pd_op.UnbindOp, pd_op.UnstackOp)
+@decomposes(pd_op.UnbindOp, pd_op.UnstackOp, limits="The axis is static unless `num` is given.")
 def unbind(x: Tensor, *, axis: int, num: int = 0) -> list[Tensor]:
     axis = x.axis(axis)
     count = num or int(x.shape[axis])

@@ -1,0 +1,73 @@
+"""Sorting, and what follows from an order. NaN is the greatest."""
+
+from collections.abc import Sequence
+
+from ap_dialects import pd_op
+from ap_dialects.errors import InvalidProgram
+from ap_dialects.expr import Int
+from ap_dialects.tensors import INT32, INT64
+from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.arithmetic import FLOAT64
+from ap_passes.decompose.rules.elementary import floating
+from ap_passes.decompose.rules.logic import isfinite
+from ap_passes.decompose.rules.reductions import reduction
+from ap_passes.decompose.tensor import Tensor, concat
+
+_TIES = "Equal elements keep their order, which Paddle leaves open."
+
+
+def _ordered(x: Tensor, axis: int, descending: bool, count: Int | None = None) -> list[Tensor]:
+    """The first elements in order, and their positions."""
+    if not x.rank:
+        return [x, x.tracer.full(0, (), INT64)]
+    order = x.argsort(axis, descending, count)
+    return [x.take_along(order, axis), order]
+
+
+@decomposes(pd_op.TopkOp, limits=_TIES)
+def topk(x: Tensor, k: Tensor, *, axis: int, largest: bool) -> list[Tensor]:
+    return _ordered(x, axis, largest, *k.sizes())
+
+
+@decomposes(pd_op.ArgsortOp, limits=_TIES)
+def argsort(x: Tensor, *, axis: int, descending: bool) -> list[Tensor]:
+    return _ordered(x, axis, descending)
+
+
+@decomposes(pd_op.KthvalueOp, limits=_TIES)
+def kthvalue(x: Tensor, *, k: int, axis: int, keepdim: bool) -> list[Tensor]:
+    x.tracer.at_least(k, 1)
+    least = _ordered(x, axis, False, k)
+    return [y.part(axis, k - 1, 1).squeeze([axis] * (not keepdim)) if y.rank else y for y in least]
+
+
+@decomposes(pd_op.MedianOp, limits="It gives no positions.")
+def median(x: Tensor, *, axis: Sequence[int], keepdim: bool, mode: str) -> Tensor:
+    if mode not in ("avg", "min"):
+        raise InvalidProgram(f"the mode {mode} is unknown")
+
+    def middle(x: Tensor, axes: Sequence[int]) -> Tensor:
+        kept = [axis for axis in range(x.rank) if axis not in axes]
+        rows = x.transpose(*kept, *axes).merge_axes(len(kept), x.rank)
+        x.tracer.at_least(length := rows.shape[-1], 1)
+        rows, _ = _ordered(rows, -1, False)
+        low, high, last = (rows.at(-1, i) for i in ((length - 1) // 2, length // 2, length - 1))
+        value = low if mode == "min" else (floating(low) + floating(high)) / 2
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return last.is_nan().where(last.cast(value.dtype), value).reshape(shape)
+
+    return reduction(middle, x, axis, keepdim=keepdim)
+
+
+@decomposes(pd_op.SearchsortedOp)
+def searchsorted(bounds: Tensor, values: Tensor, *, out_int32: bool, right: bool) -> Tensor:
+    """Both are sorted together, and each value counts the bounds that come before it."""
+    flat = values.merge_axes(0, values.rank) if bounds.rank == 1 else values
+    if bounds.dtype != flat.dtype:
+        bounds, flat = (x.cast(FLOAT64) for x in (bounds, flat))
+    length, count = bounds.shape[-1], flat.shape[-1]
+    order = concat([bounds, flat] if right else [flat, bounds], -1).argsort(-1)
+    passed = (order < length if right else order >= count).cast(INT64).scan("add", -1)
+    found = passed.take_along(order.argsort(-1).part(-1, length * right, count), -1)
+    found = isfinite(flat).where(found, length)  # Paddle puts even -inf at the end
+    return found.reshape(values.shape).cast(INT32 if out_int32 else INT64)
