@@ -1,7 +1,6 @@
 """What this package adds to `xdsl-opt`. Nothing is imported until it is used."""
 
 from collections.abc import Callable
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -9,7 +8,10 @@ from xdsl.universe import Universe
 
 
 def _lazy(paths: dict[str, str]) -> dict[str, Callable[[], Any]]:
-    return {name: partial(resolve_name, path) for name, path in paths.items()}
+    def factory(path: str) -> Callable[[], Any]:
+        return lambda: resolve_name(path)  # xDSL tells a factory by its having no parameters
+
+    return {name: factory(path) for name, path in paths.items()}
 
 
 UNIVERSE = Universe(
