@@ -9,7 +9,8 @@ import click
 import apc
 from apc.cli.options import PATH, is_compiled, model_options, open_artifact, threads_option
 from apc.cli.terminal import show
-from apc.inspection import summary
+from apc.inspection import pictures, summary
+from apc.runtime.artifact import Artifact
 
 
 @click.command()
@@ -24,17 +25,25 @@ def inspect(
     as_json: bool, graph: Path | None, dump: Path | None, threads: int | None, **options: Any
 ) -> None:
     """Show a model's inputs and outputs, the conditions on their sizes, its ops and its kernels."""
-    if graph is None and dump is None:
-        artifact = open_artifact(**options)
-    elif is_compiled(options["model"]):
-        raise apc.UnsupportedError("an .apc file holds no IR: give --graph and --dump its source")
+    if graph or dump:
+        artifact = _look_inside(graph, dump, **options)
     else:
-        from apc.inspection.recorder import Recorder  # it imports xDSL
-
-        recorder = Recorder(graph, dump)
-        artifact = open_artifact(**options, observe=recorder.observe)
-        recorder.finish(artifact.signature)
+        artifact = open_artifact(**options)
     if as_json:
         click.echo(json.dumps(summary.as_json(artifact), indent=2))
     else:
         show(*summary.as_lines(artifact))
+
+
+def _look_inside(graph: Path | None, dump: Path | None, model: Path, **options: Any) -> Artifact:
+    if is_compiled(model):
+        raise apc.UnsupportedError("an .apc file holds no IR: give --graph and --dump its source")
+    if graph:
+        pictures.check_drawable(graph)
+    from apc.inspection import drawing, observers  # they import xDSL
+
+    artifact = open_artifact(model, **options, observe=dump and observers.dump_into(dump))
+    if graph:
+        fused = observers.fused_module(lambda seen: open_artifact(model, **options, observe=seen))
+        pictures.save_drawing(drawing.graphviz(fused, artifact.signature), graph)
+    return artifact
