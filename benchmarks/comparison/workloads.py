@@ -43,26 +43,28 @@ class Workload:
             shutil.copytree(self.source, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
             folder.chmod(0o755)
         else:
-            self._save(self.source, next(iter(feeds.values())), folder)
+            self.save(self.network(), folder)
         if not (folder / "inference.onnx").exists():
             _convert_to_onnx(folder)
         run = reference(folder)
         for name, feed in feeds.items():
             np.savez(folder / f"{name}.npz", *run(feed), **feed)
 
-    def _save(
-        self, make: Callable[[], nn.Layer], feed: dict[str, np.ndarray], folder: Path
-    ) -> None:
+    def network(self) -> nn.Layer:
         paddle.seed(0)
-        network = make()
+        network = self.source()
         # Real statistics in an untrained network make its output follow its input.
         for norm in (layer for layer in network.sublayers() if hasattr(layer, "_variance")):
             norm._momentum = 0.0
             norm.weight.set_value(paddle.uniform(norm.weight.shape, min=0.3, max=0.9))
             norm.bias.set_value(paddle.randn(norm.bias.shape) * 0.3)
         with paddle.no_grad():
-            network(*map(paddle.to_tensor, feed.values()))
+            network(*map(paddle.to_tensor, self.feed(self.cases[0]).values()))
         network.eval()
+        return network
+
+    def save(self, network: nn.Layer, folder: Path) -> None:
+        feed = self.feed(self.cases[0])
         specs = [
             paddle.static.InputSpec(
                 [int(s) if s.isdigit() else None for s in sizes.split()], feed[name].dtype, name

@@ -1,0 +1,89 @@
+"""Exports a workload with Paddle's answers: export.py FOLDER OCR_MODELS all|small NAME
+
+It runs in a process of its own, so that Paddle and PyTorch never share one.
+"""
+
+import io
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import paddle
+from cases import HALF, SQUARE, TARGETS
+from paddle import nn
+
+sys.path.append(str(Path(__file__).parent.parent / "comparison"))
+
+from engines import reference
+from networks import linear
+from workloads import Workload, workloads
+
+
+class SquareMatmul(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = linear(4096, 4096)
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return nn.functional.relu(self.project(x))
+
+
+def rewrite_as_float16(network: nn.Layer, folder: Path) -> None:
+    """A CPU build of Paddle refuses to export a float16 product, so the saved files are changed."""
+    graph = folder / "inference.json"
+    graph.write_text(graph.read_text().replace('"0.t_f32"', '"0.t_f16"'))
+    network.to(dtype="float16")
+    with graph.with_suffix(".pdiparams").open("wb") as file:
+        for weight in sorted(network.parameters(), key=lambda weight: weight.name):
+            paddle.save(weight.value().get_tensor(), data := io.BytesIO(), use_binary_format=True)
+            file.write(data.getvalue())
+
+
+def export(workload: Workload, folder: Path, half: bool) -> None:
+    """A float16 model's answers are those of the same numbers in float32."""
+    network = None
+    if isinstance(workload.source, Path):
+        shutil.copytree(workload.source, folder, copy_function=shutil.copyfile)
+        folder.chmod(0o755)
+    else:
+        network = workload.network()
+        if half:
+            for weight in network.parameters():
+                weight.set_value(weight.astype("float16").astype("float32"))
+        workload.save(network, folder)
+    run = reference(folder)
+    for case in workload.cases:
+        feed = workload.feed(case)
+        if half:
+            feed = {name: x.astype(np.float16) for name, x in feed.items()}
+        answers = run({name: x.astype(np.float32) if half else x for name, x in feed.items()})
+        np.savez(folder / ("x".join(map(str, case.values())) + ".npz"), *answers, **feed)
+    if network is not None:
+        if half:
+            rewrite_as_float16(network, folder)
+        (folder / "twin").mkdir()
+        weights = {name: weight.numpy() for name, weight in network.state_dict().items()}
+        np.savez(folder / "twin" / "weights.npz", **weights)
+
+
+def main() -> None:
+    root, ocr_models, extent, name = sys.argv[1:]
+    known = workloads(Path(ocr_models) if ocr_models else None)
+    known = {name.partition("/")[2]: workload for name, workload in known.items()}
+    known[SQUARE] = Workload(SquareMatmul, {"x": "n 4096"}, [{"n": 33}])
+    workload = known[name.removesuffix(HALF)]
+    cases = workload.cases[:1] if extent == "small" else list(workload.cases)
+    for target in TARGETS if extent == "all" else []:
+        if target.workload == name:
+            case = dict(zip(cases[0], target.sizes, strict=True))
+            cases += [case] * (case not in cases)
+    print("exporting", name, flush=True)
+    shutil.rmtree(partial := Path(root, f"{name}.partial"), ignore_errors=True)
+    export(replace(workload, cases=cases), partial, name.endswith(HALF))
+    partial.rename(Path(root, name))
+
+
+if __name__ == "__main__":
+    main()
