@@ -1,4 +1,4 @@
-"""Targets for `xdsl-opt -t`, which print what the back end makes of the output of `ap-cpu`."""
+"""Targets for `xdsl-opt -t`, which print what the back end makes of `ap-cpu` and `ap-gpu`."""
 
 from dataclasses import dataclass
 from typing import IO
@@ -8,8 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.target import Target
 
 from ap_dialects.errors import InvalidProgram
-from ap_passes.pipelines import CpuPipeline
+from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
+from ap_passes.pipelines import CpuPipeline, GpuPipeline
 from apc.backend.native import emit_assembly, emit_llvm_ir
+from apc.backend.ptx import emit_ptx
 from apc.runtime.processor import Processor, resolve
 
 
@@ -42,3 +44,16 @@ class AssemblyTarget(_NativeTarget):
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         output.write(emit_assembly(module, self.processor_for(module)))
+
+
+@dataclass(frozen=True)
+class PtxTarget(Target):
+    """Print the GPU kernels as one PTX module, for sm_80 and later."""
+
+    name = "ptx"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        if GpuPipeline().remaining(module):
+            raise InvalidProgram("ptx needs GPU kernels: add -p ap-gpu")
+        GpuToLlvmPass().apply(ctx, module)
+        output.write(emit_ptx(module))

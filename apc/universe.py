@@ -19,6 +19,7 @@ UNIVERSE = Universe(
         {
             "ap": "ap_dialects.ap:AP",
             "index": "ap_dialects.index:Index",
+            "nvvm": "ap_dialects.nvvm:NVVM",
             "pd_op": "ap_dialects.pd_op:PdOp",
             "shape": "ap_dialects.shape:Shape",
         }
@@ -43,12 +44,16 @@ UNIVERSE = Universe(
             "ap-schedule-cpu": "ap_passes.cpu.schedule:ScheduleCpuPass",
             "ap-lower-to-llvm": "ap_passes.lower.to_llvm:LowerToLlvmPass",
             "ap-cpu": "ap_passes.pipelines:CpuPipeline",
+            "ap-schedule-gpu": "ap_passes.gpu.schedule:ScheduleGpuPass",
+            "ap-gpu": "ap_passes.pipelines:GpuPipeline",
+            "ap-gpu-to-llvm": "ap_passes.lower.gpu_to_llvm:GpuToLlvmPass",
         }
     ),
     all_targets=_lazy(
         {
             "ap-llvm-ir": "apc.targets:LlvmIrTarget",
             "ap-asm": "apc.targets:AssemblyTarget",
+            "ptx": "apc.targets:PtxTarget",
             "ap-graphviz": "ap_passes.rule_passes:GraphvizTarget",
         }
     ),

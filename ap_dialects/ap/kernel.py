@@ -3,7 +3,7 @@ selections and conversions that xDSL's `arith` only allows on scalars."""
 
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -39,8 +39,14 @@ class LaunchOp(IRDLOperation):
     )
 
 
+class _LanewiseOp(CompactOp):
+    """Printed in the generic form, so that MLIR can read a GPU kernel without knowing these ops."""
+
+    print = Operation.print
+
+
 @irdl_op_definition
-class CompareOp(CompactOp):
+class CompareOp(_LanewiseOp):
     """Compares scalars or vectors, by a predicate of `arith.cmpi` or `arith.cmpf`."""
 
     name = "ap.compare"
@@ -61,7 +67,7 @@ class CompareOp(CompactOp):
 
 
 @irdl_op_definition
-class BlendOp(CompactOp):
+class BlendOp(_LanewiseOp):
     """`arith.select`, lane by lane."""
 
     name = "ap.blend"
@@ -76,7 +82,7 @@ class BlendOp(CompactOp):
 
 
 @irdl_op_definition
-class ConvertOp(CompactOp):
+class ConvertOp(_LanewiseOp):
     """The LLVM conversion that `kind` names, on a scalar or a vector."""
 
     name = "ap.convert"

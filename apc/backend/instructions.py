@@ -6,6 +6,7 @@ from typing import Any
 ir: Any = import_module("llvmlite.ir")  # it has no type information
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_NVVM_FUNCTIONS = {"ex2": "llvm.nvvm.ex2.approx.ftz.f32", "rcp": "llvm.nvvm.rcp.approx.ftz.f"}
 
 
 def define_instructions(module: Any) -> None:
@@ -32,8 +33,14 @@ def _instruction(builder: Any, name: str, args: Any, type: Any) -> Any:
             return builder.extract_element(*args)
         case "fptosi":  # frozen, so that a float out of range gives some integer and not poison
             return _freeze(builder, builder.fptosi(args[0], type))
+        case "addrspacecast":
+            return builder.addrspacecast(args[0], type)
+        case "shared":  # a GPU block's dynamic shared memory
+            array = ir.GlobalVariable(builder.module, ir.ArrayType(ir.IntType(8), 0), name, 3)
+            array.align = 128
+            return builder.addrspacecast(array, type)
         case _:
-            return _lane_by_lane(builder, name, args[0])
+            return _lane_by_lane(builder, _NVVM_FUNCTIONS.get(name, name), args[0])
 
 
 def _freeze(builder: Any, value: Any) -> Any:
@@ -43,7 +50,7 @@ def _freeze(builder: Any, value: Any) -> Any:
 
 
 def _lane_by_lane(builder: Any, name: str, value: Any) -> Any:
-    """A function of the C library."""
+    """A function of the C library, or a scalar intrinsic."""
     scalar, module = getattr(value.type, "element", value.type), builder.module
     function = module.globals.get(name) or ir.Function(
         module, ir.FunctionType(scalar, [scalar]), name

@@ -33,8 +33,13 @@ def _optimised(module: ModuleOp, processor: Processor, machine: Any) -> Any:
     exported.get_global(MAIN).attributes.add("optnone")
     define_instructions(exported)
     define_pool(exported)
+    return optimise(exported, machine, level=1)
+
+
+def optimise(exported: Any, machine: Any, level: int) -> Any:
+    """Loops stay as the schedules wrote them."""
     parsed = llvm.parse_assembly(str(exported))
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(parsed, builder)

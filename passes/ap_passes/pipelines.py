@@ -8,10 +8,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from ap_dialects import ap
+from ap_dialects.errors import InvalidProgram
 from ap_dialects.program import main_of
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
+from ap_passes.decompose.narrowing import HoistNarrowingPass
 from ap_passes.fuse.fuse_pass import FusePass
+from ap_passes.gpu.host import CONTAINER
+from ap_passes.gpu.schedule import ScheduleGpuPass
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.kernel.host import INTERFACE
 from ap_passes.layout.assign import AssignLayoutsPass
@@ -25,26 +29,25 @@ from ap_passes.simplify.widen import WidenBroadcastsPass
 
 
 @dataclass(frozen=True)
-class CpuPipeline(RulePass):
-    """Every pass from `pd_op` to the `llvm` dialect."""
-
-    name = "ap-cpu"
-    processor: str = ScheduleCpuPass.processor
-    """As for `ap-schedule-cpu`."""
+class _Pipeline(RulePass):
     dims: tuple[str, ...] = ()
     """As for `ap-infer-shapes`."""
     keep: tuple[str, ...] = ()
     """As for `ap-decompose`."""
 
     def passes(self) -> list[ModulePass]:
+        raise NotImplementedError
+
+    def _up_to_schedules(self, target: str, *own: ModulePass) -> list[ModulePass]:
         options = self.rules, self.disable, self.explain
         has_rewrites = not all(rule.fuses() for rule in outside_rules(self.rules).values())
         rewrites = [RewritePass(*options)] * has_rewrites
         return [
             InferShapesPass(self.dims),
             *rewrites,
-            DecomposePass("cpu", self.keep),
+            DecomposePass(target, self.keep),
             SimplifyPass(),
+            *own,
             *rewrites,
             AssignLayoutsPass(),
             FoldAffinePass(),
@@ -52,20 +55,50 @@ class CpuPipeline(RulePass):
             FusePass(*options),
             DeriveIndicesPass(),
             PlanMemoryPass(),
-            ScheduleCpuPass(self.processor),
-            LowerToLlvmPass(),
         ]
 
     def remaining(self, module: ModuleOp) -> list[ModulePass]:
         """The passes that a module still needs, wherever in the pipeline it comes from."""
         passes = self.passes()
+        kinds = list(map(type, passes))
         if INTERFACE in module.attributes:
-            return passes[-1:] if any(isinstance(op, FuncOp) for op in module.ops) else []
+            is_for_gpu = CONTAINER in module.attributes
+            if is_for_gpu != (ScheduleGpuPass in kinds):
+                other = "GPU" if is_for_gpu else "CPU"
+                raise InvalidProgram(f"{self.name} cannot take kernels that are for a {other}")
+            is_lowered = not any(isinstance(op, FuncOp) for op in module.ops)
+            return [] if is_lowered or is_for_gpu else passes[-1:]
         if not any(isinstance(op, ap.FusionOp) for op in main_of(module).body.ops):
             return passes
-        kinds = list(map(type, passes))
         return passes[: kinds.index(SimplifyPass)] + passes[kinds.index(FusePass) :]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for step in self.remaining(op):
             step.apply(ctx, op)
+
+
+@dataclass(frozen=True)
+class CpuPipeline(_Pipeline):
+    """Every pass from `pd_op` to the `llvm` dialect."""
+
+    name = "ap-cpu"
+    processor: str = ScheduleCpuPass.processor
+    """As for `ap-schedule-cpu`."""
+
+    def passes(self) -> list[ModulePass]:
+        return [*self._up_to_schedules("cpu"), ScheduleCpuPass(self.processor), LowerToLlvmPass()]
+
+
+@dataclass(frozen=True)
+class GpuPipeline(_Pipeline):
+    """Every pass from `pd_op` to the `gpu` dialect, from which `ap-gpu-to-llvm` goes on."""
+
+    name = "ap-gpu"
+    precision: str = ScheduleGpuPass.precision
+    """As for `ap-schedule-gpu`."""
+
+    def passes(self) -> list[ModulePass]:
+        return [
+            *self._up_to_schedules("gpu", HoistNarrowingPass()),
+            ScheduleGpuPass(self.precision),
+        ]

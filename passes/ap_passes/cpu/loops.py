@@ -1,16 +1,12 @@
 """The schedule for a fusion of trivial ops: one vector loop nest."""
 
-from collections.abc import Sequence
-
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum
-from ap_dialects.indexing import axis_name
+from ap_dialects.expr import ceil_div, expr, maximum, minimum
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Site, schedules
-from ap_passes.estimates import typical
-from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.axes import Loops, index_of, transposed_axis
 
 CHUNK = 2048
 """Elements in an item, enough to pay for finding its coordinates."""
@@ -29,7 +25,7 @@ def write(site: Site, store: ap.StoreOp, value: SSAValue) -> None:
     rows."""
     body, shape, root = site.body, shape_of(store.value), [store.result, value]
     outer, inner = Loops.over(shape, range(len(shape)), body.accesses(root)).split()
-    across = _transposed_axis(outer, inner, body.accesses(root))
+    across = transposed_axis(outer, inner, body.accesses(root))
     outer, rows = outer.split() if across is None else outer.apart(across)
     length, piece = inner.count, CHUNK if across is None else TRANSPOSED_PIECE
     is_whole = not length.symbols and int(length) <= 4 * piece
@@ -58,19 +54,3 @@ def write(site: Site, store: ap.StoreOp, value: SSAValue) -> None:
                     point = body.at(lanes, index)
                     point.known[store.value] = point.read(value)
                     point.store([store])
-
-
-def _transposed_axis(outer: Loops, inner: Loops, accesses: Sequence[Expr]) -> int | None:
-    """A long outer axis along which a load is contiguous, where the innermost makes it jump."""
-    for access in accesses if inner.axes else ():
-        jump = access.stride(axis_name(inner.axes[0]))
-        for axis, size in zip(outer.axes, outer.sizes, strict=True):
-            is_long = typical(size) >= 16
-            if (
-                jump is not None
-                and typical(jump) >= 16
-                and is_long
-                and access.stride(axis_name(axis)) == 1
-            ):
-                return axis
-    return None

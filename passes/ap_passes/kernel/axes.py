@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, Int, expr, product
 from ap_dialects.indexing import Shape, axis_name
+from ap_passes.estimates import typical
 from ap_passes.kernel.builder import Builder
 
 Place = dict[int, Expr]
@@ -66,6 +67,22 @@ def index_of(rank: int, *parts: Place) -> list[Expr]:
     """A full index from the coordinates of some axes. The others are 0."""
     merged = {axis: value for part in parts for axis, value in part.items()}
     return [merged.get(axis, expr(0)) for axis in range(rank)]
+
+
+def transposed_axis(outer: Loops, inner: Loops, accesses: Sequence[Expr]) -> int | None:
+    """A long outer axis along which a load is contiguous, where the innermost makes it jump."""
+    for access in accesses if inner.axes else ():
+        jump = access.stride(axis_name(inner.axes[0]))
+        for axis, size in zip(outer.axes, outer.sizes, strict=True):
+            is_long = typical(size) >= 16
+            if (
+                jump is not None
+                and typical(jump) >= 16
+                and is_long
+                and access.stride(axis_name(axis)) == 1
+            ):
+                return axis
+    return None
 
 
 def _continues(access: Expr, outer: int, inner: int, inner_size: Expr) -> bool:

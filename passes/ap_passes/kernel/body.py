@@ -18,7 +18,7 @@ from ap_dialects.program import origin
 from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_passes.kernel.builder import Builder, Memory
 from ap_passes.kernel.lanes import Lanes
-from ap_passes.kernel.math import ELEMENTWISE, floor_divide
+from ap_passes.kernel.math import floor_divide
 from ap_passes.kernel.values import Value
 
 Source: TypeAlias = Value | Callable[["Point"], Value]
@@ -163,7 +163,7 @@ class Point:
                 a, b = map(self.read, product.operands)
                 return a.fma(b, self.read(addend))
             case _:
-                return ELEMENTWISE[type(op)](*[self.read(operand) for operand in op.operands])
+                return self.lanes.k.functions[type(op)](*map(self.read, op.operands))
 
     def _product_in(self, op: ap.AddOp) -> ap.MulOp | None:
         """A product that only this sum uses, so that nothing sees it rounded."""
@@ -180,15 +180,14 @@ class Point:
             shared = {
                 v: s for v, s in self.known.items() if not isinstance(s, Value) or s.width == 1
             }
-            for vector, staged in vectors.items():
-                shared[vector] = k.load(staged + lane)
+            shared |= {vector: pick(lane) for vector, pick in pickers.items()}
             return Point(self.body, Lanes(k), index, shared).read(value)
 
-        k, vectors = self.lanes.k, dict[SSAValue, Memory]()
+        k, pickers = self.lanes.k, dict[SSAValue, Callable[[Expr], Value]]()
         needed = {operand for op in self.body.cone([value]) for operand in op.operands}
         for vector, source in self.known.items():
             if vector in needed and isinstance(source, Value) and source.width > 1:
-                k.store(vectors.setdefault(vector, k.stack(source.width, source.dtype)), source)
+                pickers[vector] = self.lanes.picker(source)
         return self.lanes.assemble(dtype_of(value), element)
 
     def _load(self, op: ap.LoadOp) -> Value:

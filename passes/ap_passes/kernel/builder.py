@@ -17,6 +17,7 @@ from ap_dialects.index_translation import Translator
 from ap_dialects.ranges import Ranges
 from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.kernel.emitter import Emitter
+from ap_passes.kernel.math import ELEMENTWISE
 from ap_passes.kernel.values import Value, constant, value_type
 
 Condition: TypeAlias = Value | bool
@@ -70,6 +71,9 @@ class _FixedRanges(Ranges):
 
 class Builder(Emitter, Translator):
     """Sizes and buffers become parameters when they are first used; `captures` lists them."""
+
+    functions = ELEMENTWISE
+    """The code for each elementwise primitive."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -13,6 +13,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 class Emitter:
     converts_float16 = True
     """Whether the processor has instructions that convert to float16 and back."""
+    has_extrema = False
+    """Whether it has a maximum and a minimum of float32 that give NaN for NaN."""
 
     def __init__(self) -> None:
         self.entry = Block()

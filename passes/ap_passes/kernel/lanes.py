@@ -53,6 +53,11 @@ class Lanes:
             self.k.store(staged + lane, element(lane))
         return self.k.load(staged, self.width)
 
+    def picker(self, vector: Value) -> Callable[[Expr], Value]:
+        """The reverse: a vector's element for a lane that `assemble` gives."""
+        self.k.store(staged := self.k.stack(vector.width, vector.dtype), vector)
+        return lambda lane: self.k.load(staged + lane)
+
     def _clusters(self, offset: Expr) -> list[dict[int, Expr]]:
         """The lanes' offsets, in groups that lie a few elements from each other."""
         clusters: list[dict[int, Expr]] = []

@@ -2,8 +2,9 @@
 `scripts/fit_math.py`; the rest call the C library."""
 
 from collections.abc import Callable, Sequence
-from math import inf, log, nan
+from math import inf, log, nan, sqrt
 
+import numpy as np
 from xdsl.dialects import math
 from xdsl.ir import Operation
 
@@ -16,19 +17,25 @@ _LOG = (
     *(-0.499999959, 0.333336661, -0.250013962, 0.199725541),
     *(-0.165812448, 0.148202942, -0.142126997, 0.089019135),
 )
-_TANH = (
-    (0.999999979, 0.133810153, 0.00349557579, 2.06088803e-05, 1.33543884e-08),
-    (1.0, 0.467143309, 0.0258769353, 0.000328561465, 7.77644485e-07),
+TANH = (
+    9.125,
+    (
+        (0.999999979, 0.133810153, 0.00349557579, 2.06088803e-05, 1.33543884e-08),
+        (1.0, 0.467143309, 0.0258769353, 0.000328561465, 7.77644485e-07),
+    ),
 )
-_ERF = (
-    (1.12837914, 0.193544765, 0.0531016832, 0.00388332404, 0.000284564347, 1.98677105e-06),
-    (1.0, 0.504857138, 0.115349856, 0.0152072129, 0.00118556417, 3.74199744e-05),
+ERF = (
+    4,
+    (
+        (1.12837914, 0.193544765, 0.0531016832, 0.00388332404, 0.000284564347, 1.98677105e-06),
+        (1.0, 0.504857138, 0.115349856, 0.0152072129, 0.00118556417, 3.74199744e-05),
+    ),
 )
 _LN2_HIGH = 0.693359375  # nine bits, so that its multiples are exact
 _LN2_LOW = log(2) - _LN2_HIGH
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.fma(x, coefficient)
@@ -43,25 +50,36 @@ def exp(x: Value) -> Value:
     n = shifted - magic
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
     power = (shifted.convert("bitcast", INT32) << 23).convert("bitcast", FLOAT32)
-    return _polynomial(r, [2 * c for c in _EXP]) * power
+    return polynomial(r, [2 * c for c in _EXP]) * power
 
 
-def logarithm(x: Value) -> Value:
-    """n * ln 2 + log(1 + f) with x = 2**n * (1 + f), and 1 + f from sqrt(1/2) to sqrt(2)."""
-    tiny, root_half = x.compare("lt", 2.0**-126), 0x3F3504F3
-    bits = tiny.where(x * 2.0**23, x).convert("bitcast", INT32) - root_half
-    n = (bits >> 23).cast(FLOAT32) - tiny.where(x.like(23), 0)
-    f = ((bits & 0x7FFFFF) + root_half).convert("bitcast", FLOAT32) - 1
-    result = n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (f * f).fma(_polynomial(f, _LOG), f)))
+def _log_of_parts(n: Value, m: Value) -> Value:
+    f = m - 1
+    return n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (f * f).fma(polynomial(f, _LOG), f)))
+
+
+def logarithm(x: Value, of_parts: Callable[[Value, Value], Value] = _log_of_parts) -> Value:
+    """`of_parts` gives n * ln 2 + log m, for x = 2**n * m and m from sqrt(1/2) to sqrt(2)."""
+    info, integer = np.finfo(x.dtype), np.dtype(f"int{8 * x.dtype.itemsize}")
+    digits, root_half = int(info.nmant), int(np.array(sqrt(0.5), x.dtype).view(integer))
+    tiny = x.compare("lt", float(info.smallest_normal))
+    bits = tiny.where(x * 2.0**digits, x).convert("bitcast", integer) - root_half
+    n = (bits >> digits).cast(x.dtype) - tiny.where(x.like(digits), 0)
+    result = of_parts(n, ((bits & 2**digits - 1) + root_half).convert("bitcast", x.dtype))
     special = x.compare("eq", 0).where(x.like(-inf), x.compare("lt", 0).where(x.like(nan), x))
     return (x.compare("gt", 0) & x.compare("lt", inf)).where(result, special)
 
 
-def _saturating(x: Value, limit: float, fit: Sequence[Sequence[float]]) -> Value:
+def saturating(
+    x: Value,
+    limit: float,
+    fit: Sequence[Sequence[float]],
+    divide: Callable[[Value, Value], Value] = Value.__truediv__,
+) -> Value:
     """An odd function that tends to 1. Its fit is just past 1 at the limit, so it gets there."""
     x = x.maximum(-limit).minimum(limit)
-    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in fit)
-    return (x * numerator / denominator).maximum(-1).minimum(1)
+    numerator, denominator = (polynomial(x * x, coefficients) for coefficients in fit)
+    return divide(x * numerator, denominator).maximum(-1).minimum(1)
 
 
 def _function(
@@ -91,8 +109,8 @@ ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
     ap.SqrtOp: _function(math.SqrtOp),
     ap.ExpOp: _function(math.ExpOp, exp),
     ap.LogOp: _function(math.LogOp, logarithm),
-    ap.TanhOp: _function(math.TanhOp, lambda x: _saturating(x, 9.125, _TANH)),
-    ap.ErfOp: _function(math.ErfOp, lambda x: _saturating(x, 4, _ERF)),
+    ap.TanhOp: _function(math.TanhOp, lambda x: saturating(x, *TANH)),
+    ap.ErfOp: _function(math.ErfOp, lambda x: saturating(x, *ERF)),
     ap.SinOp: _function(math.SinOp),
     ap.CosOp: _function(math.CosOp),
     ap.EqualOp: _comparison("eq"),

@@ -161,6 +161,8 @@ class Value:
 
     def _extremum(self, loses: str, other: Value) -> Value:
         """NaN if either is. Against a constant, that takes one instruction."""
+        if self.emitter.has_extrema and self.dtype == FLOAT32:
+            return self.apply(arith.MaximumfOp if loses == "lt" else arith.MinimumfOp, other)
         if self.number is not None and other.number is None:
             return other._extremum(loses, self)
         result = self.compare(loses, other).where(other, self)

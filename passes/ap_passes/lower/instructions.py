@@ -39,7 +39,9 @@ def _mangled(type: Attribute) -> str:
     if isinstance(type, VectorType):
         vector_type = cast(VectorType[Attribute], type)
         return f"v{vector_type.get_shape()[0]}{vector_type.element_type}"
-    return "p0" if type == POINTER else str(type)
+    if isinstance(type, llvm.LLVMPointerType):
+        return f"p{getattr(type.addr_space, 'data', None) or 0}"
+    return str(type)
 
 
 @cache
@@ -136,13 +138,12 @@ class Writer:
         """The exporter gives a computed address a pointee type, which stores and calls check."""
         return self.emit(llvm.BitcastOp, [address], POINTER)
 
-    def load(self, address: SSAValue, type: Attribute) -> SSAValue:
-        return self.emit(llvm.LoadOp, [address], type, {"alignment": _integer(1)})
+    def load(self, address: SSAValue, type: Attribute, alignment: int = 1) -> SSAValue:
+        return self.emit(llvm.LoadOp, [address], type, {"alignment": _integer(alignment)})
 
-    def store(self, value: SSAValue, address: SSAValue) -> SSAValue:
-        return self.emit(
-            llvm.StoreOp, [value, self.untyped(address)], None, {"alignment": _integer(1)}
-        )
+    def store(self, value: SSAValue, address: SSAValue, alignment: int = 1) -> SSAValue:
+        operands = value, self.untyped(address)
+        return self.emit(llvm.StoreOp, operands, None, {"alignment": _integer(alignment)})
 
     def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
         lanes = getattr(a.type, "shape", None)
@@ -318,6 +319,8 @@ LOWERINGS: dict[type[Operation], Lowering] = {
     arith.SubfOp: _same(llvm.FSubOp),
     arith.MulfOp: _same(llvm.FMulOp),
     arith.DivfOp: _same(llvm.FDivOp),
+    arith.MaximumfOp: _intrinsic("maximum"),
+    arith.MinimumfOp: _intrinsic("minimum"),
     math.FmaOp: _intrinsic("fmuladd"),
     math.PowFOp: _intrinsic("pow"),
     math.AbsFOp: _intrinsic("fabs"),

@@ -1,0 +1,116 @@
+"""What a GPU schedule is given."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
+
+from xdsl.ir import Operation, SSAValue
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int, expr, maximum, minimum
+from ap_dialects.ranges import Ranges
+from ap_dialects.tensors import dtype_of
+from ap_passes.cpu import kernel as cpu
+from ap_passes.gpu.host import GpuHost
+from ap_passes.gpu.threads import VECTOR_BYTES, Thread
+from ap_passes.kernel.axes import Loops, Place
+from ap_passes.kernel.body import Body, Point
+from ap_passes.kernel.builder import Condition
+
+Write: TypeAlias = Callable[[], None]
+"""Emits the stores of values that have been computed. Putting these off keeps the loads of several
+elements together, in front of any branch."""
+
+
+class Kernel(Thread):
+    def __init__(self, site: "Site", threads: int, may_assume: bool) -> None:
+        super().__init__(threads, may_assume)
+        self.site, self.body = site, site.body
+
+    def write_where(self, writes: Iterable[tuple[Condition, Write]]) -> None:
+        for condition, write in list(writes):
+            self.branch(condition, write)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One fusion that is to become kernels."""
+
+    body: Body
+    precision: str
+    host: GpuHost
+
+    def kernels(
+        self, name: str, threads: int, when: Int = 1, resident: int = 1, may_assume: bool = True
+    ) -> Iterator[Kernel]:
+        """`for k in site.kernels(...)` writes a kernel, which runs `when` a size is 1 and not 0. If
+        it assumes that sizes are multiples of its vectors, the loop writes a second kernel that
+        does not. `resident` blocks must fit in a multiprocessor's registers."""
+        if when == 0:
+            return
+        yield (k := Kernel(self, threads, may_assume))
+        is_ragged = minimum(maximum(*k.assumed), 1) if k.assumed else expr(0)
+        self.host.launch(name, k, all_of(when, 1 - is_ragged), resident)
+        if k.assumed:
+            yield (k := Kernel(self, threads, False))
+            self.host.launch(name, k, all_of(when, is_ragged), resident)
+
+    def widest(self, roots: Iterable[SSAValue], axis: int | None = None) -> int:
+        """The elements in a full vector of the narrowest floats that computing these values
+        moves. Along an axis, no vector straddles two parts of a concat."""
+        roots = list(roots)
+        moved = [op for op in self.body.cone(roots) if isinstance(op, ap.LoadOp | ap.StoreOp)]
+        sizes = [dtype_of(op.results[0]).itemsize for op in moved]
+        most = VECTOR_BYTES // min([4, *(size for size in sizes if size > 1)])
+        return math.gcd(most, *(() if axis is None else self.body.cuts(roots, axis)))
+
+
+def all_of(*flags: Int) -> Expr:
+    """Of sizes that are 0 or 1."""
+    open = [flag for flag in flags if flag != 1]
+    return expr(0) if 0 in open else minimum(*open or [1])
+
+
+def reaches(size: Expr, least: int) -> Expr:
+    """1 where the size is at least so much, and else 0. It chooses between kernels that are both
+    right, so it ignores that tensors may be empty."""
+    if Ranges(minimum=dict.fromkeys(size.symbols, 1)).proves(least, size):
+        return expr(1)
+    return minimum(size // least, 1)
+
+
+def prepared(point: Point, stores: Sequence[ap.StoreOp] | None = None) -> Write:
+    """Compute the fusion's results at a point."""
+    for store in point.body.stores if stores is None else stores:
+        point.read(store.value)
+    return lambda: point.store(stores)
+
+
+class Vectors:
+    """Loops whose innermost one goes a vector at a time."""
+
+    def __init__(self, k: Kernel, loops: Loops, roots: Iterable[SSAValue] | None) -> None:
+        """With no `roots`, a vector is one element."""
+        most = 1 if roots is None or not loops.axes else k.site.widest(roots, loops.axes[-1])
+        width = k.width_for(loops.split()[1].count, most)
+        self.k, self.lanes = k, k.lanes(width)
+        sizes = (*loops.sizes[:-1], *(size // width for size in loops.sizes[-1:]))
+        self._steps = Loops(loops.axes, sizes)
+        self.count = self._steps.count
+
+    def locate(self, number: Expr) -> tuple[Place, Condition]:
+        """The coordinates of a vector, or of the last if there is no such; and whether there is."""
+        place = self._steps.locate(self.k, self.k.clamped(number, self.count))
+        for axis in self._steps.axes[-1:]:
+            place[axis] = place[axis] * self.lanes.width + self.lanes.index
+        return place, self.k.at_most((number + 1, self.count))
+
+
+TARGET = "gpu"
+ScheduleT = TypeVar("ScheduleT", bound=Callable[[Site, Any], bool | None])
+
+
+def schedules(anchor: type[Operation] | None) -> Callable[[ScheduleT], ScheduleT]:
+    """Register a schedule for the target `gpu`, which is given this module's `Site`."""
+    return cast(Any, cpu.schedules(anchor, TARGET))

@@ -1,0 +1,234 @@
+"""The schedule for reductions, with what surrounds them.
+
+A team of threads takes a row, and makes a pass over it for each reduction and one for the results.
+A short row stays in the team's registers. Where there are too few rows to fill the device, each is
+split among blocks, and each pass is a launch.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+
+from xdsl.ir import SSAValue
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, total
+from ap_dialects.tensors import shape_of
+from ap_passes.estimates import typical
+from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches, schedules
+from ap_passes.gpu.threads import WARP, both, select
+from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.body import Point, Source
+from ap_passes.kernel.builder import Condition, Memory
+from ap_passes.kernel.values import Value
+
+THREADS, MOST_THREADS = 256, 512
+SHARE, LARGEST_SHARE = 8, 32
+"""The elements of a row that a thread takes by choice, and the most that it keeps in registers."""
+SIDE_BY_SIDE = 8
+"""Threads that take neighbouring vectors of rows, where rows are contiguous: a line of cache."""
+FULL_GRID = 1024
+FEWEST_PARTS, MOST_PARTS = 4, 256
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Reductions along the same axes, and what is written for each element and for each row."""
+
+    reductions: Sequence[ap.ReduceOp]
+    per_element: Sequence[SSAValue]
+    write_element: Callable[[Point], Write]
+    per_row: Sequence[ap.StoreOp] = ()
+    given: Mapping[SSAValue, Source] = field(default_factory=dict[SSAValue, Source])
+
+    @property
+    def roots(self) -> list[SSAValue]:
+        sources = (op.source for op in self.reductions)
+        return [*sources, *self.per_element, *(store.result for store in self.per_row)]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    rows: Loops
+    elements: Loops
+    is_along: bool
+    """Whether vectors lie along a row. If not, each lane has a row of its own."""
+    abreast: int
+    """The distance between the threads of a team."""
+    team: Expr
+    threads: int
+
+
+class _Team:
+    """A thread's place in a launch whose rows are in `parts`."""
+
+    def __init__(self, k: Kernel, work: Rows, layout: _Layout, parts: Expr) -> None:
+        self.k, self.work, self.layout, self.given = k, work, layout, dict(work.given)
+        self.rows = Vectors(k, layout.rows, None if layout.is_along else work.roots)
+        self.elements = Vectors(k, layout.elements, work.roots if layout.is_along else None)
+        self.lanes = (self.elements if layout.is_along else self.rows).lanes
+        abreast, team, define = layout.abreast, layout.team, k.site.host.define
+        per_block = define(expr(k.threads) // team)
+        block = k.grid(ceil_div(self.rows.count, per_block) * parts)
+        self.part = k.let(block % parts, 0, parts - 1)
+        self.member = k.let(k.thread // abreast % team, 0, team - 1)
+        self.number = block // parts * per_block + k.thread // abreast // team * abreast
+        self.number += k.thread % abreast
+        self.row, self.exists = self.rows.locate(self.number)
+        self.leads = both(self.exists, k.at_most((self.member, 0)))
+        self.stride = define(team * parts)
+        turns = ceil_div(self.elements.count, self.stride).static
+        is_held = turns is not None and turns * self.lanes.width <= LARGEST_SHARE
+        self.unrolled = max(turns or 0, 1) if is_held else 2 if self.lanes.width >= 4 else 4
+        self.steps = define(ceil_div(self.elements.count, self.stride * self.unrolled))
+        self.held = list(self._points(expr(0))) if self.steps == 1 else []
+
+    def _points(self, step: Expr) -> Iterator[tuple[Point, Condition]]:
+        first, rank = self.part * self.layout.team + self.member, len(self.work.reductions[0].shape)
+        for i in range(self.unrolled):
+            place, exists = self.elements.locate(first + (step * self.unrolled + i) * self.stride)
+            yield self.k.body.at(self.lanes, index_of(rank, self.row, place), self.given), exists
+
+    def _fold(
+        self,
+        op: ap.ReduceOp,
+        steps: Expr,
+        width: int,
+        terms: Callable[[Expr], Sequence[tuple[Value, Condition]]],
+    ) -> Value:
+        neutral = self.k.constant(ap.neutral(op.combiner, op.dtype), op.dtype).widened()
+
+        def step(number: Expr, sums: list[Value]) -> list[Value]:
+            values = (select(exists, value, neutral) for value, exists in terms(number))
+            return [reduce(lambda a, b: a.combine(op.combiner, b), values, sums[0])]
+
+        return self.k.fold(steps, [neutral.spread(width)], step)[0]
+
+    def reduce(self, op: ap.ReduceOp) -> Value:
+        """Over the team's part of the row."""
+
+        def terms(step: Expr) -> list[tuple[Value, Condition]]:
+            return [(p.vector(op.source), exists) for p, exists in self.held or self._points(step)]
+
+        own = self._fold(op, self.steps, self.lanes.width, terms)
+        return self._combine(op, own.reduce(op.combiner) if self.layout.is_along else own)
+
+    def slot(self, partials: Memory, part: Expr) -> Memory:
+        number = self.k.clamped(self.number, self.rows.count)
+        return partials + (part * self.rows.count + number) * self.rows.lanes.width
+
+    def gather(self, op: ap.ReduceOp, partials: Memory, parts: Expr) -> Value:
+        """Over the results that an earlier launch left for the parts of the row."""
+        k, team, width = self.k, self.layout.team, self.rows.lanes.width
+
+        def terms(step: Expr) -> list[tuple[Value, Condition]]:
+            part = step * team + self.member
+            value = k.load(self.slot(partials, k.clamped(part, parts)), width)
+            return [(value, k.at_most((part + 1, parts)))]
+
+        return self._combine(op, self._fold(op, ceil_div(parts, team), width, terms))
+
+    def _combine(self, op: ap.ReduceOp, value: Value) -> Value:
+        """Every thread gets the team's result: by shuffles in a warp, then by shared memory."""
+        k, abreast = self.k, self.layout.abreast
+        span = self.layout.team * abreast
+        for distance in (1 << bit for bit in range(abreast.bit_length() - 1, 5)):
+            if (is_mate := k.at_most((distance + 1, span))) is not False:
+                value = select(
+                    is_mate, value.combine(op.combiner, k.exchange(value, distance)), value
+                )
+        if k.ranges.proves(span, WARP):
+            return value
+        pitch, warps = abreast * value.width, k.site.host.define(maximum(span // WARP, 1))
+        shared = k.shared(k.threads // WARP * pitch, value.dtype) + k.thread % abreast * value.width
+
+        def through_shared() -> list[Value]:
+            own, first = k.thread // WARP, k.thread // WARP // warps * warps
+            is_first = k.at_most((k.thread % WARP + 1, abreast))
+            k.branch(is_first, lambda: k.store(shared + own * pitch, value))
+            k.barrier()
+
+            def terms(warp: Expr) -> list[tuple[Value, Condition]]:
+                return [(k.load(shared + (first + warp) * pitch, value.width), True)]
+
+            return [self._fold(op, warps, value.width, terms)]
+
+        return k.branch(k.at_most((2, warps)), through_shared, lambda: [value])[0]
+
+    def learn(self, op: ap.ReduceOp, result: Value) -> None:
+        for known in (self.given, *(point.known for point, _ in self.held)):
+            known[op.result] = result
+
+    def finish(self) -> None:
+        k, work = self.k, self.work
+        for step in k.loop(self.steps) if work.per_element else ():
+            points = self.held or self._points(step)
+            k.write_where((both(self.exists, e), work.write_element(p)) for p, e in points)
+        if work.per_row:
+            index = index_of(len(work.reductions[0].shape), self.row)
+            point = k.body.at(self.rows.lanes, index, self.given)
+            k.branch(
+                both(self.leads, k.at_most((self.part, 0))), partial(point.store, work.per_row)
+            )
+
+
+def _power_above(size: Int, most: int) -> Expr:
+    """The least power of two that is not below the size, or else `most`."""
+    powers = [1 << bit for bit in range(most.bit_length() - 1)]
+    return 1 + total(minimum(expr(size) // (power + 1), 1) * power for power in powers)
+
+
+def _lay_out(site: Site, work: Rows) -> _Layout:
+    shape, axes = shape_of(work.reductions[0].source), work.reductions[0].axes
+    accesses = site.body.accesses(work.roots)
+    rows = Loops.over(shape, (a for a in range(len(shape)) if a not in axes), accesses)
+    elements = Loops.over(shape, axes, accesses)
+    length, define = site.host.define(elements.count), site.host.define
+    if rows.axes[-1:] > elements.axes[-1:]:
+        abreast = int(_power_above(ceil_div(typical(rows.sizes[-1]), 4), SIDE_BY_SIDE))
+        team = _power_above(define(ceil_div(length, SHARE)), THREADS // abreast)
+        return _Layout(rows, elements, False, abreast, define(team), THREADS)
+    if length.symbols:
+        team = define(_power_above(define(ceil_div(length, 2 * SHARE)), THREADS))
+        return _Layout(rows, elements, True, 1, team, THREADS)
+    in_one_warp = _power_above(ceil_div(length, SHARE), WARP)  # which needs no barrier
+    team = maximum(in_one_warp, _power_above(ceil_div(length, LARGEST_SHARE), MOST_THREADS))
+    return _Layout(rows, elements, True, 1, team, max(int(team), THREADS // 2))
+
+
+def reduce_rows(site: Site, work: Rows) -> None:
+    layout, host = _lay_out(site, work), site.host
+    together = layout.abreast * (1 if layout.is_along else 4)
+    wanted = expr(FULL_GRID) // maximum(ceil_div(layout.rows.count, together), 1)
+    possible = layout.elements.count // (layout.threads // layout.abreast * 2 * SHARE)
+    is_split = all_of(reaches(wanted, FEWEST_PARTS), reaches(possible, FEWEST_PARTS))
+    for k in site.kernels("reduce", layout.threads, 1 - is_split):
+        team = _Team(k, work, layout, expr(1))
+        for op in work.reductions:
+            team.learn(op, team.reduce(op))
+        team.finish()
+    if is_split == 0:
+        return
+
+    parts = host.define(maximum(minimum(wanted, possible, MOST_PARTS), 1))
+    partials = [host.scratch(FULL_GRID * together, op.dtype) for op in work.reductions]
+    for done, op in enumerate([*work.reductions, None]):
+        for k in site.kernels("reduce_parts", layout.threads, is_split):
+            team = _Team(k, work, layout, parts if op or work.per_element else expr(1))
+            for earlier, memory in zip(work.reductions[:done], partials, strict=False):
+                team.learn(earlier, team.gather(earlier, memory, parts))
+            if op is None:
+                team.finish()
+            else:
+                slot = team.slot(partials[done], team.part)
+                k.branch(team.leads, partial(k.store, slot, team.reduce(op)))
+
+
+@schedules(ap.ReduceOp)
+def reduction(site: Site, first: ap.ReduceOp) -> None:
+    body = site.body
+    reductions = [op for op in body.fusion.anchors if isinstance(op, ap.ReduceOp)]
+    per_row = [store for store in body.stores if shape_of(store.value) == first.shape]
+    stores = [store for store in body.stores if store not in per_row]
+    results = [store.result for store in stores]
+    reduce_rows(site, Rows(reductions, results, partial(prepared, stores=stores), per_row))
