@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,12 +13,14 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.weights import StoredAttr
 from ap_passes.kernel.host import CONSTANTS, INTERFACE
-from ap_passes.pipelines import CpuPipeline
+from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
+from ap_passes.pipelines import CpuPipeline, GpuPipeline
 from apc.backend.native import emit_object
+from apc.backend.ptx import emit_ptx
 from apc.modules import load_module
 from apc.runtime.artifact import Artifact
 from apc.runtime.errors import ModelError, UnsupportedError
-from apc.runtime.processor import Processor
+from apc.runtime.processor import CUDA, Processor
 
 
 @contextmanager
@@ -53,10 +56,15 @@ def build(
     report, show = progress or _ignore, observe or _ignore
 
     def run() -> Artifact:
-        pipeline = CpuPipeline(processor=processor.name, **options)
-        report("import", 0, len(pipeline.passes()) + 2)  # this runs the rule files, mappers and all
+        if processor == CUDA:
+            pipeline, lowering, emit = GpuPipeline(**options), [GpuToLlvmPass()], _emit_ptx
+        else:
+            pipeline, lowering = CpuPipeline(processor=processor.name, **options), []
+            emit = partial(emit_object, processor=processor)
+        steps = len(pipeline.passes()) + len(lowering)  # this runs the rule files, mappers and all
+        report("import", 0, steps + 2)
         show("import", module := load_module(source))
-        passes = pipeline.remaining(module)
+        passes = [*pipeline.remaining(module), *lowering]
         for done, step in enumerate(passes, 1):
             report(step.name, done, len(passes) + 2)
             step.apply(Context(), module)
@@ -64,10 +72,14 @@ def build(
         report("emit", len(passes) + 1, len(passes) + 2)
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
-        return Artifact(processor, interface, emit_object(module, processor), constants)
+        return Artifact(processor, interface, emit(module), constants)
 
     with public_errors(), rare_collections():
         return run()  # so that the IR, and the weights that it holds, are garbage by the end
+
+
+def _emit_ptx(module: ModuleOp) -> bytes:
+    return emit_ptx(module).encode()
 
 
 def _ignore(*_: object) -> None:

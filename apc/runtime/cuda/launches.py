@@ -65,7 +65,13 @@ class Program:
         self.bases = np.array(bases, np.intp)
         sizes = [size for launch in launches for size in launch["grid"]]
         sizes += [a.get("size", a.get("offset")) for each in launches for a in each["arguments"]]
-        self.sizes = compile_expressions(list(fields["symbols"]), sizes)
+        distinct: dict[str, int] = {}
+        self._choices = [distinct.setdefault(size, len(distinct)) for size in sizes]
+        self._evaluate = compile_expressions(list(fields["symbols"]), list(distinct))
+
+    def sizes(self, symbols: Sequence[int]) -> tuple[int, ...]:
+        """Every launch's grid, and then the number in every argument."""
+        return tuple(map(self._evaluate(*symbols).__getitem__, self._choices))
 
     def _functions(self, launches: Sequence[Any]) -> dict[str, Any]:
         """A kernel has to ask for more than 48 KiB of shared memory before it is launched."""
@@ -94,7 +100,7 @@ class Plan:
 
     def __init__(self, program: Program, symbols: Sequence[int]) -> None:
         self._program, self._driver = program, program.device.driver
-        sizes, count = program.sizes(*symbols), len(program.kernels)
+        sizes, count = program.sizes(symbols), len(program.kernels)
         self._grids = [sizes[3 * number : 3 * number + 3] for number in range(count)]
         self._live = [number for number, grid in enumerate(self._grids) if 0 not in grid]
         for number in self._live:

@@ -1,0 +1,70 @@
+"""Compiled kernels under the CUDA runtime: the mock driver hands each launch to the simulator."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+from foreign import Foreign
+from mock_driver import LEGACY
+
+import apc
+from apc import bench
+from apc.reference import Reference
+from gpu import simulator
+from support import DEMO, assert_same
+from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+
+
+@pytest.fixture
+def compile_for_mock(gpu):
+    def compile(source, **options):
+        modules = {}
+
+        def observe(step, module):
+            if step == "ap-schedule-gpu":
+                modules[step] = module.clone()
+
+        model = apc.compile(source, "cuda", observe=observe, **options)
+        for kernel in {launch.kernel for launch in model.interface.launches}:
+            gpu.kernels[kernel] = partial(simulator.launch, *modules.values(), kernel)
+        return model
+
+    return compile
+
+
+def test_the_demo_model_by_launches_and_as_a_graph(compile_for_mock, gpu):
+    model = compile_for_mock(DEMO, dims={"image": ["batch", 3, None, "width"]})
+    reference, rng, held = Reference(DEMO), np.random.default_rng(0), []
+    for shape in [(2, 3, 9, 21)] * 3 + [(1, 3, 16, 37)]:
+        image = rng.standard_normal(shape, np.float32)
+        held.append(model.enqueue({"image": Foreign(gpu, image, LEGACY)}, 0))
+        assert_same([np.asarray(y) for y in held[-1]], reference.run({"image": image}), 2e-5)
+    assert gpu.calls["cuGraphLaunch"] == 2 and gpu.calls["cuGraphExecKernelNodeSetParams"] > 0
+
+
+def test_a_failure_in_a_kernel_leaves_the_model_usable(compile_for_mock, tmp_path):
+    g = Pir()
+    rows = g.op("embedding", g.input("ids", -1, dtype="int64"), g.weight("table", WEIGHT))
+    model = compile_for_mock(g.save(tmp_path, rows=rows))
+    with pytest.raises(apc.InputError, match="embedding"):
+        model.run({"ids": [0, 3]})
+    for ids in ([2, 0], []):
+        assert_same(model.run({"ids": ids}), [WEIGHT[ids]])
+
+
+def test_a_precision_is_cached_saved_pickled_and_profiled(compile_for_mock, tmp_path):
+    weight = np.random.default_rng(0).standard_normal((3, 4), np.float32)
+    graph, x = write_pir(tmp_path, weight=weight), np.resize(X, (40, 3))
+    compile_for_mock(graph, precision="bfloat16")
+    steps, codes = [], [apc.build(graph, "cuda", precision=p).code for p in ("float32", "bfloat16")]
+    apc.build(graph, "cuda", precision="bfloat16", progress=steps.append).save(tmp_path / "m.apc")
+    assert not steps and [b"bf16" in code for code in codes] == [False, True]
+    model = pickle.loads(pickle.dumps(apc.load(tmp_path / "m.apc")))
+    assert_same(model.run({"x": x}), [dense_layer(x, weight)], 2**-7)
+    assert sum(kernel.seconds for kernel in bench.profile(model, {"x": x}, 1)) == 1e-3
+
+
+def test_an_unknown_precision_is_refused(tmp_path):
+    with pytest.raises(apc.UnsupportedError, match="float8"):
+        apc.build(write_pir(tmp_path), "cuda", precision="float8")
