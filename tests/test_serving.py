@@ -1,6 +1,7 @@
 """A model in a server: threads, processes, memory, signals and the floating-point mode."""
 
 import ctypes
+import mmap
 import pickle
 import platform
 import subprocess
@@ -155,6 +156,24 @@ def test_memory_does_not_grow_with_shapes_or_with_loads(demo_file):
     sizes = ["--shape=image=1-4,3,8-40,8-100", "--loads=300"]
     report = python(benchmark, "memory", demo_file, *sizes, text=True)
     assert "10000 shapes" in report and "300 loads" in report
+
+
+def test_large_outputs_of_many_sizes_leave_no_memory_behind(tmp_path):
+    g = Pir()
+    product = g.op("matmul", g.input("x", -1, 1), g.weight("w", np.ones((1, 6000), np.float32)))
+    apc.build(g.save(tmp_path, y=product)).save(path := tmp_path / "wide.apc")
+    sizes = ["--shape=x=1-1300,1", "--calls=200", "--loads=1"]
+    python(ROOT / "benchmarks" / "serving.py", "memory", path, *sizes)
+
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    model, kept, before = apc.load(path), [], resident()
+    for number in range(10):
+        model.run({"x": np.zeros((1300, 1))})
+        kept += model.run({"x": np.full((50, 1), number)})
+    assert resident() - before < 100e6  # each was made where 31 MB had been
+    assert all((output == number).all() for number, output in enumerate(kept))
 
 
 def test_ctrl_c_at_any_moment_leaves_models_usable(demo_file):

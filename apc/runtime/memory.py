@@ -2,8 +2,10 @@
 
 import ctypes
 import math
+import mmap
 import sys
 from collections import deque
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 ALIGNMENT = 64
+_LARGE = 1 << 20
+"""From this size an output has pages of its own. `malloc` would keep tens of megabytes of freed
+ones, as shapes vary."""
 
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -44,6 +49,23 @@ def _references(block: "tuple[Array, int, int]") -> int:
 _UNSHARED = _references((np.empty(0), 0, 0))
 
 
+class _Pages:
+    def __init__(self, size: int) -> None:
+        try:
+            self._mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        except OSError:
+            raise MemoryError from None
+        with suppress(AttributeError, OSError):  # not every system has huge pages
+            self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        self.block, self.used = (np.frombuffer(self._mapping, np.uint8), 0, 0), size
+
+    def trim(self) -> None:
+        """Give back most of what the output in them does not use, since it may be kept for long."""
+        start = 2 * self.used // mmap.PAGESIZE * mmap.PAGESIZE
+        if start < len(self._mapping):
+            self._mapping.madvise(mmap.MADV_DONTNEED, start)
+
+
 class Recycler:
     """Makes the arrays for one output. Fresh pages cost more than most kernels, so an array's
     memory is used again once the caller has dropped it and every view of it."""
@@ -53,10 +75,14 @@ class Recycler:
         self._blocks: deque[tuple[Array, int, int]] = deque(maxlen=2)
         """The memory, and the offset and address of its aligned part. A loop that holds one
         result while it asks for the next needs two."""
+        self._large: list[_Pages] = []
 
     def empty(self, shape: tuple[int, ...]) -> tuple[Array, int]:
         """An array and its address."""
         size = math.prod(shape) * self.dtype.itemsize + ALIGNMENT
+        if size >= _LARGE:
+            memory = self._pages(size).block[0]
+            return np.ndarray(shape, self.dtype, memory, ALIGNMENT), address(memory) + ALIGNMENT
         for block in self._blocks:
             if size <= len(block[0]) <= 2 * size and _references(block) == _UNSHARED:
                 break
@@ -65,3 +91,15 @@ class Recycler:
             start = -address(memory) % ALIGNMENT
             self._blocks.append(block := (memory, start, address(memory) + start))
         return np.ndarray(shape, self.dtype, block[0], block[1]), block[2]
+
+    def _pages(self, size: int) -> _Pages:
+        """Free pages serve any smaller output, so that varying shapes meet no page faults."""
+        held = [pages for pages in self._large if _references(pages.block) != _UNSHARED]
+        fitting = [p for p in self._large if p not in held and size <= len(p.block[0])]
+        for pages in held:
+            pages.trim()
+        self._large = held[-1:]  # any that are too small go before more are taken
+        chosen = fitting[0] if fitting else _Pages(size)
+        chosen.used = size
+        self._large = [*(held or fitting[1:])[-1:], chosen]
+        return chosen
