@@ -143,8 +143,9 @@ class Reader:
 
     def __init__(self, models: Path, threads: int | None = None) -> None:
         folders = [_folder_in(models, stage) for stage in ("det", "cls", "rec")]
-        dictionary = (folders[2] / "characters.txt").read_text("utf-8")
-        self.alphabet = ["", *dictionary.removesuffix("\n").split("\n"), " "]
+        dictionary = (folders[2] / "characters.txt").read_text("utf-8-sig")
+        characters = (line.rstrip(" ") or " " for line in dictionary.rstrip(" \n").split("\n"))
+        self.alphabet = ["", *characters, " "]
         self.detector, self.classifier, self.recogniser = (
             apc.compile(folder, threads=threads) for folder in folders
         )
@@ -225,7 +226,7 @@ def main() -> None:
     try:
         for line in Reader(arguments.models).read(arguments.image):
             print(line)
-    except (apc.Error, OSError, Image.DecompressionBombError) as error:
+    except (apc.Error, OSError, UnicodeError, Image.DecompressionBombError) as error:
         sys.exit(f"ocr: error: {error}")
 
 

@@ -60,7 +60,7 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         reader = ocr.Reader(arguments.models, threads=1)  # Dask gives each core an image
-    except (apc.Error, OSError) as error:
+    except (apc.Error, OSError, UnicodeError) as error:
         sys.exit(f"ocr: error: {error}")
     failed = False
     with connect(arguments.scheduler, arguments.workers) as client:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import apc
-from ap_dialects.tensors import MAX_RANK
+from ap_dialects.tensors import MAX_RANK, named_dtype
 from apc import c_export
 from apc.c_export.plan import Statements
 from apc.runtime.processor import PROCESSORS
@@ -225,6 +225,14 @@ def test_a_failure_in_mid_run_is_reported(tmp_path):
     with Library(module, tmp_path).open() as net:
         assert net.run(Tensor.of(wrong)) == net.artifact.signature.failures[0]
         assert net.run(Tensor.of(right))[0].read().shape == (1, 2)
+
+
+def test_every_element_type_goes_in_and_comes_out(tmp_path):
+    g = Graph()
+    inputs = [np.array([0, 1, 1]).astype(named_dtype(name)) for name in DTYPES]
+    module = g.module([g.input(3, dtype=x.dtype) for x in inputs])
+    results = Example(apc.build(module), tmp_path).run(inputs)
+    assert [(y.dtype, y.tolist()) for y in results] == [(x.dtype, x.tolist()) for x in inputs]
 
 
 def test_names_stay_text(tmp_path):

@@ -60,6 +60,13 @@ def test_run_lists_and_saves_the_outputs(apc, folder, monkeypatch):
     assert_same([np.load("out.npz")["y"]], [dense_layer(X)])
 
 
+def test_bfloat16_is_read_and_saved_as_float32(apc, folder):
+    g = Pir()
+    g.save(folder / "half", y=g.op("relu", g.input("x", -1, 3, dtype="bfloat16")))
+    assert apc("run half -i x=x.npy -o out.npz") == ("y: bfloat16 [2, 3]\n", 0)
+    assert_same([np.load("out.npz")["y"]], [np.maximum(X, 0)])
+
+
 def test_any_output_name_is_saved_inside_the_archive(apc, folder):
     g = Pir()
     y = g.op("relu", g.input("x", -1, 3))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -105,6 +106,19 @@ def test_the_example_follows_the_cameras_orientation(reader, tmp_path):
 def test_a_blank_page_has_no_text(reader, tmp_path, size):
     Image.new("RGB", size, "white").save(tmp_path / "blank.png")
     assert reader.read(tmp_path / "blank.png") == []
+
+
+def test_a_dictionary_may_come_from_any_editor(models, reader, tmp_path):
+    shutil.copytree(models / "ocr_rec", tmp_path / "rec", ignore=shutil.ignore_patterns("*.txt"))
+    (tmp_path / "rec").chmod(0o700)
+    for stage in ("det", "cls"):
+        (tmp_path / stage).symlink_to(models / f"ocr_{stage}")
+    text = "".join(f"{character} \r\n" for character in reader.alphabet[1:-1])
+    (tmp_path / "rec" / "characters.txt").write_bytes(f"{text}\r\n".encode("utf-8-sig"))
+    assert type(reader)(tmp_path).alphabet == reader.alphabet
+    (tmp_path / "rec" / "characters.txt").write_text("a\nb\n")
+    with pytest.raises(apc.ModelError, match=r"has 6625 classes, but characters\.txt gives 4"):
+        type(reader)(tmp_path)
 
 
 def run_example(name, *arguments, folder):

@@ -24,7 +24,7 @@ from apc.runtime.artifact import Artifact
 def inspect(
     as_json: bool, graph: Path | None, dump: Path | None, threads: int | None, **options: Any
 ) -> None:
-    """Show a model's inputs and outputs, the conditions on their sizes, its ops and its kernels."""
+    """Show a model's signature, conditions, ops and kernels."""
     artifact = _look_inside(graph, dump, **options) if graph or dump else open_artifact(**options)
     if as_json:
         click.echo(json.dumps(summary.as_json(artifact), indent=2))

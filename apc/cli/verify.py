@@ -33,7 +33,7 @@ from apc.runtime.memory import Array
 @threads_option
 @model_options
 def verify(model: Path, inputs: dict[str, Array], **options: Any) -> None:
-    """Compare compiled code with Paddle or the interpreter, and name the first op that differs."""
+    """Compare with Paddle or the interpreter. If they differ, name the first op that does."""
     if is_compiled(model):
         raise apc.UnsupportedError("an .apc file holds nothing to compare with: verify its source")
     from apc.verify import verify as compare  # it imports xDSL
