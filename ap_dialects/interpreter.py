@@ -23,11 +23,14 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap, index
+from ap_dialects.ap.suppression import overlap
+from ap_dialects.control_interpreter import ControlFunctions, Sizes, check_relation
+from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import Expr
 from ap_dialects.index_translation import read_program
 from ap_dialects.indexing import Shape, at, axis_name
-from ap_dialects.program import main_of, origin
-from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.program import main_of, origin, squeezed_axes
+from ap_dialects.shape_manager import Condition, ShapeManager
 from ap_dialects.tensors import Array, shape_of, widened
 
 
@@ -73,28 +76,8 @@ _COMBINERS: dict[ap.Combiner, np.ufunc] = {
 }
 
 
-def _broadcast(a: Any, b: Any) -> Any:
-    return cast(Array, np.where(a == 1, b, a))
-
-
-def _varies(size: Any) -> int:
-    return int(size != 1)
-
-
-_INDEX_FUNCTIONS = {
-    "floordiv": np.floor_divide,
-    "mod": np.mod,
-    "min": np.minimum,
-    "max": np.maximum,
-    "broadcast": _broadcast,
-    "varies": _varies,
-}
-
-
-def evaluate(value: Expr, symbols: Mapping[str, Any]) -> Any:
-    """The value of an expression whose symbols are integers or arrays of them."""
-    with np.errstate(divide="ignore"):
-        return value.evaluate(symbols, _INDEX_FUNCTIONS)
+def _unless_negative(test: Array, value: Array) -> Array:
+    return np.where(test < 0, 0, value)
 
 
 def _with_elementwise(functions: Any) -> Any:
@@ -241,6 +224,26 @@ class PrimitiveFunctions(InterpreterFunctions):
                 patch = np.take(patch, np.where(inside, positions, -1), axis + 1)
             yield tap, patch
 
+    @impl(ap.SuppressOp)
+    def suppress(self, _: Interpreter, op: ap.SuppressOp, args: PythonValues) -> PythonValues:
+        result, (threshold, decay, border) = np.full(self.concrete(op.shape), -1), op.settings
+        arithmetic = np.minimum, np.maximum, _unless_negative
+        for row, boxes, groups in zip(result, *args, strict=True):
+            kept, limits = list[int](), dict[int, Any]()
+            for place in np.flatnonzero(groups >= 0):
+                if len(kept) == len(row):
+                    break
+                limit = limits.get(groups[place], boxes.dtype.type(threshold))
+                rivals = boxes[kept][groups[kept] == groups[place]].T
+                with np.errstate(all="ignore"):
+                    if np.all(overlap(boxes[place], rivals, border, *arithmetic) <= limit):
+                        kept.append(int(place))
+                        limits[groups[place]] = (
+                            limit * decay if decay < 1 and limit > 0.5 else limit
+                        )
+            row[: len(kept)] = kept
+        return (result,)
+
     @impl(ap.FusionOp)
     def fusion(self, interpreter: Interpreter, op: ap.FusionOp, args: PythonValues) -> PythonValues:
         return interpreter.run_ssacfg_region(op.body, args)
@@ -281,9 +284,12 @@ def _check_range(positions: Array, size: int, op: Operation) -> Array:
     return positions
 
 
-def make_interpreter(module: ModuleOp, sizes: Mapping[str, int]) -> Interpreter:
-    interpreter = Interpreter(module)
+def make_interpreter(
+    module: ModuleOp, sizes: Mapping[str, int], conditions: Mapping[Condition, str] = {}
+) -> Interpreter:
+    interpreter, sizes = Interpreter(module), dict(sizes)
     interpreter.register_implementations(FuncFunctions())
+    interpreter.register_implementations(ControlFunctions(Sizes(sizes, conditions)))
     interpreter.register_implementations(PrimitiveFunctions(sizes))
     return interpreter
 
@@ -296,9 +302,9 @@ def fold(op: Operation, operands: Sequence[Array]) -> Array:
     return _STATIC.run_op(op, tuple(operands))[0]
 
 
-def _bind_sizes(module: ModuleOp, inputs: Sequence[Array]) -> dict[str, int]:
+def _bind_sizes(module: ModuleOp, shapes: ShapeManager, inputs: Sequence[Array]) -> dict[str, int]:
     """The value of each symbol. Raises if the inputs do not meet the module's conditions."""
-    shapes, sizes = ShapeManager.load(module), dict[str, int]()
+    sizes = dict[str, int]()
     pairs = list(zip(map(shape_of, main_of(module).args), inputs, strict=True))
     for shape, array in pairs:
         for size, actual in zip(shape, array.shape, strict=False):
@@ -310,14 +316,18 @@ def _bind_sizes(module: ModuleOp, inputs: Sequence[Array]) -> dict[str, int]:
         if len(shape) != array.ndim or tuple(evaluate(s, sizes) for s in shape) != array.shape:
             raise InterpretationError(f"an input has the shape {array.shape}, not {shape}")
     for (left, relation, right), source in shapes.conditions.items():
-        a, b = evaluate(left, sizes), evaluate(right, sizes)
-        if not {"equals": a == b, "at_least": a >= b}.get(relation, a == b or 1 in (a, b)):
-            raise InterpretationError(f"{source} needs {a} {relation} {b}")
+        if shapes.found.isdisjoint(left.symbols | right.symbols):
+            a, b = evaluate(left, sizes), evaluate(right, sizes)
+            check_relation(a, relation, b, f"{source} needs {a} {relation} {b}")
     return sizes
 
 
 def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
     """Run a module of primitives or fusions."""
-    interpreter = make_interpreter(module, _bind_sizes(module, inputs))
+    shapes = ShapeManager.load(module)
+    interpreter = make_interpreter(module, _bind_sizes(module, shapes, inputs), shapes.conditions)
     outputs = interpreter.call_op(main_of(module), tuple(inputs))
-    return [np.array(output, order="C") for output in outputs]
+    return [
+        np.array(output, order="C").squeeze(tuple(a for a in axes if output.shape[a] == 1))
+        for output, axes in zip(outputs, squeezed_axes(main_of(module)), strict=True)
+    ]

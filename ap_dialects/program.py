@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 from xdsl.dialects.builtin import (
+    I64,
     ArrayAttr,
+    DenseArrayBase,
     FunctionType,
     FusedLoc,
     LocationAttr,
@@ -12,6 +14,7 @@ from xdsl.dialects.builtin import (
     NameLoc,
     NoneAttr,
     StringAttr,
+    i64,
 )
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region
@@ -61,6 +64,21 @@ def _names(main: FuncOp, role: str, count: int) -> list[str]:
     if not isa(names, ArrayAttr[StringAttr]) or len(names) != count:
         raise InvalidProgram(f"ap.{role}s must list {count} names")
     return list(map(text_of, names))
+
+
+def set_squeezed_axes(main: FuncOp, axes: Sequence[Sequence[int]]) -> None:
+    if any(axes):
+        main.attributes["ap.squeezed"] = ArrayAttr(DenseArrayBase.from_list(i64, a) for a in axes)
+
+
+def squeezed_axes(main: FuncOp) -> list[tuple[int, ...]]:
+    """For each output, the axes that the caller drops if they are 1."""
+    count = len(return_of(main).operands)
+    if (axes := main.attributes.get("ap.squeezed")) is None:
+        return [()] * count
+    if not isa(axes, ArrayAttr[DenseArrayBase[I64]]) or len(axes) != count:
+        raise InvalidProgram(f"ap.squeezed must list the axes of {count} outputs")
+    return [listed.get_values() for listed in axes]
 
 
 def named_location(name: str) -> LocationAttr:

@@ -14,10 +14,19 @@ Interval = tuple[float, float]
 _PROOF_DEPTH = 4
 
 
+MAX_FOUND = 2**40
+"""The limit, in both directions, for an integer that is read from data."""
+
+
+def least_value(name: str) -> int:
+    """V0, V1, ... are integers read from data. No other symbol is negative."""
+    return -MAX_FOUND if name[0] == "V" else 0
+
+
 @dataclass
 class Ranges:
     """A symbol in `bounds` is an index between two inclusive ends. Any other is a size, which is
-    at least its entry in `minimum`, or 0."""
+    at least its entry in `minimum`, or else `least_value`."""
 
     bounds: dict[str, tuple[Expr, Expr]] = field(default_factory=dict[str, tuple[Expr, Expr]])
     minimum: Mapping[str, int] = field(default_factory=dict[str, int])
@@ -69,7 +78,7 @@ class Ranges:
         lows, highs = [arg[0] for arg in args], [arg[1] for arg in args]
         match atom.kind:
             case "symbol":
-                return self.minimum.get(atom, 0), math.inf
+                return self.minimum.get(atom, least_value(atom)), math.inf
             case "floordiv":
                 least, most = max(lows[1], 1), max(highs[1], 1)
                 return (

@@ -30,10 +30,14 @@ def _dims(value: SSAValue) -> DimsAttr | None:
     return encoding if isinstance(encoding, DimsAttr) else None
 
 
-def sizes_in(function: FuncOp) -> set[Expr]:
+def sizes_in(function: Operation) -> set[Expr]:
     found = set[Expr]()
     for op in function.walk():
-        for attribute in (*op.properties.values(), *map(_dims, _values(op))):
+        for attribute in (
+            *op.properties.values(),
+            *op.attributes.values(),
+            *map(_dims, _values(op)),
+        ):
             if isinstance(attribute, DimsAttr):
                 found.update(attribute.data)
     return found
@@ -43,9 +47,10 @@ def replace_sizes(function: FuncOp, replace: Callable[[Expr], Expr]) -> None:
     """`replace` must commute with sums and products, so that what verified still does."""
     replace = cast(Callable[[Expr], Expr], cache(replace))
     for op in function.walk():
-        for name, attribute in op.properties.items():
-            if isinstance(attribute, DimsAttr):
-                op.properties[name] = DimsAttr.of(map(replace, attribute.data))
+        for table in (op.properties, op.attributes):
+            for name, attribute in table.items():
+                if isinstance(attribute, DimsAttr):
+                    table[name] = DimsAttr.of(map(replace, attribute.data))
         for value in list(_values(op)):
             if (dims := _dims(value)) is not None:
                 retype(value, tensor_type(map(replace, dims.data), dtype_of(value)))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, Self, TypeAlias, cast, get_args
 
 from xdsl.dialects.builtin import IndexType, IntAttr, ModuleOp, StringAttr, TensorType, UnitAttr
-from xdsl.ir import Attribute, Data, Dialect, SSAValue
+from xdsl.ir import Attribute, Block, Data, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -31,6 +31,7 @@ from xdsl.utils.exceptions import VerifyException
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, Int, Kind, from_atom, product
 from ap_dialects.indexing import exprs
+from ap_dialects.ranges import least_value
 from ap_dialects.syntax import (
     format_exprs,
     operand_symbol,
@@ -46,7 +47,7 @@ Sizes: TypeAlias = tuple[Expr, ...]
 
 
 def dimension_number(name: str) -> int:
-    if not re.fullmatch(r"S\d+", name):
+    if not re.fullmatch(r"[SV]\d+", name):
         raise InvalidProgram(f"a dimension's symbol is S0, S1, ..., not {name}")
     return int(name[1:])
 
@@ -54,7 +55,7 @@ def dimension_number(name: str) -> int:
 def check_label(label: str) -> None:
     """A user's name for a dimension takes the place of its symbol in Python expressions."""
     taken = keyword.iskeyword(label) or label in (*get_args(Kind), "threads")
-    if taken or not re.fullmatch(r"(?!S\d+$)[A-Za-z][A-Za-z0-9_]*", label):
+    if taken or not re.fullmatch(r"(?![SV]\d+$)[A-Za-z][A-Za-z0-9_]*", label):
         raise InvalidProgram(f"'{label}' cannot name a dimension: use a word such as batch")
 
 
@@ -79,12 +80,14 @@ class DimsAttr(Data[tuple[Expr, ...]]):
 @irdl_op_definition
 class SymbolicDimOp(IRDLOperation):
     """Declares a size: an unknown `@S0`, or a constant `@C8`. No size is negative, and a fact that
-    is absent is unknown. Written `@S2 = S0 + S1 at_least 1 not_one named "width"`."""
+    is absent is unknown. Written `@S2 = S0 + S1 at_least 1 not_one named "width"`. One that
+    is `found` gets its value in mid-run, and so does `@V3`, an integer of either sign."""
 
     name = "shape.SymbolicDim"
     sym_name = prop_def(StringAttr)
     minimum = prop_def(IntAttr)
     not_one = opt_prop_def(UnitAttr)
+    found = opt_prop_def(UnitAttr)
     label = opt_prop_def(StringAttr)
     definition = opt_prop_def(DimsAttr)
     traits = traits_def(SymbolOpInterface(), HasParent(ModuleOp))
@@ -96,12 +99,14 @@ class SymbolicDimOp(IRDLOperation):
         not_one: bool = False,
         label: str | None = None,
         definition: Expr | None = None,
+        found: bool = False,
     ) -> None:
         super().__init__(
             properties={
                 "sym_name": StringAttr(name),
                 "minimum": IntAttr(minimum),
                 "not_one": UnitAttr() if not_one else None,
+                "found": UnitAttr() if found else None,
                 "label": None if label is None else StringAttr(label),
                 "definition": None if definition is None else DimsAttr((definition,)),
             }
@@ -116,7 +121,7 @@ class SymbolicDimOp(IRDLOperation):
         return not re.fullmatch(r"C\d+", self.symbol)
 
     def verify_(self) -> None:
-        if self.minimum.data < 0:
+        if self.minimum.data < least_value(self.symbol):
             raise VerifyException("a dimension cannot be negative")
         if not self.is_unknown:
             value = int(self.symbol[1:])
@@ -135,7 +140,9 @@ class SymbolicDimOp(IRDLOperation):
         printer.print_string(f" @{self.symbol}")
         if self.definition is not None:
             printer.print_string(f" = {self.definition.data[0]}")
-        if self.minimum.data:
+        if self.found is not None:
+            printer.print_string(" found")
+        if self.minimum.data != least_value(self.symbol):
             printer.print_string(f" at_least {self.minimum.data}")
         if self.not_one is not None:
             printer.print_string(" not_one")
@@ -146,10 +153,12 @@ class SymbolicDimOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         name = parser.parse_symbol_name().data
         definition = parse_expr(parser) if parser.parse_optional_punctuation("=") else None
-        minimum = parser.parse_integer() if parser.parse_optional_keyword("at_least") else 0
+        found = parser.parse_optional_keyword("found") is not None
+        has_minimum = parser.parse_optional_keyword("at_least")
+        minimum = parser.parse_integer() if has_minimum else least_value(name)
         not_one = parser.parse_optional_keyword("not_one") is not None
         label = parser.parse_str_literal() if parser.parse_optional_keyword("named") else None
-        return cls(name, minimum, not_one, label, definition)
+        return cls(name, minimum, not_one, label, definition, found)
 
 
 class ConditionOp(IRDLOperation):
@@ -179,13 +188,12 @@ class ConditionOp(IRDLOperation):
 
 @irdl_op_definition
 class RequireOp(ConditionOp):
-    """A condition that could not be proved, and so is checked on entry. The relation is `equals`,
-    `at_least` or `broadcasts_with`."""
+    """A condition that could not be proved, and so is checked as soon as its symbols have values.
+    The relation is `equals`, `at_least` or `broadcasts_with`."""
 
     name = "shape.require"
     sides = prop_def(DimsAttr)
     relation = prop_def(StringAttr)
-    traits = traits_def(HasParent(ModuleOp))
 
     def __init__(self, left: Expr, relation: str, right: Expr, origin: str | None = None) -> None:
         super().__init__(
@@ -258,6 +266,16 @@ class TieProductEqualOp(ConditionOp):
         parser.parse_keyword("equals")
         right = parse_exprs(parser, parser.Delimiter.SQUARE, dimensions)
         return cls(left, right, cls.parse_origin(parser), dimensions)
+
+
+def found_symbols(module: ModuleOp) -> set[str]:
+    return {
+        op.symbol for op in module.ops if isinstance(op, SymbolicDimOp) and op.found is not None
+    }
+
+
+def conditions_of(block: Block) -> list[RequireOp]:
+    return [op for op in block.ops if isinstance(op, RequireOp)]
 
 
 def condition_op(left: Expr, relation: Relation, right: Expr, origin: str) -> ConditionOp:

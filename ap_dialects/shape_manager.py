@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects.equalities import Equalities, cancel
@@ -13,13 +14,15 @@ from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
 from ap_dialects.expr import Atom, Expr, Int, apply, broadcast, divide_exactly, expr, symbol, varies
 from ap_dialects.indexing import Shape
 from ap_dialects.program import main_of
-from ap_dialects.ranges import Ranges
+from ap_dialects.ranges import Ranges, least_value
 from ap_dialects.resizing import replace_sizes, sizes_in
 from ap_dialects.shape import (
     ConditionOp,
     Relation,
+    RequireOp,
     SymbolicDimOp,
     condition_op,
+    conditions_of,
     dimension_number,
 )
 from ap_dialects.tensors import is_tied, shape_of
@@ -40,6 +43,8 @@ class ShapeManager:
         self.minimum: dict[str, int] = {}
         """Every symbol, with its least value."""
         self.not_one: set[str] = set()
+        self.found: set[str] = set()
+        """The symbols that get their values in mid-run."""
         self.names: dict[str, str] = {}
         """What the user calls some symbols."""
         self.definitions: dict[str, Expr] = {}
@@ -50,6 +55,7 @@ class ShapeManager:
         self.ranges = Ranges(minimum=self.minimum)
         self.revision = 0
         """Grows with each fact that can change an answer."""
+        self._outer: ShapeManager | None = None
         self._next = 0
         self._defined: dict[Expr, Expr] = {}
         self._equations: list[tuple[Expr, Expr, str]] = []
@@ -61,7 +67,7 @@ class ShapeManager:
 
     def declare(self, name: str) -> Expr:
         self._next = max(self._next, dimension_number(name) + 1)
-        self.minimum.setdefault(name, 0)
+        self.minimum.setdefault(name, least_value(name))
         return symbol(name)
 
     def declare_all(self, size: Expr) -> None:
@@ -72,8 +78,16 @@ class ShapeManager:
     def fresh(self) -> Expr:
         return self.declare(f"S{self._next}")
 
+    def fresh_found(self, signed: bool = False) -> Expr:
+        """A symbol for what is only known in mid-run, which every enclosing scope learns of."""
+        outer = self._outer and self._outer.fresh_found(signed)
+        self.found.add(name := str(outer or f"{'V' if signed else 'S'}{self._next}"))
+        return self.declare(name)
+
     def define(self, value: Expr) -> Expr:
-        """The symbol that stands for an expression."""
+        """The symbol that stands for an expression, if that is known on entry."""
+        if self._outer is not None or not self.found.isdisjoint(value.symbols):
+            return value
         if value not in self._defined:
             self._define(str(self.fresh()), value)
         return self._defined[value]
@@ -174,12 +188,33 @@ class ShapeManager:
 
     # The IR
 
+    def within(self, block: Block) -> "ShapeManager":
+        """For a block that may not run. What is learnt there, starting with the conditions that
+        open it, says nothing about the rest of the program."""
+        inner = copy(self)
+        vars(inner).update({k: copy(v) for k, v in vars(self).items() if k != "_outer"})
+        inner._mentions = {name: list(found) for name, found in self._mentions.items()}
+        inner._outer, inner.ranges = self, Ranges(minimum=inner.minimum)
+        inner._replay((op.condition, op.why) for op in conditions_of(block))
+        return inner
+
+    def save_within(self, block: Block) -> None:
+        """The conditions that the enclosing scope lacks."""
+        for op in conditions_of(block):
+            Rewriter.erase_op(op)
+        outer = self._outer.conditions if self._outer else {}
+        own = [
+            RequireOp(*key, origin) for key, origin in self.conditions.items() if key not in outer
+        ]
+        Rewriter.insert_op(own, InsertPoint.at_start(block))
+
     @staticmethod
     def load(module: ModuleOp) -> "ShapeManager":
         manager = ShapeManager()
         declarations = [op for op in module.ops if isinstance(op, SymbolicDimOp) and op.is_unknown]
         for op in declarations:
             manager.declare(op.symbol)
+            manager.found.update([op.symbol] if op.found is not None else [])
             if op.label is not None:
                 manager.names[op.symbol] = op.label.data
             if op.definition is not None:
@@ -204,7 +239,12 @@ class ShapeManager:
                 Rewriter.erase_op(op)
         symbols = [
             SymbolicDimOp(
-                name, least, name in self.not_one, self.names.get(name), self.definitions.get(name)
+                name,
+                least,
+                name in self.not_one,
+                self.names.get(name),
+                self.definitions.get(name),
+                name in self.found,
             )
             for name, least in self.minimum.items()
         ]
@@ -224,10 +264,16 @@ class ShapeManager:
         for name in reversed(self.definitions):
             used |= self.root(self.definitions[name]).symbols if name in used else set[str]()
         order = sorted(
-            used & self.minimum.keys(), key=lambda n: (n in self.definitions, dimension_number(n))
+            used & self.minimum.keys(),
+            key=lambda n: (n in self.found, n in self.definitions, dimension_number(n)),
         )
         compact = ShapeManager()
-        new = {name: compact.fresh() for name in order}
+        new = {
+            name: compact.fresh_found(self.minimum[name] < 0)
+            if name in self.found
+            else compact.fresh()
+            for name in order
+        }
         compact.names = {str(new[name]): self.names[name] for name in order if name in self.names}
         moved = {name: size for name, size in new.items() if size.atom != name}
 
@@ -325,16 +371,19 @@ class ShapeManager:
         """Merge where the equation says that a symbol is a lesser one or a constant."""
         zero = left - right
         inputs = (name for name in zero.symbols if name not in self.definitions)
-        for name in sorted(inputs, key=dimension_number, reverse=True):
+        for name in sorted(inputs, key=lambda n: (n in self.found, dimension_number(n)))[::-1]:
             if (stride := zero.stride(name)) is not None and not stride.symbols:
                 value = divide_exactly(symbol(name) * stride - zero, stride)
-                if value is not None and (not value.symbols or self._is_input(value)):
+                if value is not None and (not value.symbols or self._may_become(name, value)):
                     return self._merge(name, value, origin)
         for name in (name for name in zero.symbols if zero == varies(symbol(name)) - 1):
             self.not_one.add(name)
             self._reasons[name] = f"{self.describe(symbol(name))} is not 1 for {origin}"
         self._equations.append((left, right, origin))
         self._revise()
+
+    def _may_become(self, name: str, size: Expr) -> bool:
+        return self._is_input(size) and (name in self.found or size.atom not in self.found)
 
     def _is_input(self, size: Expr) -> bool:
         return (

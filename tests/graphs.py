@@ -15,8 +15,9 @@ from xdsl.utils.exceptions import InterpretationError
 
 import apc
 from ap_dialects import ap
+from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import ceil_div, expr, product
-from ap_dialects.interpreter import evaluate, interpret
+from ap_dialects.interpreter import interpret
 from ap_dialects.program import make_main, named_location
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import tensor_type

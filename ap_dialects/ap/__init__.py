@@ -14,6 +14,7 @@ from ap_dialects.ap.anchors import (
     neutral,
 )
 from ap_dialects.ap.base import Primitive
+from ap_dialects.ap.control import AppendOp, ControlOp, FindOp, ForOp, IfOp, LoopOp, WhileOp
 from ap_dialects.ap.data import ConcatOp, ConstantOp, GatherOp, IotaOp, SplatOp, ViewOp
 from ap_dialects.ap.elementwise import (
     AbsOp,
@@ -48,8 +49,9 @@ from ap_dialects.ap.elementwise import (
     XorOp,
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
-from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp
+from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp, StopOp
 from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SortOp, Update
+from ap_dialects.ap.suppression import SuppressOp
 from ap_dialects.weights import FileAttr, StoredAttr
 
 __all__ = [
@@ -59,6 +61,7 @@ __all__ = [
     "AddOp",
     "AnchorOp",
     "AndOp",
+    "AppendOp",
     "BitwiseOp",
     "BlendOp",
     "CastOp",
@@ -68,6 +71,7 @@ __all__ = [
     "ComparisonOp",
     "ConcatOp",
     "ConstantOp",
+    "ControlOp",
     "ConvOp",
     "ConvertOp",
     "CosOp",
@@ -76,11 +80,14 @@ __all__ = [
     "EqualOp",
     "ErfOp",
     "ExpOp",
+    "FindOp",
     "FloatFunctionOp",
     "FloorDivOp",
     "FloorOp",
+    "ForOp",
     "FusionOp",
     "GatherOp",
+    "IfOp",
     "IndexedOp",
     "IotaOp",
     "LaunchOp",
@@ -88,6 +95,7 @@ __all__ = [
     "LessOp",
     "LoadOp",
     "LogOp",
+    "LoopOp",
     "MatmulOp",
     "MaxOp",
     "MinOp",
@@ -107,11 +115,14 @@ __all__ = [
     "SortOp",
     "SplatOp",
     "SqrtOp",
+    "StopOp",
     "StoreOp",
     "SubOp",
+    "SuppressOp",
     "TanhOp",
     "Update",
     "ViewOp",
+    "WhileOp",
     "WindowOp",
     "XorOp",
     "YieldOp",

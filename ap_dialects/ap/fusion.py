@@ -22,7 +22,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, ints_attr
@@ -35,11 +35,23 @@ from ap_dialects.syntax import parse_value
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 
+def print_slots(printer: Printer, slots: DenseArrayBase[I64] | None) -> None:
+    if slots is not None:
+        printer.print_string(f" slots {list(slots.get_values())}")
+
+
+def parse_slots(parser: Parser) -> list[int] | None:
+    if parser.parse_optional_keyword("slots") is None:
+        return None
+    return parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+
+
 @irdl_op_definition
 class FusionOp(IRDLOperation):
     """Primitives that run as one kernel. Only its operands and results are in memory.
 
-    `slots` gives each result's slot in the arena, or -1 for an output of the model.
+    `slots` gives each result's slot in the arena, -1 for an output of the model, or -2, -3, ...
+    for the cells, which grow at run time.
     """
 
     name = "ap.fusion"
@@ -80,8 +92,7 @@ class FusionOp(IRDLOperation):
 
         with printer.in_parens():
             printer.print_list(zip(self.body.block.args, self.inputs, strict=True), print_binding)
-        if self.slots is not None:
-            printer.print_string(f" slots {list(self.slots.get_values())}")
+        print_slots(printer, self.slots)
         printer.print_string(" ")
         printer.print_region(self.body, print_entry_block_args=False)
 
@@ -94,9 +105,7 @@ class FusionOp(IRDLOperation):
             return argument.resolve(operand.type), operand
 
         bindings = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
-        slots = None
-        if parser.parse_optional_keyword("slots"):
-            slots = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        slots = parse_slots(parser)
         op = cls([b[1] for b in bindings], parser.parse_region([b[0] for b in bindings]))
         if slots is not None:
             op.properties["slots"] = ints_attr(slots)
@@ -105,11 +114,11 @@ class FusionOp(IRDLOperation):
 
 @irdl_op_definition
 class YieldOp(IRDLOperation):
-    """The results of a fusion."""
+    """The results of a fusion, a branch or a step of a loop."""
 
     name = "ap.yield"
     values = var_operand_def(TensorType[Attribute])
-    traits = traits_def(IsTerminator(), HasParent(FusionOp), Pure())
+    traits = traits_def(IsTerminator(), Pure())
 
     def __init__(self, values: Sequence[SSAValue]) -> None:
         super().__init__(operands=[values])

@@ -2,7 +2,15 @@
 selections and conversions that xDSL's `arith` only allows on scalars."""
 
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
-from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    IndexType,
+    MemRefType,
+    StringAttr,
+    SymbolRefAttr,
+    i1,
+    i64,
+)
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
@@ -37,6 +45,16 @@ class LaunchOp(IRDLOperation):
         "$kernel `on` $pool `:` type($pool) `items` $items `grain` $grain "
         "`(` $arguments `:` type($arguments) `)` attr-dict"
     )
+
+
+@irdl_op_definition
+class StopOp(IRDLOperation):
+    """Returns `status` from the function, however deep in its loops, unless a condition holds."""
+
+    name = "ap.stop"
+    holds = operand_def(i1)
+    status = operand_def(i64)
+    assembly_format = "$status `unless` $holds attr-dict"
 
 
 class _LanewiseOp(CompactOp):

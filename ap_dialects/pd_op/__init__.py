@@ -514,6 +514,50 @@ YoloBoxOp = declare(
     iou_aware_factor=0.5,
 )
 
+_NMS: dict[str, Any] = {
+    "score_threshold": 0.0,
+    "nms_top_k": -1,
+    "keep_top_k": -1,
+    "normalized": True,
+    "background_label": 0,
+}
+MulticlassNms3Op = declare(
+    "multiclass_nms3", "bboxes scores rois_num?", **_NMS, nms_threshold=0.3, nms_eta=1.0
+)
+MulticlassNmsOp = declare("multiclass_nms", "bboxes scores", **_NMS, nms_threshold=0.3, nms_eta=1.0)
+MatrixNmsOp = declare(
+    "matrix_nms",
+    "bboxes scores",
+    **_NMS,
+    post_threshold=0.0,
+    use_gaussian=False,
+    gaussian_sigma=2.0,
+)
+NmsOp = declare("nms", threshold=1.0)
+
+# Sizes that depend on data
+NonzeroOp = declare("nonzero")
+MaskedSelectOp = declare("masked_select", "x mask")
+
+# Sequences
+RnnOp = declare(
+    "rnn",
+    "x pre_state* weight_list* sequence_length?",
+    is_bidirec=False,
+    num_layers=1,
+    mode="RNN_TANH",
+)
+ViterbiDecodeOp = declare(
+    "viterbi_decode", "potentials transitions lengths", include_bos_eos_tag=True
+)
+
+# Tensor arrays, each as its elements end to end and a table of their shapes. `like` has the sizes
+# that the elements share, after an empty axis; they differ on the `ragged` axes.
+PackedWriteOp = declare("packed_write", "data shapes x index")
+PackedReadOp = declare("packed_read", "data shapes like index", ragged=())
+PackedPopOp = declare("packed_pop", "data shapes index")
+PackedJoinOp = declare("packed_join", "data shapes like", ragged=(), axis=0, use_stack=False)
+
 OPS: dict[str, type[PaddleOp]] = {
     op.name.removeprefix("pd_op."): op
     for op in list(globals().values())

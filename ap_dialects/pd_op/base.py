@@ -33,10 +33,13 @@ from xdsl.traits import Pure
 
 from ap_dialects.anchor import Anchor
 from ap_dialects.errors import InvalidProgram
+from ap_dialects.expr import Expr
+from ap_dialects.shape import DimsAttr
 from ap_dialects.syntax import parse_value
 
 Argument: TypeAlias = SSAValue | list[SSAValue] | None
 
+_FOUND = "found"
 _SEGMENTS = AttrSizedOperandSegments.attribute_name
 
 
@@ -86,6 +89,18 @@ class PaddleOp(Anchor):
         defaults = self.SIGNATURE.defaults
         given = {k: _from_attribute(v) for k, v in self.properties.items() if k in defaults}
         return {k: coerce(k, given.get(k, default), default) for k, default in defaults.items()}
+
+    @property
+    def found(self) -> list[Expr]:
+        """The symbols that its decomposition finds in mid-run."""
+        return (
+            list(cast(DimsAttr, self.attributes[_FOUND]).data) if _FOUND in self.attributes else []
+        )
+
+    @found.setter
+    def found(self, symbols: Sequence[Expr]) -> None:
+        if symbols:
+            self.attributes[_FOUND] = DimsAttr(tuple(symbols))
 
     def print_head(self, printer: Printer) -> Sequence[str]:
         def print_argument(argument: Argument) -> None:

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ap_dialects.program import MAIN
 from ap_passes.lower.to_llvm import ENTRY
+from apc.backend.cells import define_cells
 from apc.backend.instructions import define_instructions
 from apc.backend.pool import define_pool
 from apc.runtime.processor import Processor, llvm
@@ -33,6 +34,7 @@ def _optimised(module: ModuleOp, processor: Processor, machine: Any) -> Any:
     exported.get_global(MAIN).attributes.add("optnone")
     define_instructions(exported)
     define_pool(exported)
+    define_cells(exported)
     return optimise(exported, machine, level=1)
 
 

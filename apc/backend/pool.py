@@ -30,7 +30,7 @@ _CLOCK_MONOTONIC = 1
 _DEFAULT_MXCSR, _MXCSR_CONTROLS = 0x1F80, 0xFFC0
 
 
-class _Function:
+class Function:
     def __init__(self, module: Any, name: str, result: Any, *parameters: Any) -> None:
         self.module, self.is_x86 = module, module.triple.startswith("x86")
         self.function = module.globals.get(name) or ir.Function(
@@ -65,8 +65,11 @@ class _Function:
             pool, self.b.add(self.b.mul(thread, I64(layout.SHARE_WORDS)), I64(layout.SHARES))
         )
 
-    def libc(self, name: str, *args: Any) -> Any:
-        type = ir.FunctionType(I32, [arg.type for arg in args])
+    def cell(self, pool: Any, number: Any) -> Any:
+        return self.field(pool, self.b.add(self.b.mul(number, I64(2)), I64(layout.CELLS)))
+
+    def libc(self, name: str, *args: Any, result: Any = I32) -> Any:
+        type = ir.FunctionType(result, [arg.type for arg in args])
         return self.b.call(
             self.module.globals.get(name) or ir.Function(self.module, type, name), args
         )
@@ -152,7 +155,7 @@ def define_pool(module: Any) -> None:
 
 
 def _define_work(module: Any) -> Any:
-    f = _Function(module, "apc_work", VOID, POINTER, I64)
+    f = Function(module, "apc_work", VOID, POINTER, I64)
     b, (pool, thread) = f.b, f.args
     threads, chunk = f.get(pool, layout.THREADS), f.get(pool, layout.CHUNK)
     with f.repeat(lambda step: f.less(step, threads)) as step:
@@ -173,8 +176,8 @@ def _define_work(module: Any) -> Any:
 
 
 def _define_launch(module: Any, work: Any) -> None:
-    f = _Function(module, LAUNCH, VOID, POINTER, POINTER, POINTER, I64, I64)
-    b, (pool, task, frame, items, grain) = f.b, f.args
+    f = Function(module, LAUNCH, VOID, POINTER, POINTER, POINTER, I64, I64, I64)
+    b, (pool, task, frame, items, grain, launch) = f.b, f.args
     threads, worth = f.get(pool, layout.THREADS), b.sdiv(items, grain)
     is_shared = b.and_(f.less(I64(1), threads), f.less(I64(1), worth))
     with f.default_float_mode(), b.if_else(is_shared) as (shared, alone):
@@ -199,13 +202,16 @@ def _define_launch(module: Any, work: Any) -> None:
             f.run(task, frame, I64(0), items, I64(0))
     with b.if_then(f.is_set(f.get(pool, layout.TRACE))):
         trace = f.get(pool, layout.TRACE, POINTER)
-        f.libc("clock_gettime", I32(_CLOCK_MONOTONIC), trace)
-        f.set(pool, layout.TRACE, f.field(trace, 2))
+        f.libc("clock_gettime", I32(_CLOCK_MONOTONIC), clock := f.field(pool, layout.CLOCK))
+        now = b.add(b.mul(f.get(clock, 0), I64(10**9)), f.get(clock, 1))
+        own = f.field(trace, launch)
+        f.set(own, 1, b.add(f.get(own, 1), b.sub(now, f.get(trace, 0))))
+        f.set(trace, 0, now)
     b.ret_void()
 
 
 def _define_worker(module: Any, work: Any) -> Any:
-    f = _Function(module, "apc_worker", POINTER, POINTER)
+    f = Function(module, "apc_worker", POINTER, POINTER)
     b, [share] = f.b, f.args
     pool, thread, seen = (
         f.get(share, layout.POOL, POINTER),
@@ -251,7 +257,7 @@ def _define_worker(module: Any, work: Any) -> Any:
 
 def _define_start(module: Any, worker: Any) -> None:
     """Takes zeroed memory and a number of threads, and starts as many as the system allows."""
-    f = _Function(module, layout.START, VOID, POINTER, I64)
+    f = Function(module, layout.START, VOID, POINTER, I64)
     b, (pool, wanted) = f.b, f.args
     f.libc("pthread_mutex_init", f.field(pool, layout.MUTEX), POINTER(None))
     f.libc("pthread_cond_init", f.field(pool, layout.CONDITION), POINTER(None))
@@ -271,10 +277,12 @@ def _define_start(module: Any, worker: Any) -> None:
 
 
 def _define_stop(module: Any) -> None:
-    f = _Function(module, layout.STOP, VOID, POINTER)
+    f = Function(module, layout.STOP, VOID, POINTER)
     [pool] = f.args
     f.update("xchg", pool, layout.STOPPING, I64(1))
     f.wake(pool)
     with f.repeat(lambda thread: f.less(thread, f.get(pool, layout.THREADS)), 1) as thread:
         f.libc("pthread_join", f.get(f.share(pool, thread), layout.HANDLE), POINTER(None))
+    with f.repeat(lambda cell: f.less(cell, I64(layout.CELL_COUNT))) as cell:
+        f.libc("free", f.get(f.cell(pool, cell), 0, POINTER), result=VOID)
     f.b.ret_void()

@@ -1,24 +1,55 @@
 """What mappers work through: Paddle's variable names on one side, SSA values on the other."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ap_dialects import pd_op
+from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
+from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp, coerce
-from ap_dialects.program import make_main, named_location
+from ap_dialects.program import make_main, named_location, set_squeezed_axes
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, named_dtype, shape_of, tensor_type
 from ap_dialects.text import text_attr
 from ap_dialects.weights import FileAttr
 from ap_passes.shapes.inference import Inference
-from apc.frontend.source import SourceOp, SourceProgram
+from apc.frontend.source import SourceOp, SourceProgram, every_op
+from apc.frontend.variables import Maybe, Variable
 
 INPLACE_SUFFIX = "@InplaceOut"
+OpT = TypeVar("OpT", bound=Operation)
+
+
+@dataclass
+class Scope:
+    """The function's block, or one of a branch or a loop, with the variables that it assigns."""
+
+    block: Block
+    inference: Inference
+    outer: "Scope | None" = None
+    variables: dict[str, Variable] = field(default_factory=dict[str, Variable])
+    reads: set[str] = field(default_factory=set[str])
+    """The names that it has looked for outside."""
+
+    def inner(self) -> "Scope":
+        return Scope(block := Block(), self.inference.within(block), self)
+
+    def peek(self, name: str) -> Variable | None:
+        """What `find` gives, but this does not count as reading it."""
+        return self.variables.get(name) or (self.outer and self.outer.peek(name))
+
+    def find(self, name: str) -> Variable | None:
+        if name in self.variables or self.outer is None:
+            return self.variables.get(name)
+        self.reads.add(name)
+        return self.outer.find(name)
 
 
 class MappingContext:
@@ -26,43 +57,89 @@ class MappingContext:
         self.program = program
         self.record: dict[str, SSAValue] = {}
         """For debugging: a name's first value, and its last under `name@InplaceOut`."""
-        self._latest: dict[str, SSAValue] = {}
+        self.ops_mapped = 0
+        self.squeezed: dict[str, list[int]] = {}
+        """Of some variables, the axes that are dropped if they turn out to be 1."""
         self._weights = weights
-        self._inference = Inference(ShapeManager())
+        shapes = ShapeManager()
         self._label = "a feed"
         types: dict[str, Attribute] = {}
         for name, _, (dtype, declared) in program.feeds:
             if name in types:
                 raise InvalidProgram(f"the input '{name}' is declared twice")
-            shape = [self._inference.shapes.fresh() if size < 0 else size for size in declared]
+            shape = [shapes.fresh() if size < 0 else size for size in declared]
             types[name] = tensor_type(shape, named_dtype(dtype))
-        self._block = Block(arg_types=types.values())
-        for (_, variable, _), argument in zip(program.feeds, self._block.args, strict=True):
+        self.scope = self._main = Scope(Block(arg_types=types.values()), Inference(shapes))
+        for (_, variable, _), argument in zip(program.feeds, self._main.block.args, strict=True):
             self.bind(variable, argument)
 
     def begin(self, label: str) -> None:
         """What follows is made for the op that messages call `label`."""
         self._label = label
 
-    def bind(self, name: str, value: SSAValue, *, inplace: bool = False) -> None:
-        if name in self._latest and not inplace:
-            raise InvalidProgram(f"{self._label} assigns '{name}', which already has a value")
-        self.record[name + INPLACE_SUFFIX if name in self._latest else name] = value
-        self._latest[name] = value
+    @contextmanager
+    def inside(self, scope: Scope) -> Generator[Scope]:
+        before, self.scope = (self.scope, self._label), scope
+        yield scope
+        self.scope, self._label = before
 
-    def lookup(self, name: str) -> SSAValue:
-        """The latest value of a variable. A weight enters the program where it is first used."""
-        if name not in self._latest and name in self._weights:
+    @cached_property
+    def readers(self) -> dict[str, set[str]]:
+        """The numbers of the ops that read each variable."""
+        readers = {variable: {"fetch"} for _, variable in self.program.fetches}
+        for op in every_op(self.program.ops):
+            for name in (name for names in op.inputs.values() for name in names):
+                readers.setdefault(name, set()).add(op.number)
+        return readers
+
+    def bind(self, name: str, value: Variable, *, inplace: bool = False) -> None:
+        is_again = name in self.scope.variables
+        if is_again and not inplace:
+            raise InvalidProgram(f"{self._label} assigns '{name}', which already has a value")
+        if isinstance(value, SSAValue) and self.scope is self._main:
+            self.record[name + INPLACE_SUFFIX * is_again] = value
+        self.scope.variables[name] = value
+
+    def variable(self, name: str) -> Variable | None:
+        """What a name holds now. A weight enters the program where it is first used."""
+        if self.scope.find(name) is None and name in self._weights:
             dtype, shape = self.program.weights[name]
             parameter = pd_op.ParameterOp.create(
                 result_types=[tensor_type(shape, named_dtype(dtype))],
                 properties={"name": text_attr(name), "value": self._weights[name]},
             )
-            self._block.add_op(parameter)
-            self.bind(name, parameter.result)
-        if name not in self._latest:
+            self._main.block.add_op(parameter)
+            self.record[name] = self._main.variables[name] = parameter.result
+        return self.scope.find(name)
+
+    def assigned(self, name: str) -> Variable:
+        if (variable := self.variable(name)) is None:
             raise InvalidProgram(f"{self._label} reads '{name}', which has no value in inference")
-        return self._latest[name]
+        return variable
+
+    def lookup(self, name: str) -> SSAValue:
+        """The latest value of a variable that is a tensor."""
+        if isinstance(variable := self.assigned(name), Maybe):
+            self.check(
+                variable.is_set,
+                f"{self._label}, which reads '{name}' that only some branches assign,",
+            )
+            return variable.value
+        if not isinstance(variable, SSAValue):
+            raise Unsupported(
+                f"{self._label} reads the tensor array '{name}' where it takes a tensor"
+            )
+        return variable
+
+    def check(self, condition: SSAValue, subject: str) -> None:
+        """A run fails unless the one element is true."""
+        find = self.add(ap.FindOp(self.emit(pd_op.CastOp, condition, dtype="int64"), [expr(1)]))
+        find.location = named_location(subject)
+
+    def add(self, op: OpT) -> OpT:
+        op.location = named_location(self._label)
+        self.scope.block.add_op(op)
+        return op
 
     def inputs(self, op: SourceOp, slot: str) -> list[SSAValue]:
         return [self.lookup(name) for name in op.inputs.pop(slot, [])]
@@ -97,13 +174,13 @@ class MappingContext:
         defaults, location = kind.SIGNATURE.defaults, named_location(self._label)
         with blamed_on(self._label):
             settings = {k: coerce(k, attributes.get(k, v), v) for k, v in defaults.items()}
-        stand_ins = self._inference.infer(kind, arguments, settings, location)
+        found: list[Expr] = []
+        stand_ins = self.scope.inference.infer(kind, arguments, settings, location, found)
         if stand_ins is None:
             raise Unsupported(f"{self._label}: {kind.name} has no general decomposition")
         op = kind.make(arguments, settings, [value.type for value in stand_ins])
-        op.location = location
-        self._block.add_op(op)
-        self._inference.adopt(op.results, stand_ins)
+        op.found = found
+        self.scope.inference.adopt(self.add(op).results, stand_ins)
         return list(op.results)
 
     @staticmethod
@@ -118,8 +195,9 @@ class MappingContext:
         self.begin("a fetch")
         feeds, fetches = self.program.feeds, self.program.fetches
         results = [self.lookup(variable) for _, variable in fetches]
-        self._block.add_op(ReturnOp(*results))
+        self._main.block.add_op(ReturnOp(*results))
         names = ([entry[0] for entry in entries] for entries in (feeds, fetches))
-        module = ModuleOp([make_main(self._block, *names)])
-        self._inference.shapes.save(module)
+        module = ModuleOp([main := make_main(self._main.block, *names)])
+        set_squeezed_axes(main, [self.squeezed.get(variable, []) for _, variable in fetches])
+        self._main.inference.shapes.save(module)
         return module

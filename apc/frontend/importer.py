@@ -10,18 +10,31 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 
 from ap_dialects.errors import InvalidProgram, Unsupported
-from apc.frontend import legacy_mappers, pir_mappers
+from apc.frontend import (
+    array_mappers,
+    control_mappers,
+    legacy_mappers,
+    output_ranks,
+    pir_mappers,
+    sequence_mappers,
+)
 from apc.frontend.context import MappingContext
 from apc.frontend.legacy_reader import read_legacy
-from apc.frontend.mappers import MAPPERS
+from apc.frontend.mappers import MAPPERS, map_ops
 from apc.frontend.non_models import refuse_non_model
 from apc.frontend.pir_reader import read_pir
-from apc.frontend.source import SourceOp, SourceProgram
+from apc.frontend.source import MAX_OPS, SourceOp, SourceProgram, every_op
 from apc.frontend.weight_files import locate_weights
 
-_REGISTERING_MODULES = (legacy_mappers, pir_mappers)
-
-MAX_OPS = 200_000
+_REGISTERING_MODULES = (
+    legacy_mappers,
+    output_ranks,
+    pir_mappers,
+    array_mappers,
+    control_mappers,
+    output_ranks,
+    sequence_mappers,
+)
 
 
 def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
@@ -42,29 +55,28 @@ def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
 def import_program(program: SourceProgram) -> ModuleOp:
     _refuse_unknown_ops(program)
     context = MappingContext(program, locate_weights(program))
-    for op in program.ops:
-        MAPPERS[program.format, op.type].apply(context, op)
+    map_ops(context, program.ops)
     return context.finish()
 
 
 def _read(graph: Path, data: bytes) -> SourceProgram:
     refuse_non_model("it", data)
     program = (read_pir if graph.suffix == ".json" else read_legacy)(graph, data)
-    backward = next((op for op in program.ops if op.type.endswith("_grad")), None)
+    backward = next((op for op in every_op(program.ops) if op.type.endswith("_grad")), None)
     if backward or not program.fetches:
         sign = f"it has the op {backward.type}" if backward else "it has no outputs"
         raise Unsupported(
             f"{sign}, so it is a training program, and those are not supported; "
             "export a model with paddle.jit.save"
         )
-    if len(program.ops) > MAX_OPS:
-        raise Unsupported(f"it has {len(program.ops)} ops, and the limit is {MAX_OPS}")
+    if (count := sum(1 for _ in every_op(program.ops))) > MAX_OPS:
+        raise Unsupported(f"it has {count} ops, and the limit is {MAX_OPS}")
     return program
 
 
 def _refuse_unknown_ops(program: SourceProgram) -> None:
     unknown = defaultdict[str, list[SourceOp]](list)
-    for op in program.ops:
+    for op in every_op(program.ops):
         if (program.format, op.type) not in MAPPERS:
             unknown[op.type].append(op)
     if unknown:

@@ -5,9 +5,16 @@ from typing import Any
 
 from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend import schema
-from apc.frontend.source import SourceOp, SourceProgram, Unreadable
+from apc.frontend.legacy_branches import pair_branches
+from apc.frontend.source import SourceOp, SourceProgram, Unreadable, check_nesting
 
 _REPLACEMENT_CHARACTER = "\ufffd".encode()
+_TENSOR_ARRAY = 13
+_WITH_BLOCK = {
+    "while": ("while", "Condition"),
+    "conditional_block": ("if", "Cond"),
+    "conditional_block_infer": ("if", "Cond"),
+}
 _SCALAR_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 
@@ -24,7 +31,7 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
         raise InvalidProgram("it is not a Paddle graph")
     program = SourceProgram(path, "legacy", weights=schema.weights(blocks[0]))
     dense = schema.dense_variables(blocks[0])
-    ops = [_read_op(number, op) for number, op in enumerate(blocks[0].ops)]
+    ops = _read_block(dict[int, Any](enumerate(blocks)), 0, "")
     program.ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
     def in_order(kind: str) -> list[SourceOp]:
@@ -40,7 +47,26 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
     return program
 
 
-def _read_op(number: int, op: Any) -> SourceOp:
+def _read_block(unread: dict[int, Any], index: int, prefix: str) -> list[SourceOp]:
+    check_nesting(prefix)
+    if (block := unread.pop(index, None)) is None:
+        raise InvalidProgram(f"it is damaged: block {index} is missing, or is used twice")
+    arrays = [variable.name for variable in block.vars if variable.type.type == _TENSOR_ARRAY]
+    ops = [SourceOp("create_array", prefix, {}, {"Out": [name]}, {}) for name in arrays]
+    for number, raw in enumerate(block.ops):
+        op = _read_op(f"{prefix}{number}", raw)
+        if op.type in _WITH_BLOCK:
+            kind, slot = _WITH_BLOCK[op.type]
+            blocks = [_read_block(unread, op.take("sub_block"), f"{op.number}.0.")]
+            op.expect(is_scalar_condition=True)
+            op = SourceOp(
+                kind, op.number, {"Cond": op.inputs[slot]}, {}, {}, blocks + [[]] * (kind == "if")
+            )
+        ops.append(op)
+    return pair_branches(ops)
+
+
+def _read_op(number: str, op: Any) -> SourceOp:
     inputs, outputs = (
         {slot.parameter: list(slot.arguments) for slot in slots if slot.arguments}
         for slots in (op.inputs, op.outputs)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from xdsl.ir import SSAValue
-
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_passes.extensions import Registry
 from apc.frontend.context import MappingContext
-from apc.frontend.source import Format, SourceOp
+from apc.frontend.source import MAX_OPS, Format, SourceOp
+from apc.frontend.variables import Variable
 
-MapFunction: TypeAlias = Callable[[MappingContext, SourceOp], SSAValue | Sequence[SSAValue]]
+MapFunction: TypeAlias = Callable[[MappingContext, SourceOp], Variable | Sequence[Variable]]
 MapFunctionT = TypeVar("MapFunctionT", bound=MapFunction)
 
 # Attributes that never change a result: bookkeeping, training, and hints for Paddle's own kernels.
@@ -38,7 +37,7 @@ class Mapper:
         context.begin(op.label)
         made = self.function(context, op)
         results, names = (
-            [made] if isinstance(made, SSAValue) else made,
+            [made] if isinstance(made, Variable) else made,
             op.outputs.get(self.output, []),
         )
         if len(names) != len(results):
@@ -62,6 +61,16 @@ def _refuse_leftovers(op: SourceOp) -> None:
 
 
 MAPPERS = Registry[tuple[Format, str], Mapper]()
+
+
+def map_ops(context: MappingContext, ops: Sequence[SourceOp]) -> None:
+    context.ops_mapped += len(ops)
+    if context.ops_mapped > MAX_OPS:
+        raise Unsupported(
+            f"finding the shapes in its loops takes over {MAX_OPS} ops, which is the limit"
+        )
+    for op in ops:
+        MAPPERS[context.program.format, op.type].apply(context, op.unread())
 
 
 def maps(

@@ -14,7 +14,7 @@ from apc.frontend.mappers import maps
 from apc.frontend.slots import bind_further, given, pass_on, read_slot
 from apc.frontend.source import SourceOp
 
-pir = partial(maps, format="pir", output="0")
+pir = partial(maps, format="pir", output="0", inplace=True)
 
 # Attributes and operands that `pd_op` leaves out, since inference does not depend on them.
 _DROPPED = {
@@ -87,17 +87,15 @@ def _refuse_training(op: SourceOp) -> None:
 def map_in_place(
     kind: type[PaddleOp], context: MappingContext, op: SourceOp
 ) -> SSAValue | Sequence[SSAValue]:
-    """Ops that come later see the result through the first operand too."""
-    overwritten = op.inputs.get("0", [])
+    """The reader has given the result the variable of the operand that it overwrites."""
     if not kind.SIGNATURE.operands:
         op.ignore("0")
-    result = map_positionally(kind, context, op)
-    if isinstance(result, SSAValue) and kind is not pd_op.BatchNormOp:  # that keeps its x
-        context.bind(overwritten[0], result, inplace=True)
-    return result
+    return map_positionally(kind, context, op)
 
 
 for name, kind in pd_op.OPS.items():
+    if name.startswith("packed_"):  # ours, for tensor arrays
+        continue
     pir(name)(partial(map_positionally, kind))
     pir(f"{name}_")(partial(map_in_place, kind))
 pir("sync_batch_norm_")(partial(map_in_place, pd_op.BatchNormOp))

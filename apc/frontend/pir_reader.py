@@ -6,7 +6,7 @@ from typing import Any
 
 from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend.schema import Declaration
-from apc.frontend.source import SourceOp, SourceProgram, Unreadable
+from apc.frontend.source import SourceOp, SourceProgram, Unreadable, assignment, check_nesting
 
 NEWEST_VERSION = 4
 
@@ -24,6 +24,14 @@ _DTYPES = {
     "0.t_c64": "complex64",
     "0.t_c128": "complex128",
 }
+_OVERWRITTEN = {
+    "assign_out_": 1,
+    "where_": 1,
+    "batch_norm_": None,
+    "sync_batch_norm_": None,
+    "rnn_": None,
+}
+"""The operand that an in-place op's first result is, where that is not the first."""
 _SPECIAL_FLOATS = ("NaN", "INF", "-INF")
 
 
@@ -40,48 +48,96 @@ def read_pir(path: Path, data: bytes) -> SourceProgram:
                 )
         case _:
             raise InvalidProgram("it is JSON, but not a Paddle graph")
-    return _read_block(path, document["program"]["regions"][0]["blocks"][0])
+    reader = _Reader(SourceProgram(path, "pir"))
+    reader.program.ops, _ = reader.block(document["program"]["regions"][0], "")
+    reader.program.fetches = [(name, variable) for _, name, variable in sorted(reader.fetches)]
+    return reader.program
 
 
-def _read_block(path: Path, block: Any) -> SourceProgram:
-    program = SourceProgram(path, "pir")
-    variables: dict[int, list[str]] = {0: []}  # a value is a list of variables, most often of one
-    fetches: list[tuple[int, str, str]] = []
-    for number, op in enumerate(block["ops"]):
-        if op["#"] == "p":
-            name = _text(op["A"][3])
-            variables[op["O"]["%"]] = [name]
-            program.weights[name] = _declaration(name, op["O"]["TT"])
-            continue
-        if any(operand["%"] not in variables for operand in op["I"]):
-            raise InvalidProgram(f"it is damaged: op {number} reads a value that no op makes")
-        inputs = [variables[operand["%"]] for operand in op["I"]]
-        outputs: list[list[str]] = [_variables(result) for result in op["O"]]
-        attributes = {entry["N"]: _attribute(entry["AT"]) for entry in op["A"]}
-        match _text(op["#"]):
-            case "0.combine":
-                outputs = [[name for [name] in inputs]]
-            case "0.split":
-                outputs = [[name] for name in inputs[0]]
-            case "0.slice":
-                outputs = [[inputs[0][int(attributes["index"])]]]
-            case "1.data" | "1.feed":
-                name = _text(attributes["name"])
-                program.feeds.append((name, outputs[0][0], _declaration(name, op["O"][0]["TT"])))
-            case "1.fetch":
-                fetches.append((attributes["col"], _text(attributes["name"]), inputs[0][0]))
-            case kind:
-                ins, outs = ({str(i): v for i, v in enumerate(s) if v} for s in (inputs, outputs))
-                program.ops.append(SourceOp(kind.removeprefix("1."), number, ins, outs, attributes))
-        variables.update(zip((result["%"] for result in op["O"]), outputs, strict=True))
-    program.fetches = [(name, variable) for _, name, variable in sorted(fetches)]
-    return program
+class _Reader:
+    def __init__(self, program: SourceProgram) -> None:
+        self.program = program
+        self.variables: dict[int, list[str]] = {0: []}
+        """A value is a list of variables, most often of one."""
+        self.fetches: list[tuple[int, str, str]] = []
+
+    def block(self, region: Any, prefix: str) -> tuple[list[SourceOp], list[str]]:
+        """The ops, and the variables that they yield."""
+        check_nesting(prefix)
+        program, variables = self.program, self.variables
+        ops, yielded = list[SourceOp](), list[str]()
+        for position, op in enumerate(region["blocks"][0]["ops"]):
+            number = f"{prefix}{position}"
+            if op["#"] == "p":
+                name = _text(op["A"][3])
+                variables[op["O"]["%"]] = [name]
+                program.weights[name] = _declaration(name, op["O"]["TT"])
+                continue
+            if any(operand["%"] not in variables for operand in op["I"]):
+                raise InvalidProgram(f"it is damaged: op {number} reads a value that no op makes")
+            inputs = [variables[operand["%"]] for operand in op["I"]]
+            outputs: list[list[str]] = [_variables(result["%"], result) for result in op["O"]]
+            attributes = {entry["N"]: _attribute(entry["AT"]) for entry in op["A"]}
+            match _text(op["#"]):
+                case "0.combine":
+                    outputs = [[name for [name] in inputs]]
+                case "0.split":
+                    outputs = [[name] for name in inputs[0]]
+                case "0.slice":
+                    outputs = [[inputs[0][int(attributes["index"])]]]
+                case "1.data" | "1.feed":
+                    name = _text(attributes["name"])
+                    program.feeds.append(
+                        (name, outputs[0][0], _declaration(name, op["O"][0]["TT"]))
+                    )
+                case "1.fetch":
+                    self.fetches.append(
+                        (attributes["col"], _text(attributes["name"]), inputs[0][0])
+                    )
+                case "2.yield":
+                    yielded = _flat(inputs)
+                case "1.if":
+                    ops.append(self.branch(op, number, inputs[0], _flat(outputs)))
+                case "1.while":
+                    ops += self.loop(op, number, _flat(inputs), _flat(outputs))
+                case kind:
+                    overwritten = _OVERWRITTEN.get(kind := kind.removeprefix("1."), 0)
+                    if kind.endswith("_") and overwritten is not None:
+                        outputs[0] = inputs[overwritten]
+                    ins, outs = (
+                        {str(i): v for i, v in enumerate(s) if v} for s in (inputs, outputs)
+                    )
+                    ops.append(SourceOp(kind, number, ins, outs, attributes))
+            variables.update(zip((result["%"] for result in op["O"]), outputs, strict=True))
+        return ops, yielded
+
+    def branch(self, op: Any, number: str, condition: list[str], results: list[str]) -> SourceOp:
+        blocks: list[list[SourceOp]] = [[], []]
+        for side, region in enumerate(op["regions"]):
+            ops, yielded = self.block(region, f"{number}.{side}.") if region["blocks"] else ([], [])
+            blocks[side] = [*ops, assignment(f"{number}.{side}", yielded, results)]
+        return SourceOp("if", number, {"Cond": condition}, {}, {}, blocks)
+
+    def loop(self, op: Any, number: str, initial: list[str], results: list[str]) -> list[SourceOp]:
+        """The results are the variables that the body's arguments name too."""
+        arguments, test = op["regions"][0]["blocks"][0]["args"], f"the condition of op {number}"
+        remaining = iter(results)
+        for argument in arguments:
+            self.variables[argument["#"]] = [next(remaining) for _ in _variables(0, argument)]
+        ops, yielded = self.block(op["regions"][0], f"{number}.0.")
+        body = [*ops, assignment(f"{number}.0", yielded, [test, *results])]
+        start = assignment(number, initial, [test, *results])
+        return [start, SourceOp("while", number, {"Cond": [test]}, {}, {}, [body])]
 
 
-def _variables(result: Any) -> list[str]:
+def _flat(values: list[list[str]]) -> list[str]:
+    return [name for names in values for name in names]
+
+
+def _variables(identity: int, result: Any) -> list[str]:
     if result["TT"]["#"] == "0.t_vec":
-        return [f"%{result['%']}.{number}" for number in range(len(result["TT"]["D"]))]
-    return [f"%{result['%']}"]
+        return [f"%{identity}.{number}" for number in range(len(result["TT"]["D"]))]
+    return [f"%{identity}"]
 
 
 def _declaration(name: str, tensor: Any) -> Declaration:

@@ -1,6 +1,7 @@
 """A Paddle program as read from either format, before any op is understood."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,9 @@ from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend.schema import Declaration
 
 Format = Literal["legacy", "pir"]
+
+MAX_OPS = 200_000
+MAX_NESTING = 16
 
 
 @dataclass(frozen=True)
@@ -31,15 +35,23 @@ class SourceOp:
     PIR's operands have no names, so their slots are "0", "1", ..."""
 
     type: str
-    number: int
+    number: str
+    """Its position, after those of the ops that it is in: `7.0.3`."""
     inputs: dict[str, list[str]]
     outputs: dict[str, list[str]]
     attributes: dict[str, Any]
+    blocks: list[list["SourceOp"]] = field(default_factory=list[list["SourceOp"]])
+    """The two branches of an `if`, or the body of a `while`. They assign variables, and both read
+    the variable in the slot `Cond`."""
 
     def __post_init__(self) -> None:
         slots = [*(self.outputs.get(slot, []) for slot in ("Out", "Y")), *self.outputs.values()]
         output = next((f", output '{names[0]}'" for names in slots if names), "")
         self.label = f"{self.type} (op {self.number}{output})"
+
+    def unread(self) -> "SourceOp":
+        """A copy for a mapper to take from. The ops of a loop are mapped more than once."""
+        return replace(self, inputs=dict(self.inputs), attributes=dict(self.attributes))
 
     def take(self, name: str, default: Any = None) -> Any:
         """An attribute, which is required if it has no default."""
@@ -59,6 +71,23 @@ class SourceOp:
         for name in names:
             self.attributes.pop(name, None)
             self.inputs.pop(name, None)
+
+
+def every_op(ops: Iterable[SourceOp]) -> Iterator[SourceOp]:
+    for op in ops:
+        yield op
+        for block in op.blocks:
+            yield from every_op(block)
+
+
+def assignment(number: str, sources: Sequence[str], targets: Sequence[str]) -> SourceOp:
+    """All at once, so that two variables can be swapped."""
+    return SourceOp("copy", number, {"X": list(sources)}, {"Out": list(targets)}, {})
+
+
+def check_nesting(number: str) -> None:
+    if number.count(".") > 2 * MAX_NESTING:
+        raise Unsupported(f"its control flow is nested over {MAX_NESTING} deep, which is the limit")
 
 
 @dataclass

@@ -27,13 +27,14 @@ class CpuRunner:
         self._sizer = compile_sizer(self.interface, threads)
         words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
         self._pack = struct.Struct(f"{words}Q").pack
+        self._late = [number for number, spec in enumerate(self.outputs) if spec.is_late]
         self._idle: list[Workspace] = []
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
-        stamps = np.zeros((len(self.interface.launches), 2), np.int64)
-        start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        self.run(feed, address(stamps))
-        return (np.diff(stamps @ np.array([10**9, 1]), prepend=start) / 1e9).tolist()
+        times = np.zeros(1 + len(self.interface.launches), np.int64)
+        times[0] = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        self.run(feed, address(times))
+        return (times[1:] / 1e9).tolist()
 
     def run(self, feed: Mapping[str, Any], trace: int = 0) -> list[Array]:
         """A tiny model takes microseconds, so this is written for few calls and objects."""
@@ -62,6 +63,9 @@ class CpuRunner:
                 output, block = recycler.empty(shape)
                 outputs.append(output)
                 blocks.append(block)
+            for number in self._late:
+                outputs[number] = np.zeros(1 + len(self.outputs[number].shape), np.int64)
+                blocks[len(arrays) + number] = address(outputs[number])
             if arena_bytes >= space.capacity:
                 space.reserve(arena_bytes + 1)
             frame = self._pack(
@@ -69,6 +73,9 @@ class CpuRunner:
             )
             space.words[pool_layout.TRACE] = trace
             failure: int = self._library.main(frame)
+            for number in () if failure else self._late:
+                cell, *shape = outputs[number].tolist()
+                outputs[number] = space.collect(number, cell, self.outputs[number].squeeze(shape))
         except (MemoryError, OverflowError, ValueError):
             raise too_large(self.inputs, shapes) from None
         finally:

@@ -3,6 +3,7 @@ or in the names that the user gave them."""
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -22,6 +23,14 @@ class TensorSpec:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
     """A size that depends on the inputs is an expression, such as "(S1 + 3) // 4"."""
+    is_late: bool = False
+    """For an output that the run itself makes room for. Its sizes may use symbols that depend on
+    the data."""
+    squeezed: tuple[int, ...] = ()
+    """The axes that an output loses where they are 1."""
+
+    def squeeze(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in self.squeezed)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype} [{', '.join(map(str, self.shape))}]"
@@ -85,6 +94,8 @@ class Interface:
                     e["name"],
                     named_dtype(e["dtype"]),
                     tuple(int(s) if s.isdigit() else named(s) for s in e["shape"]),
+                    e.get("is_late", False),
+                    tuple(e.get("squeezed", ())),
                 )
                 for e in entries
             )

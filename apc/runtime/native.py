@@ -48,6 +48,12 @@ class Workspace:
         weakref.finalize(self, _stop, self.pool, self.process)
         library.start(self.pool, threads)
 
+    def collect(self, output: int, cell: int, shape: tuple[int, ...]) -> Array:
+        """A copy of an output that a run has left in a cell."""
+        array, start = self.recyclers[output].empty(shape)
+        ctypes.memmove(start, int(self.words[layout.CELLS + 2 * cell]), array.nbytes)
+        return array
+
     def reserve(self, size: int) -> None:
         self.capacity, self._arena = 0, None  # freed first, so that both are never held
         self._arena = aligned(size)

@@ -8,10 +8,16 @@ START, STOP = "apc_pool_start", "apc_pool_stop"
 STATE, TASK, FRAME, CHUNK, THREADS = range(5)
 SLEEPERS, STOPPING = 16, 17
 TRACE = 24
-"""Null, or where the next launch writes the `timespec` of its end."""
+"""Null, or the address of the time of the last launch's end, in nanoseconds on the monotonic
+clock, followed by the time that each launch has taken so far."""
+CANCELLED = 25
+"""Any thread may set it, to end a run at the next step of a `while` loop."""
+CLOCK = 26
 MUTEX, CONDITION = 32, 48
 
-SHARES, SHARE_WORDS = 64, 16
+CELLS, CELL_COUNT = 64, 1024
+"""Each is the address and the capacity of memory that native code grows, and frees at STOP."""
+SHARES, SHARE_WORDS = CELLS + 2 * CELL_COUNT, 16
 NEXT, END, POOL, NUMBER, HANDLE = range(5)
 """In each thread's share."""
 

@@ -37,6 +37,12 @@ def _tuple(items: Sequence[object]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
+def _output_shape(number: int, spec: TensorSpec) -> str:
+    if spec.is_late:
+        return "()"
+    return f"_outputs[{number}].squeeze" * bool(spec.squeezed) + f"({_tuple(spec.shape)})"
+
+
 def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any, Any, int] | None]:
     """A function of the input shapes that gives the symbols' values, the outputs' shapes and the
     arena's size, or None if the shapes do not fit. Its source holds only numbers and symbols, never
@@ -59,9 +65,14 @@ def compile_sizer(interface: Interface, threads: int) -> Callable[..., tuple[Any
     lines += [f"{symbol} = {size}" for symbol, size in interface.definitions.items()]
     tests += [condition.test for condition in interface.conditions]
     lines += [f"if not ({test}): return None" for test in tests]
-    outputs = _tuple([_tuple(spec.shape) for spec in interface.outputs])
+    outputs = _tuple([_output_shape(*numbered) for numbered in enumerate(interface.outputs)])
     lines.append(f"return {_tuple(interface.symbols)}, {outputs}, {interface.arena_bytes}")
-    scope: dict[str, Any] = {**_FUNCTIONS, "_len": len, "threads": threads}
+    scope: dict[str, Any] = {
+        **_FUNCTIONS,
+        "_len": len,
+        "_outputs": interface.outputs,
+        "threads": threads,
+    }
     exec("\n    ".join([f"def sizer({', '.join(parameters)}):", *lines]), scope)
     return scope["sizer"]
 

@@ -68,7 +68,7 @@ class _Pipeline(RulePass):
                 raise InvalidProgram(f"{self.name} cannot take kernels that are for a {other}")
             is_lowered = not any(isinstance(op, FuncOp) for op in module.ops)
             return [] if is_lowered or is_for_gpu else passes[-1:]
-        if not any(isinstance(op, ap.FusionOp) for op in main_of(module).body.ops):
+        if not any(isinstance(op, ap.FusionOp) for op in main_of(module).walk()):
             return passes
         return passes[: kinds.index(SimplifyPass)] + passes[kinds.index(FusePass) :]
 

@@ -27,7 +27,7 @@ class _FirstThatApplies(RewritePattern):
         self.patterns = list(patterns)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, ap.Primitive) and op.results[0].first_use is None:
+        if isinstance(op, ap.Primitive | ap.AppendOp) and op.results[0].first_use is None:
             rewriter.erase(op)
             return
         try:

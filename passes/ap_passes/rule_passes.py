@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.utils.target import Target
 
+from ap_dialects.ap.control import steps_of
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.program import main_of
 from ap_passes.drr import MalformedRule, Rule
@@ -69,7 +70,9 @@ class RulePass(ModulePass):
         for sweep in sorted([*sweeps, *built_in], key=lambda sweep: -sweep.rules[0].priority):
             rules = [rule for rule in sweep.rules if rule not in disabled]
             roots = tuple(kind for rule in rules for kind in rule.graph.root.classes)
-            if not fuses or any(isinstance(op, roots) for op in main_of(module).body.ops):
+            if not fuses or any(
+                isinstance(op, roots) for op in steps_of(main_of(module).body.block)
+            ):
                 patterns = [rule(order, explain) for rule in rules]
                 rewrite(module, patterns, once=fuses, reverse=sweep.reverse)
 

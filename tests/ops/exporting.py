@@ -27,7 +27,7 @@ class _LegacyOps:
         return partial(self._append, kind)
 
     def _append(self, kind, count=1, outputs="", checked=True, **arguments):
-        block = paddle.static.default_main_program().global_block()
+        block = paddle.static.default_main_program().current_block()
         inputs = {k: self._tensors(v) for k, v in arguments.items() if _is_tensor(v)}
         proto = checked and framework.OpProtoHolder.instance().op_proto_map.get(kind)
         slots = dict.fromkeys(outputs.split() or ["Out"], False)

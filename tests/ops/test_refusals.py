@@ -25,11 +25,7 @@ LEGACY = {
     "adaptive maxima": lambda image: op.pool2d(
         X=image, ksize=[2, 2], pooling_type="max", adaptive=True
     ),
-    "rank depends": lambda x: op.squeeze2(X=x, axes=[]),
-    "depends on data": lambda x, picks: op.tile(
-        X=x, RepeatTimes=op.reduce_max(X=picks, keep_dim=True)
-    ),
-    "no maximum length": lambda ids: op.sequence_mask(X=ids, maxlen=-1, out_dtype=3),
+    "rank depends": lambda x: op.softmax(X=op.squeeze2(X=x, axes=[])),
     "element types differ": lambda x, double: op.elementwise_add(X=x, Y=double),
     "int16": lambda x: op.cast(X=x, in_dtype=5, out_dtype=1),
     "is_test = False": lambda x: op.fake_quantize_dequantize_moving_average_abs_max(
@@ -40,10 +36,8 @@ LEGACY = {
     ),
 }
 PIR = {
-    "nonzero": lambda x: paddle.nonzero(x),
     "dropout.* training mode": lambda x: F.dropout(x),
     "rrelu.* training mode": lambda x: F.rrelu(x),
-    "depends on data": lambda x, picks: x[: picks[0]],
 }
 BAD_INPUTS = {
     "gather": lambda x: op.gather(X=x, Index=int32(4), axis=1),
@@ -55,7 +49,7 @@ BAD_INPUTS = {
     ),
     "top_k_v2": lambda x: op.top_k_v2(X=x, k=6),
     "one_hot": lambda ids: op.one_hot_v2(X=ids, depth=2),
-    "axis 0 to be 1": lambda x: op.squeeze2(X=x, axes=[0]),
+    "axis 0 to be 1": lambda x: op.softmax(X=op.squeeze2(X=x, axes=[0])),
     "pad3d": lambda volume: op.pad3d(X=volume, paddings=[0, 0, 0, 0, 4, 0], mode="reflect"),
     "crop": lambda x: op.crop_tensor(X=x, shape=[3, 4, 1], offsets=[1, 0, 0]),
 }

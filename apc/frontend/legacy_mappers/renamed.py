@@ -9,7 +9,7 @@ from apc.frontend.legacy_mappers.rows import row
 from apc.frontend.slots import Reader, given
 from apc.frontend.source import SourceOp
 
-for name in """abs acos acosh asin asinh assign atan atanh bitwise_not ceil celu channel_shuffle cos
+for name in """abs acos acosh asin asinh atan atanh bitwise_not ceil celu channel_shuffle cos
         cosh elu erf exp expm1 flip floor gelu log log10 log1p log2 log_softmax logical_not logit
         logsigmoid logsumexp lrn maxout meshgrid norm pixel_shuffle pixel_unshuffle reciprocal relu
         round rrelu rsqrt selu share_data sigmoid sign silu sin sinh softplus softsign sqrt square
@@ -225,7 +225,6 @@ row("size", pd_op.NumelOp, "Input")
 row("memcpy memcpy_d2h memcpy_h2d", pd_op.MemcpyOp, ignore="dst_place_type")
 row("reshape reshape2", pd_op.ReshapeOp, "X", given("shape", "ShapeTensor", "Shape"))
 row("flatten_contiguous_range", pd_op.FlattenOp)
-row("squeeze squeeze2", pd_op.SqueezeOp, "X", given("axes", default=[]))
 row("unsqueeze unsqueeze2", pd_op.UnsqueezeOp, "X", given("axes", "AxesTensorList", "AxesTensor"))
 row("expand_v2", pd_op.ExpandOp, "X", given("shape", "Shape", "expand_shapes_tensor"))
 row("expand_as", pd_op.ExpandAsOp, "X", "target_tensor")

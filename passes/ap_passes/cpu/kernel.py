@@ -13,11 +13,12 @@ from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_
 from ap_dialects.index import INDEX
 from ap_dialects.program import origin
 from ap_dialects.tensors import DType, is_half
+from ap_passes.cpu.host import Host
 from ap_passes.cpu.target import Target
 from ap_passes.extensions import Registry
 from ap_passes.kernel.body import Body
 from ap_passes.kernel.builder import Builder, Memory
-from ap_passes.kernel.host import THREADS, Host
+from ap_passes.kernel.host import THREADS
 from ap_passes.kernel.lanes import Lanes, sweep
 
 SMALLEST_TASK = 12000

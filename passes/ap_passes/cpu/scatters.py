@@ -25,8 +25,10 @@ def scatter(site: Site, op: ap.ScatterOp) -> bool:
     in_order = offset_of(identity(shape), shape, shape)
     if more or store.value is not op.result or body.expression(store) != in_order:
         return False
-    write(site, store, op.base)
     result, [count] = body.memory(body.outside(store.result)), shape_of(op.positions)
+    base = body.plain_load(op.base)
+    if base is None or body.memory(body.outside(base.source)) != result:  # else it is in place
+        write(site, store, op.base)
     strips = Strips.beside(shape, op.axis, [in_order, *body.accesses([op.updates])], _STRIP)
     native, size = site.target.lanes(op.dtype), shape[op.axis]
     cost = ceil_div(strips.width, native) * (body.cost([op.updates]) + 2) + body.cost(

@@ -1,9 +1,9 @@
 """The elements of small tensors, as far as constants and shapes decide them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -14,7 +14,7 @@ from ap_dialects.expr import Expr, divide_exactly, expr, maximum, minimum, produ
 from ap_dialects.indexing import at
 from ap_dialects.interpreter import fold
 from ap_dialects.ranges import Ranges
-from ap_dialects.tensors import Array, dtype_of, static_shape
+from ap_dialects.tensors import INT32, INT64, MAX_RANK, Array, DType, dtype_of, static_shape
 
 MAX_ELEMENTS = 256
 
@@ -37,6 +37,10 @@ def _at_most(a: Expr, b: Expr) -> bool | None:
 
 def _less(a: Expr, b: Expr) -> bool | None:
     return _at_most(a + 1, b)
+
+
+def _equal(a: Expr, b: Expr) -> bool | None:
+    return True if a == b else False if _less(a, b) or _less(b, a) else None
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr | None:
@@ -65,7 +69,11 @@ _SHARED: _Formulas = {
     ap.LessOp: _less,
     ap.LessEqualOp: _at_most,
 }
-_INTEGER: _Formulas = _SHARED | {ap.MulOp: Expr.__mul__, ap.FloorDivOp: _floor_divide}
+_INTEGER: _Formulas = _SHARED | {
+    ap.EqualOp: _equal,
+    ap.MulOp: Expr.__mul__,
+    ap.FloorDivOp: _floor_divide,
+}
 _FIXED: _Formulas = _SHARED | {
     ap.MulOp: _fixed_multiply,
     ap.DivOp: _fixed_divide,
@@ -96,6 +104,25 @@ class Contents:
         known = self._known[value]
         return None if known is None or any(isinstance(e, _Fraction) for e in known.flat) else known
 
+    def learn(self, value: SSAValue, elements: Sequence[Expr]) -> None:
+        self._known = {v: known for v, known in self._known.items() if known is not None}
+        self._known[value] = _array(elements, dtype_of(value), static_shape(value) or ())
+
+    def inherit(self, value: SSAValue, outer: "Contents", outside: SSAValue) -> None:
+        """For the argument of a block, which stands for a value outside it."""
+        self._known[value] = outer.of(outside)
+
+    def unknown_sources(self, value: SSAValue) -> list[SSAValue]:
+        """The integers from which sums, products and moves make an unknown tensor. Finding those
+        keeps what is known, as that `i + 1` follows `i`."""
+        sources, pending = dict[SSAValue, bool](), [value]
+        while pending:
+            if (value := pending.pop()) not in sources and self.of(value) is None:
+                op = value.owner
+                sources[value] = not (isinstance(op, _FOLLOWED) and all(map(_is_few, op.operands)))
+                pending += () if sources[value] else cast(Operation, op).operands
+        return [source for source, is_source in sources.items() if is_source]
+
     def _compute(self, op: ap.Primitive, shape: tuple[int, ...]) -> Array | None:
         operands = [a for operand in op.operands if (a := self._known[operand]) is not None]
         if len(operands) < len(op.operands):
@@ -113,9 +140,21 @@ class Contents:
             return None  # it fails at run time too, where that is reported
         if any(element is None for element in elements):
             return None
-        plain = [e.offset if isinstance(e, Expr) and not e.symbols else e for e in elements]
-        is_symbolic = any(isinstance(element, Expr | _Fraction) for element in plain)
-        return np.array(plain, object if is_symbolic else op.dtype).reshape(shape)
+        return _array(elements, op.dtype, shape)
+
+
+_FOLLOWED = ap.ViewOp | ap.ConcatOp | ap.AddOp | ap.SubOp | ap.MulOp | ap.CastOp
+
+
+def _is_few(value: SSAValue) -> bool:
+    shape, dtype = static_shape(value), dtype_of(value)
+    return shape is not None and math.prod(shape) <= MAX_RANK and dtype in (INT32, INT64)
+
+
+def _array(elements: Sequence[Any], dtype: DType, shape: tuple[int, ...]) -> Array:
+    plain = [e.offset if isinstance(e, Expr) and not e.symbols else e for e in elements]
+    is_symbolic = any(isinstance(element, Expr | _Fraction) for element in plain)
+    return np.array(plain, object if is_symbolic else dtype).reshape(shape)
 
 
 def _symbolic(op: ap.Primitive, operands: list[Array]) -> list[Any]:
@@ -131,7 +170,7 @@ def _symbolic(op: ap.Primitive, operands: list[Array]) -> list[Any]:
     columns = zip(*(operand.ravel().tolist() for operand in operands), strict=False)
     if isinstance(op, ap.SelectOp):
         return [chosen if condition else otherwise for condition, chosen, otherwise in columns]
-    is_narrow = op.dtype.itemsize < 4 and not isinstance(op, ap.LessOp | ap.LessEqualOp)
+    is_narrow = op.dtype.itemsize < 4 and not isinstance(op, ap.ComparisonOp)
     in_floats = "f" in (op.dtype.kind, dtype_of(op.operands[0]).kind)
     if is_narrow or type(op) not in (_FIXED if in_floats else _INTEGER):
         return [None]

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.pd_op.base import PaddleOp
 from ap_dialects.program import location_of, origin
 from ap_dialects.shape_manager import ShapeManager
@@ -33,15 +34,39 @@ class Decompose(RewritePattern):
     shapes: ShapeManager
     target: str
     keep: Collection[str] = ()
-    contents: Contents = field(default_factory=Contents)
+    _scopes: dict[Block, tuple[ShapeManager, Contents]] = field(
+        default_factory=dict[Block, tuple[ShapeManager, Contents]]
+    )
+
+    def scope(self, block: Block) -> tuple[ShapeManager, Contents]:
+        """What is known in a block."""
+        if block not in self._scopes:
+            shapes, contents = self.shapes, Contents()
+            if isinstance(op := block.parent_op(), ap.ControlOp):
+                outer_shapes, outer_contents = self.scope(cast(Block, op.parent))
+                shapes = outer_shapes.within(block)
+                for argument, value in op.captures(block):
+                    contents.inherit(argument, outer_contents, value)
+            self._scopes[block] = shapes, contents
+        return self._scopes[block]
+
+    def save(self, module: ModuleOp) -> None:
+        self.shapes.save(module)
+        for block, (shapes, _) in self._scopes.items():
+            if shapes is not self.shapes:
+                shapes.save_within(block)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if isinstance(op, pd_op.ParameterOp):
             rewriter.replace(op, as_constant(op))
-        if not isinstance(op, PaddleOp) or op.name in self.keep:
+        if not isinstance(op, PaddleOp):
+            return
+        if op.name in self.keep:
+            if op.found:
+                raise Unsupported(f"{origin(op)} finds sizes in its data, and cannot be kept whole")
             return
         made: list[Operation] = []
-        tracer = Tracer(self.shapes, self.contents, location_of(op), made.append)
+        tracer = Tracer(*self.scope(cast(Block, op.parent)), location_of(op), made.append, op.found)
         results = trace(tracer, type(op), op.arguments, op.settings, self.target)
         if results is None:
             for unused in made:
@@ -71,6 +96,5 @@ class DecomposePass(ModulePass):
         keep = {name if "." in name else f"pd_op.{name}" for name in self.keep}
         if unknown := keep - {kind.name for kind, _ in DECOMPOSITIONS}:
             raise InvalidProgram(f"{min(unknown)} cannot be kept whole: no such op is decomposed")
-        shapes = ShapeManager.load(op)
-        rewrite(op, [Decompose(shapes, self.target, keep)])
-        shapes.save(op)
+        rewrite(op, [pattern := Decompose(ShapeManager.load(op), self.target, keep)])
+        pattern.save(op)

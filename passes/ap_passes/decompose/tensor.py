@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ from ap_dialects.indexing import Index, Shape, coordinates, exprs, flatten, repl
 from ap_dialects.program import origins
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, format_shape, shape_of
-from ap_passes.decompose.contents import Contents
+from ap_passes.decompose.contents import MAX_ELEMENTS, Contents
 
 Operand: TypeAlias = "Tensor | Expr | float"
 
@@ -31,6 +31,9 @@ class Tracer:
     contents: Contents
     location: LocationAttr
     insert: Callable[[Operation], object]
+    found: list[Expr] = field(default_factory=list[Expr])
+    """The symbols that the op finds, in order. Tracing it again gives it the same ones."""
+    _used: int = 0
 
     @property
     def origin(self) -> str:
@@ -61,6 +64,32 @@ class Tracer:
 
     def arange(self, size: Int, dtype: DType = INT64) -> Tensor:
         return self.iota(coordinates(1)[0], [size]).cast(dtype)
+
+    def new_symbol(self, signed: bool = False) -> Expr:
+        if self._used == len(self.found):
+            self.found.append(self.shapes.fresh_found(signed))
+        self._used += 1
+        return self.found[self._used - 1]
+
+    def find(self, x: Tensor, signed: bool = False) -> Shape:
+        """Symbols for the elements of a small integer tensor, which get their values in mid-run."""
+        count = int(product(x.shape))
+        if count > MAX_ELEMENTS:
+            raise Unsupported(f"{count} sizes come from data, and the limit is {MAX_ELEMENTS}")
+        symbols = tuple(self.new_symbol(signed) for _ in range(count))
+        self._read(x, symbols)
+        self.contents.learn(x.value, symbols)
+        return symbols
+
+    def check(self, condition: Tensor) -> None:
+        """The run fails unless every element is true."""
+        misses = (~condition).cast(INT64).reduce("add", range(condition.rank))
+        self._read(misses, exprs([0]))
+
+    def _read(self, x: Tensor, sizes: Shape) -> None:
+        op = ap.FindOp(x.cast(INT64).value, sizes)
+        op.location = self.location
+        self.insert(op)
 
     def size(self, value: Int) -> Expr:
         """A size in its simplest form, which must not be negative."""
@@ -145,7 +174,7 @@ class Tensor:
         """The elements, which constants and shapes must decide."""
         contents = self.tracer.contents.of(self.value)
         if contents is None:
-            raise Unsupported("a size, axis or scale that depends on data is not supported")
+            raise Unsupported("an axis, step or scale that depends on data is not supported")
         return contents.ravel().tolist()
 
     def numbers(self) -> list[float]:
@@ -153,10 +182,17 @@ class Tensor:
         return [int(e) if isinstance(e, Expr) else e for e in self.elements()]
 
     def sizes(self) -> Shape:
+        """The elements as expressions. Those that depend on data are found at run time."""
+        contents = self.tracer.contents
+        if self.dtype.kind in "iu" and contents.of(self.value) is None:
+            for source in contents.unknown_sources(self.value):
+                self.tracer.find(Tensor(self.tracer, source), signed=True)
+            if contents.of(self.value) is None:
+                self.tracer.find(self, signed=True)
         return exprs(self.elements())
 
     def integers(self) -> list[int]:
-        return [int(size) for size in self.sizes()]
+        return [int(size) for size in exprs(self.elements())]
 
     def scalar(self) -> Operand:
         """The one element, as a number or an expression where it is known."""

@@ -187,6 +187,12 @@ def _frames_of(fusion: ap.FusionOp) -> Frames | None:
     return frames
 
 
+def derived(fusion: ap.FusionOp, stepwise: bool = False) -> ap.FusionOp:
+    result = ap.FusionOp(fusion.inputs, Region(_Derivation(fusion, stepwise).block))
+    result.location, result.properties = fusion.location, fusion.properties
+    return result
+
+
 @dataclass
 class DeriveIndices(RewritePattern):
     stepwise: bool = False
@@ -194,9 +200,7 @@ class DeriveIndices(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.FusionOp, rewriter: PatternRewriter) -> None:
         if not all(isinstance(value.owner, ap.StoreOp) for value in op.yielded):
-            derived = ap.FusionOp(op.inputs, Region(_Derivation(op, self.stepwise).block))
-            derived.location, derived.properties = op.location, op.properties
-            rewriter.replace(op, derived)
+            rewriter.replace(op, derived(op, self.stepwise))
 
 
 @dataclass(frozen=True)

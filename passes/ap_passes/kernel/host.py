@@ -2,25 +2,32 @@
 
 import json
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 from xdsl.dialects import memref
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
-from ap_dialects.errors import Unsupported
+from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Atom, Expr, Int, expr, round_up, symbol
 from ap_dialects.index import INDEX
-from ap_dialects.program import MAIN, input_names, main_of, origin, origins, output_names, return_of
+from ap_dialects.program import (
+    input_names,
+    main_of,
+    origin,
+    origins,
+    output_names,
+    return_of,
+    squeezed_axes,
+)
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, shape_of
 from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type
-from ap_passes.memory.plan import ALIGNMENT, OUTPUT, largest, slot_bytes, value_bytes
+from ap_passes.memory.plan import ALIGNMENT, cell_of, largest, slot_bytes
 
 THREADS = symbol("threads")
 INTERFACE, CONSTANTS = "ap.interface", "ap.constants"
@@ -38,6 +45,8 @@ class EntryBuilder(Builder):
         self.sizes = {name: self.parameter(INDEX) for name in symbols}
 
     def given(self, atom: Atom) -> SSAValue | None:
+        if atom.kind == "symbol" and atom not in self.sizes:
+            raise InvalidProgram(f"the size {atom} is used before anything has found it")
         return self.sizes.get(atom)
 
     def argument(self, what: Expr | Buffer) -> SSAValue:
@@ -63,15 +72,20 @@ class BaseHost:
         self._buffers |= {
             v: Buffer(f"output{i}", expr(0), dtype_of(v)) for i, v in enumerate(self.outputs)
         }
+        self._symbols = {
+            name: least
+            for name, least in self.shapes.minimum.items()
+            if name not in self.shapes.found
+        }
         self._entry = EntryBuilder(
             [*blocks, *(buffer.block for buffer in self._buffers.values())],
-            [*symbols, *self.shapes.minimum],
+            [*symbols, *self._symbols],
         )
         self._constants: list[tuple[int, Array]] = []
         self._constant_bytes = 0
         self._scratch: list[Expr] = []
         self._launches: list[dict[str, object]] = []
-        self._failures: list[str] = []
+        self._failures: dict[str, int] = {}
         self._defined: dict[Expr, Expr] = {}
 
     def begin(self, fusion: ap.FusionOp) -> None:
@@ -84,19 +98,17 @@ class BaseHost:
             op = value.owner
             if isinstance(op, ap.ConstantOp):
                 self._buffers[value] = self._pooled(op.read())
-            elif isinstance(op, ap.FusionOp) and op.slots is not None:
-                slot = op.slots.get_values()[op.results.index(value)]
-                assert slot != OUTPUT
+            elif (slot := slot_of(value)) is not None and slot >= 0:
                 self._buffers[value] = Buffer("arena", self._start(value, slot), dtype_of(value))
             else:
                 raise Unsupported(f"{origin(self._fusion)} reads a value that is not in memory")
-        return _whole(self._buffers[value])
+        return whole(self._buffers[value])
 
     def _start(self, value: SSAValue, slot: int) -> Expr:
         return self.define(self._slots[slot])
 
     def constant(self, array: Array) -> Memory:
-        return _whole(self._pooled(array))
+        return whole(self._pooled(array))
 
     def _pooled(self, array: Array) -> Buffer:
         start = self._constant_bytes
@@ -108,7 +120,7 @@ class BaseHost:
         """Memory that lasts for the launches of one fusion."""
         start = self._planned + self._scratch[-1]
         self._scratch[-1] += round_up(count * dtype.itemsize, ALIGNMENT)
-        return _whole(Buffer("arena", start, dtype))
+        return whole(Buffer("arena", start, dtype))
 
     def define(self, size: Expr) -> Expr:
         """A symbol for a size that launches and kernels use, to keep their expressions short."""
@@ -120,16 +132,23 @@ class BaseHost:
         return self._defined[size]
 
     def fail(self, k: Builder, message: str) -> None:
-        self._failures.append(message)
-        status = _whole(Buffer("status", expr(0), INT64))
-        k.store(status, k.constant(len(self._failures), INT64))
+        status = whole(Buffer("status", expr(0), INT64))
+        k.store(status, k.constant(self._failure(message), INT64))
+
+    def _failure(self, message: str) -> int:
+        return self._failures.setdefault(message, len(self._failures) + 1)
 
     def _record(self, kernel: str, **details: object) -> None:
         """Add a launch to the interface."""
         for earlier in self._launches[self._first_launch :]:  # the last one carries the work
             earlier.update(flops="0", bytes="0")
         described = {"kernel": kernel, "ops": origins(self._fusion.location)}
-        self._launches.append({**described, **_work(self._fusion), **details})
+        work = {k: v.python() if self._is_given(v) else "0" for k, v in _work(self._fusion).items()}
+        self._launches.append({**described, **work, **details})
+
+    def _is_given(self, *sizes: Expr) -> bool:
+        """Whether the inputs' shapes decide these sizes."""
+        return all(self.shapes.found.isdisjoint(size.symbols) for size in sizes)
 
     def _replace_contents(self, ops: Sequence[Operation]) -> None:
         constants = np.zeros(self._constant_bytes, np.uint8)
@@ -156,11 +175,18 @@ class BaseHost:
                 for name, v in zip(names, values, strict=True)
             ]
 
-        conditions = dict(self.shapes.conditions)
+        outputs = describe(output_names(self.main), self.outputs)
+        for output, value, axes in zip(
+            outputs, self.outputs, squeezed_axes(self.main), strict=True
+        ):
+            output.update(is_late=in_cell(value) is not None, squeezed=axes)
+        conditions = {
+            c: why for c, why in self.shapes.conditions.items() if self._is_given(c[0], c[2])
+        }
         return {
             "inputs": describe(input_names(self.main), list(self.main.args)),
-            "outputs": describe(output_names(self.main), self.outputs),
-            "symbols": self.shapes.minimum,
+            "outputs": outputs,
+            "symbols": self._symbols,
             "definitions": {name: size.python() for name, size in self.shapes.definitions.items()},
             "names": self.shapes.names,
             "conditions": [
@@ -174,49 +200,22 @@ class BaseHost:
             ],
             "arena_bytes": (self._planned + largest(self._scratch)).python(),
             "launches": self._launches,
-            "failures": self._failures,
+            "failures": list(self._failures),
         }
 
 
-class Host(BaseHost):
-    """A CPU's entry point takes `pool, constants, arena, inputs..., outputs..., threads, sizes...`
-    and returns 0, or the number of a failure."""
-
-    def __init__(self, module: ModuleOp) -> None:
-        super().__init__(module, ["pool", "constants", "arena"], [str(THREADS)])
-        self._kernels: dict[Hashable, FuncOp] = {}
-        self._status = self._entry.stack(1, INT64)
-        self._entry.store(self._status, self._entry.constant(0, INT64))
-
-    def _start(self, value: SSAValue, slot: int) -> Expr:
-        """Centred in the slot, so that each half of it stays in one core's cache."""
-        start, room = map(self.define, (self._slots[slot], slot_bytes(self.main)[slot]))
-        return start + (room - value_bytes(value)) // (2 * ALIGNMENT) * ALIGNMENT
-
-    def launch(self, name: str, k: Builder, items: Expr, grain: Expr) -> None:
-        """Kernels that are the same code share one function."""
-        function = k.finish(f"{name}_{len(self._kernels)}")
-        function.sym_visibility = StringAttr("private")
-        function = self._kernels.setdefault(tuple(k.fingerprint), function)
-        entry, status = self._entry, self._status.home
-        assert isinstance(status, SSAValue)
-        arguments = [
-            status if isinstance(what, Buffer) and what.block == "status" else entry.argument(what)
-            for what in k.captures
-        ]
-        operands = [entry.blocks["pool"], entry.index(items), entry.index(grain), *arguments]
-        properties = {"kernel": SymbolRefAttr(function.sym_name)}
-        location = self._fusion.location
-        entry.place(ap.LaunchOp.create(operands=operands, properties=properties, location=location))
-        self._record(function.sym_name.data)
-
-    def finish(self) -> None:
-        """Replace the module's contents by the kernels and the entry point."""
-        status = self._entry.load(self._status).ssa
-        self._replace_contents([*self._kernels.values(), self._entry.finish(MAIN, status)])
+def slot_of(value: SSAValue) -> int | None:
+    op = value.owner
+    if isinstance(op, ap.FusionOp | ap.AppendOp | ap.ControlOp) and op.slots is not None:
+        return op.slots.get_values()[op.results.index(value)]
+    return None
 
 
-def _work(fusion: ap.FusionOp) -> dict[str, str]:
+def in_cell(value: SSAValue) -> int | None:
+    return None if (slot := slot_of(value)) is None else cell_of(slot)
+
+
+def _work(fusion: ap.FusionOp) -> dict[str, Expr]:
     """The arithmetic of direct products and convolutions, and the size of what is in memory."""
     flops = size = expr(0)
     for op in fusion.anchors:
@@ -226,8 +225,8 @@ def _work(fusion: ap.FusionOp) -> dict[str, str]:
             flops += math.prod((*op.shape, *shape_of(op.filter)[:-1]), start=2)
     for value in (*fusion.operands, *fusion.results):
         size += math.prod(shape_of(value), start=dtype_of(value).itemsize)
-    return {"flops": flops.python(), "bytes": size.python()}
+    return {"flops": flops, "bytes": size}
 
 
-def _whole(buffer: Buffer) -> Memory:
+def whole(buffer: Buffer) -> Memory:
     return Memory(buffer, buffer.dtype, expr(0))

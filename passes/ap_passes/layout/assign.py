@@ -17,9 +17,9 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ap_dialects import ap
 from ap_dialects.ap.base import int_attr, ints_attr
+from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import Expr
 from ap_dialects.indexing import Shape, axis_name, coordinates
-from ap_dialects.interpreter import evaluate
 from ap_dialects.tensors import shape_of
 from ap_passes.estimates import TYPICAL_SIZE, typical
 from ap_passes.rewriting import emit, emit_view, rewrite

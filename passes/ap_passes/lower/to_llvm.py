@@ -17,7 +17,7 @@ from ap_passes.lower.instructions import LOWERINGS, POINTER, Writer, lower_type
 ENTRY = "apc_main"
 """Takes the address of `main`'s arguments, each in 8 bytes."""
 LAUNCH = "apc_launch"
-"""The thread pool's function: pool, task, frame, items, grain. The back end defines it."""
+"""The thread pool's function: pool, task, frame, items, grain, number. The back end defines it."""
 _DIRECT = 3
 """A task is given its range and its thread directly, and the rest through a frame."""
 
@@ -27,7 +27,8 @@ class FunctionLowering:
         self.region = Region(entry := _block_like(body.args))
         self.writer = Writer(entry, declared)
         self.values: dict[SSAValue, SSAValue] = dict(zip(body.args, entry.args, strict=True))
-        launches = [op for op in body.ops if isinstance(op, ap.LaunchOp)]
+        launches = [op for op in body.walk() if isinstance(op, ap.LaunchOp)]
+        self.launch_numbers = {op: number for number, op in enumerate(launches)}
         if launches:
             self.frame = self.writer.alloca(max(len(op.arguments) for op in launches), i64)
         self.writer.emit(llvm.ReturnOp, self.block(body), None)
@@ -55,6 +56,11 @@ class FunctionLowering:
                 return self.repeat(op, operands)
             case scf.IfOp():
                 return self.branch(op, operands[0])
+            case func.CallOp():
+                result = next(map(lower_type, op.result_types), None)
+                return [self.writer.external(op.callee.string_value(), operands, result)]
+            case ap.StopOp():
+                return self.stop(*operands)
             case ap.LaunchOp():
                 return self.launch(op, operands)
             case _:
@@ -106,12 +112,21 @@ class FunctionLowering:
         self.enter(done)
         return done.args
 
+    def stop(self, holds: SSAValue, status: SSAValue) -> Sequence[SSAValue]:
+        goes_on, stops = Block(), Block()
+        self.writer.add(llvm.CondBrOp(holds, goes_on, [], stops, []))
+        self.enter(stops)
+        self.writer.emit(llvm.ReturnOp, [status], None)
+        self.enter(goes_on)
+        return []
+
     def launch(self, op: ap.LaunchOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
         w, (pool, items, grain, *arguments) = self.writer, operands
         for number, argument in enumerate(arguments):
             w.store(argument, w.element(self.frame, w.integer(number), i64))
         task = w.add(llvm.AddressOfOp(_task_name(op.kernel.string_value()), POINTER))
-        w.external(LAUNCH, [pool, task, self.frame, items, grain], None)
+        number = w.integer(self.launch_numbers[op])
+        w.external(LAUNCH, [pool, task, self.frame, items, grain, number], None)
         return []
 
 
@@ -164,6 +179,9 @@ class LowerToLlvmPass(ModulePass):
         for function in list(block.ops):
             if not isinstance(function, func.FuncOp):
                 raise Unsupported(f"{function.name} cannot be lowered to the llvm dialect")
+            if function.is_declaration:  # declared anew where it is called
+                block.detach_op(function)
+                continue
             name, result = (
                 function.sym_name.data,
                 next(map(lower_type, function.function_type.outputs), None),

@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.ap.control import block_of, steps_of
+from ap_dialects.binding import stated_by
+from ap_dialects.errors import InvalidProgram, blamed_on
+from ap_dialects.expr import Expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_dialects.program import location_of, main_of, origin, update_type
 from ap_dialects.resizing import retype, sizes_in
+from ap_dialects.shape import conditions_of
 from ap_dialects.shape_manager import ShapeManager
-from ap_dialects.tensors import dtype_of, tensor_type
+from ap_dialects.tensors import dtype_of, shape_of, tensor_type
 from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
@@ -29,8 +34,9 @@ class Inference:
     """Traces ops beside the program. Each value has a stand-in that is made of primitives, from
     which a later op can learn the contents of a shape tensor."""
 
-    def __init__(self, shapes: ShapeManager) -> None:
-        self.shapes = shapes
+    def __init__(self, shapes: ShapeManager, outer: "Inference | None" = None) -> None:
+        self.shapes, self._outer = shapes, outer
+        self._block: Block | None = None
         self._contents = Contents()
         self._stand_ins: dict[SSAValue, SSAValue] = {}
 
@@ -40,22 +46,47 @@ class Inference:
         arguments: Sequence[Argument],
         settings: Mapping[str, Any],
         location: LocationAttr,
+        found: list[Expr] | None = None,
     ) -> list[SSAValue] | None:
-        """Stand-ins for the results, to `adopt` once they exist; None if the op has no rule."""
+        """Stand-ins for the results, to `adopt` once they exist; None if the op has no rule.
+        `found` is as for the `Tracer`."""
         stand_ins: list[Argument] = [
             list(map(self._stand_in, a)) if isinstance(a, list) else a and self._stand_in(a)
             for a in arguments
         ]
-        tracer = Tracer(self.shapes, self._contents, location, lambda op: None)
+        tracer = Tracer(
+            self.shapes, self._contents, location, lambda op: None, [] if found is None else found
+        )
         results = trace(tracer, op, stand_ins, settings)
         return None if results is None else [result.value for result in results]
 
     def adopt(self, results: Sequence[SSAValue], stand_ins: Sequence[SSAValue]) -> None:
         self._stand_ins.update(zip(results, stand_ins, strict=True))
 
+    def within(self, block: Block) -> "Inference":
+        """For a block that may not run."""
+        inner = Inference(self.shapes.within(block), self)
+        inner._block = block
+        if isinstance(op := block.parent_op(), ap.ControlOp):
+            for argument, value in op.captures(block):
+                inner._capture(argument, value)
+        return inner
+
+    def elements(self, value: SSAValue) -> list[Any] | None:
+        """Numbers or expressions, if constants and shapes decide them."""
+        contents = self._contents.of(self._stand_in(value))
+        return None if contents is None else contents.ravel().tolist()
+
+    def _capture(self, value: SSAValue, outside: SSAValue) -> None:
+        assert self._outer is not None
+        own = self._stand_ins[value] = Block(arg_types=[value.type]).args[0]
+        self._contents.inherit(own, self._outer._contents, self._outer._stand_in(outside))
+
     def _stand_in(self, value: SSAValue) -> SSAValue:
         if value not in self._stand_ins:
-            if isinstance(value.owner, pd_op.ParameterOp):
+            if self._outer is not None and block_of(value) is not self._block:
+                self._capture(value, value)
+            elif isinstance(value.owner, pd_op.ParameterOp):
                 self._stand_ins[value] = as_constant(value.owner).result
             elif isinstance(value.owner, ap.Primitive) and not value.owner.operands:
                 self._stand_ins[value] = value.owner.clone().result
@@ -64,21 +95,72 @@ class Inference:
         return self._stand_ins[value]
 
 
-def _infer_all(main: FuncOp, shapes: ShapeManager) -> None:
-    inference = Inference(shapes)
-    for op in main.body.ops:
+def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
+    """Returns whether anything was learnt, which may change the types of earlier ops."""
+    shapes, op = inference.shapes, block.first_op
+    settled, is_changed = shapes.revision, False
+    while op is not None:
+        following = op.next_op
         if isinstance(op, PaddleOp):
-            found = inference.infer(type(op), op.arguments, op.settings, location_of(op))
-            if found is None:
-                continue
-            if len(found) != len(op.results):
-                raise InvalidProgram(
-                    f"{origin(op)} has {len(found)} results, not {len(op.results)}"
-                )
-            pairs = zip(op.results, found, strict=True)
-            inference.adopt([retype(old, new.type) for old, new in pairs], found)
+            _infer_op(op, inference)
         elif isinstance(op, ShapeOp):
             fold_tie(op, main, shapes)
+        elif isinstance(op, ap.IfOp) and (known := inference.elements(op.operands[0])):
+            following, is_changed = _inline(op, op.blocks[not known[0]], shapes), True
+        elif isinstance(op, ap.ControlOp):
+            for inner in op.blocks:
+                for argument, value in list(op.captures(inner)):
+                    retype(argument, value.type)
+                is_changed |= _infer_block(inner, main, scope := inference.within(inner))
+                scope.shapes.save_within(inner)
+        op = following
+    return is_changed or shapes.revision != settled
+
+
+def _infer_op(op: PaddleOp, inference: Inference) -> None:
+    found = op.found
+    results = inference.infer(type(op), op.arguments, op.settings, location_of(op), found)
+    if results is not None:
+        if len(results) != len(op.results):
+            raise InvalidProgram(f"{origin(op)} has {len(results)} results, not {len(op.results)}")
+        op.found, pairs = found, zip(op.results, results, strict=True)
+        inference.adopt([retype(old, new.type) for old, new in pairs], results)
+
+
+def _inline(op: ap.IfOp, taken: Block, shapes: ShapeManager) -> Operation:
+    """Replace an `ap.if` by the branch that it always takes, and return the first op of that."""
+    for condition in conditions_of(taken):
+        with blamed_on(condition.why):
+            shapes.require(*condition.condition, condition.why)
+        Rewriter.erase_op(condition)
+    first, end = taken.first_op, cast(Operation, taken.last_op)
+    following = op.next_op if first is end else first
+    Rewriter.inline_block(taken, InsertPoint.before(op), op.inputs)
+    results = list(end.operands)
+    Rewriter.erase_op(end)
+    for old, new in zip(op.results, results, strict=True):
+        for stated, size in zip(shape_of(old), shape_of(new), strict=True):
+            name = shapes.root(stated).atom
+            if name in shapes.found and name not in shapes.root(size).symbols:
+                shapes.bind(str(name), size, origin(op))
+    Rewriter.replace_op(op, [], results)
+    return cast(Operation, following)
+
+
+def _declare_symbols(main: FuncOp, shapes: ShapeManager) -> None:
+    """Hand-written IR need not declare them."""
+    for name in sorted({name for size in sizes_in(main) for name in size.symbols}):
+        if name.startswith(("S", "V")):
+            shapes.declare(name)
+    for argument in main.args:
+        retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
+    given = given_symbols(main, shapes)
+    for op in steps_of(main.body.block):
+        if isinstance(op, ap.FindOp | ap.ControlOp):
+            stated = (size.atom for size in stated_by(op))
+            shapes.found.update(
+                name for name in stated if name and name in shapes.minimum.keys() - given
+            )
 
 
 @dataclass(frozen=True)
@@ -93,22 +175,14 @@ class InferShapesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main, shapes = main_of(op), ShapeManager.load(op)
-        for name in sorted({name for size in sizes_in(main) for name in size.symbols}):
-            if name.startswith("S"):
-                shapes.declare(name)
-        for argument in main.args:
-            retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
+        _declare_symbols(main, shapes)
         apply_dims(main, shapes, self.dims)
         if any(isinstance(inner, ShapeOp) for inner in main.body.ops):
-            _infer_all(main, shapes)
+            _infer_block(main.body.block, main, Inference(shapes))
         # A fact that a late op adds can simplify the type of an early one.
-        while True:
-            shapes = shapes.compact(op)
-            settled = shapes.revision
-            _infer_all(main, shapes)
-            if shapes.revision == settled:
-                break
-        if unknown := sorted(shapes.minimum.keys() - given_symbols(main, shapes)):
+        while _infer_block(main.body.block, main, Inference(shapes := shapes.compact(op))):
+            pass
+        if unknown := sorted(shapes.minimum.keys() - given_symbols(main, shapes) - shapes.found):
             raise InvalidProgram(f"no input has {', '.join(unknown)} as one of its sizes")
         update_type(main)
         shapes.save(op)

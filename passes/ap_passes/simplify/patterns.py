@@ -16,8 +16,10 @@ from ap_dialects import ap
 from ap_dialects.expr import expr
 from ap_dialects.indexing import at, ranges_of, replaced
 from ap_dialects.interpreter import fold
+from ap_dialects.shape import found_symbols
 from ap_dialects.tensors import shape_of, static_shape
 from ap_passes.rewriting import emit, emit_view, rewrite
+from ap_passes.simplify.control import control_simplifications
 
 MAX_GENERATED = 4096
 """A constant that is larger than what it is made from is only stored up to this size."""
@@ -125,10 +127,11 @@ def simplifications() -> list[RewritePattern]:
 
 @dataclass(frozen=True)
 class SimplifyPass(ModulePass):
-    """Fold constants, compose views, and share what is computed twice."""
+    """Fold constants, compose views, share what is computed twice, and take out of loops what does
+    not change in them."""
 
     name = "ap-simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, simplifications())
+        rewrite(op, [*simplifications(), *control_simplifications(found_symbols(op))])
         cse(op)

@@ -1,17 +1,16 @@
 """Ops that make a tensor from numbers."""
 
-import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
 from ap_dialects import pd_op
-from ap_dialects.errors import Unsupported
-from ap_dialects.expr import Expr, ceil_div, expr, maximum
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
 from ap_dialects.indexing import coordinates, exprs, replaced
 from ap_dialects.tensors import INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import FLOAT64, elementwise_pow, saturated
+from ap_passes.decompose.rules.arithmetic import FLOAT64, ceil, elementwise_pow, saturated
 from ap_passes.decompose.rules.elementary import cos, sin
 from ap_passes.decompose.tensor import Operand, Tensor, Tracer, concat
 
@@ -68,19 +67,26 @@ def empty_like(x: Tensor, *, dtype: str) -> Tensor:
     return full(x.tracer, shape=x.shape, value=0, dtype=dtype or x.dtype.name)
 
 
-@decomposes(pd_op.ArangeOp, limits="Bounds or a step that are not whole numbers must be constant.")
+def _is_whole(number: Operand) -> TypeGuard[Int]:
+    return isinstance(number, Expr | int) or (isinstance(number, float) and number.is_integer())
+
+
+@decomposes(pd_op.ArangeOp)
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
     tracer, kind = start.tracer, named_dtype(dtype)
-    numbers = [bound.elements()[0] for bound in (start, end, step)]
-    if not any(isinstance(number, float) and not number.is_integer() for number in numbers):
-        first, last, stride = map(expr, numbers)
+    first, last, stride = (bound.scalar() for bound in (start, end, step))
+    if start.dtype.kind == end.dtype.kind == "i" and _is_whole(stride) and not expr(stride).symbols:
+        [first], [last] = start.sizes(), end.sizes()
+    if _is_whole(first) and _is_whole(last) and _is_whole(stride) and not expr(stride).symbols:
         sign = 1 if int(stride) > 0 else -1
-        count = tracer.size(maximum(ceil_div((last - first) * sign, stride * sign), 0))
-        return tracer.iota(first + coordinates(1)[0] * stride, [count]).cast(kind)
-    if kind.kind != "f" or any(isinstance(number, Expr) for number in numbers):
-        raise Unsupported("a range with a fractional bound or step must be of constant floats")
-    first, last, stride = numbers
-    count = max(math.ceil(start.dtype.type(last - first) / start.dtype.type(stride)), 0)
+        count = tracer.size(
+            maximum(ceil_div((expr(last) - expr(first)) * sign, expr(stride) * sign), 0)
+        )
+        return tracer.iota(coordinates(1)[0] * expr(stride) + expr(first), [count]).cast(kind)
+    first, last, stride = (bound.reshape(()).cast(kind) for bound in (start, end, step))
+    real = kind if kind.kind == "f" else FLOAT64
+    steps = ceil((last - first).cast(real) / stride.cast(real)).maximum(0)
+    [count] = steps.cast(INT64).sizes()
     return tracer.arange(count, kind) * stride + first
 
 
@@ -125,9 +131,8 @@ def eye(num_rows: Tensor, num_columns: Tensor, *, dtype: str) -> Tensor:
 
 @decomposes(pd_op.SequenceMaskOp)
 def sequence_mask(x: Tensor, max_len: Tensor, *, out_dtype: str) -> Tensor:
-    """The length must be given."""
     [length] = max_len.sizes()
     if x.tracer.shapes.ranges.proves(length, -1):
-        raise Unsupported("with no maximum length, the result's size depends on data")
+        [length] = x.tracer.find(x.cast(INT64).reduce("max", range(x.rank)).maximum(0))
     positions = x.tracer.arange(x.tracer.size(length), INT64)
     return (positions.cast(x.dtype) < x.unsqueeze(-1)).cast(named_dtype(out_dtype))

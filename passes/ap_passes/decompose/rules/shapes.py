@@ -51,7 +51,9 @@ def flatten(x: Tensor, *, start_axis: int, stop_axis: int) -> Tensor:
     return x.merge_axes(start, stop)
 
 
-@decomposes(pd_op.SqueezeOp)
+@decomposes(
+    pd_op.SqueezeOp, limits="An axis of unknown size must be 1, unless only an output follows."
+)
 def squeeze(x: Tensor, axis: Tensor) -> Tensor:
     """An axis that is not 1 stays. A named axis of unknown size has to be 1."""
     named = axis.integers()

@@ -1,4 +1,4 @@
-"""Reading and overwriting parts of a tensor. Bounds may depend on shapes, but not on data."""
+"""Reading and overwriting parts of a tensor. Bounds may depend on shapes and on data."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -30,6 +30,10 @@ def _range(x: Tensor, axis: int, start: Expr, end: Expr, step: int, is_index: bo
     if is_index and start.static is not None and end == start + 1:
         x.tracer.at_least(length, max(int(end), -int(start)))
         return _Range(axis, start + length * (int(start) < 0), expr(1), 1)
+    if is_index and end == start + 1:
+        first = ranges.simplify(start + length * minimum(maximum(-start, 0), 1))
+        x.tracer.at_least(length, x.tracer.size(first) + 1)
+        return _Range(axis, first, expr(1), 1)
     low, high = (expr(0), length) if step > 0 else (expr(-1), length - 1)
 
     def clamp(bound: Expr) -> Expr:
@@ -155,14 +159,27 @@ def set_value_with_tensor(
     decrease_axes: Sequence[int],
     none_axes: Sequence[int],
 ) -> Tensor:
-    """Every element chooses between x and the value that is nearest to its place."""
     ranges = _ranges(x, axes, starts, ends, steps.integers(), decrease_axes)
+    found = x.tracer.shapes.found
+    moving = [part for part in ranges if part.first.symbols & found]
     region, written = _sliced(x, ranges).shape, list[Expr]()
     for axis, size in enumerate(region):  # the shape that the Python index gives
         written += [expr(1)] * none_axes.count(axis) + [size] * (axis not in decrease_axes)
     written += [expr(1)] * sum(axis >= x.rank for axis in none_axes)
     values = values.cast(x.dtype).squeeze(range(values.rank - len(written)))
-    values, misses = values.expand(written).reshape(region), expr(0)
+    values = values.expand(written).reshape(region)
+    if not moving:
+        return _overwritten(x, values, ranges)
+    # A loop that fills a tensor piece by piece can then do so in place.
+    axis, first, size, step = moving[0]
+    rest = [part for part in ranges if part is not moving[0]]
+    slices = _overwritten(x.part(*moving[0]), values, rest) if rest else values
+    return x.scatter(x.tracer.iota(first + coordinates(1)[0] * step, [size]), slices, axis)
+
+
+def _overwritten(x: Tensor, values: Tensor, ranges: Sequence[_Range]) -> Tensor:
+    """Every element chooses between x and the value that is nearest to its place."""
+    misses = expr(0)
     for axis, first, size, step in ranges:
         distance = (coordinates(x.rank)[axis] - first) * (1 if step > 0 else -1)
         number = distance // abs(step)
