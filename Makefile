@@ -9,7 +9,7 @@ demo: $(VENV)/.with-base
 
 test: $(VENV)/.with-test
 	PATH="$(BIN):$$PATH" lit --succinct --verbose tests/filecheck
-	PATH="$(BIN):$$PATH" pytest
+	PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist loadfile
 
 docs: $(VENV)/.with-base
 	$(BIN)/python scripts/generate_references.py
