@@ -21,6 +21,8 @@ from support import DEMO, need, need_program
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
 
 DTYPES = "bool uint8 int8 int32 int64 float16 bfloat16 float32 float64".split()
+PLAIN_TARGET = "x86-64-v3" if PROCESSORS["x86-64-v3"].runs_here() else "cpu"
+"""valgrind does not know AVX-512."""
 
 
 class Tensor(ctypes.Structure):
@@ -80,9 +82,13 @@ def dense(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    target = "x86-64-v3" if PROCESSORS["x86-64-v3"].runs_here() else "cpu"  # valgrind has no more
-    artifact = apc.build(DEMO, target)
+    artifact = apc.build(DEMO, PLAIN_TARGET)
     return Example(artifact, tmp_path_factory.mktemp("demo")), apc.Model(artifact)
+
+
+def valgrind():
+    options = "--error-exitcode=9 --leak-check=full --errors-for-leak-kinds=all --fair-sched=yes"
+    return [need_program("valgrind"), *options.split()]
 
 
 def image(*shape):
@@ -98,9 +104,8 @@ def test_the_example_gives_the_same_bits_as_python(demo, shape):
 
 def test_valgrind_finds_no_invalid_access_and_no_leak_on_a_ragged_shape(demo):
     example, model = demo
-    options = "--error-exitcode=9 --leak-check=full --errors-for-leak-kinds=all --fair-sched=yes"
     x = image(3, 3, 13, 37)
-    [result] = example.run([x], under=[need_program("valgrind"), *options.split()])
+    [result] = example.run([x], under=valgrind())
     np.testing.assert_allclose(result, *model.run({"image": x}), atol=1e-5)
 
 
@@ -216,6 +221,32 @@ def test_c_accepts_the_shapes_that_python_does_and_gives_the_same_results(tmp_pa
             else:
                 np.testing.assert_array_equal(outputs[0].read(), *model.run(feed), strict=True)
     assert 100 < refused < 500
+
+
+def selection(folder):
+    """The positive elements less 1, and the places of all that are not 0."""
+    g = Pir()
+    x = g.input("x", -1)
+    mask = g.op("greater_than", x, g.weight("zero", np.zeros(1, np.float32)))
+    less = g.op("subtract", g.op("masked_select", x, mask), g.weight("one", np.ones(1, np.float32)))
+    return g.save(folder, less=less, places=g.op("nonzero", x))
+
+
+def test_sizes_may_depend_on_the_data_and_such_an_output_may_be_the_next_input(tmp_path):
+    x = np.tile(np.float32([3, -1, 0, 2, 1]), 500)
+    with Library(selection(tmp_path), tmp_path).open() as net:
+        less = Tensor.of(first := x)
+        for _ in range(5):
+            less, places = net.run(less)
+            np.testing.assert_array_equal(places.read(), np.argwhere(x), strict=True)
+            np.testing.assert_array_equal(less.read(), x := x[x > 0] - 1, strict=True)
+        assert (x.size, net.run(Tensor.of(first))[0].shape[0]) == (0, 1500)
+
+
+def test_valgrind_finds_no_leak_of_memory_that_a_run_has_grown(tmp_path):
+    example = Example(apc.build(selection(tmp_path), PLAIN_TARGET), tmp_path)
+    less, places = example.run([np.float32([0, 5, -2, 7, 0])], under=valgrind())
+    assert (less.tolist(), places.tolist()) == ([4, 6], [[1], [2], [3]])
 
 
 def test_a_failure_in_mid_run_is_reported(tmp_path):

@@ -19,6 +19,20 @@ from support import DEMO, assert_same, need_program
 from tiny_models import Pir, X, dense_layer, write_pir
 
 COMMAND = [sys.executable, "-m", "apc"]
+BRANCH = """
+!chosen = tensor<?xf32, #shape.dims<S0>>
+shape.SymbolicDim @S0 found
+func.func @main(%test: tensor<i1>, %x: tensor<2xf32>, %y: tensor<3xf32>) -> !chosen {
+  %chosen = ap.if %test (%a = %x, %b = %y) {
+    %power = pd_op.exp(%a) : tensor<2xf32>
+    ap.yield %power
+  } else (%c = %x, %d = %y) {
+    %positive = pd_op.relu(%d) : tensor<3xf32>
+    ap.yield %positive
+  } : !chosen
+  func.return %chosen : !chosen
+}
+"""
 WRONG_RULE = """
 from ap_dialects import pd_op
 from ap_passes.drr import Rule
@@ -208,6 +222,22 @@ def test_the_drawing_of_a_network_names_every_kernel_and_explains_its_sizes(apc)
     kernels = [kernel for box in boxes for kernel in box[0].split(" + ")]
     assert sorted(kernels) == sorted(launch["kernel"] for launch in launches)
     assert legend[:2] == ["Sizes", "#1 = (S1 + 1) // 2"]
+
+
+def test_inspect_shows_a_branch_and_the_size_that_it_decides(apc, folder):
+    need_program("dot")
+    (folder / "branch.mlir").write_text(BRANCH)
+    printed, _ = apc("inspect branch.mlir --graph branch.svg")
+    assert "Outputs:\n  output0: float32 [S0]\n  S0 depends on the data\nConditions:" in printed
+    boxes, arrows = drawn("branch.svg")
+    then, otherwise = (box[0] for size in ("[2]", "[3]") for box in boxes if box[2:] == [size])
+    assert arrows == {
+        ("input0", "ap.if"),
+        ("input1", then),
+        ("input2", otherwise),
+        *((source, "end of ap.if") for source in ("ap.if", then, otherwise)),
+        ("end of ap.if", "output0"),
+    }
 
 
 def test_a_drawing_without_graphviz_is_a_dot_file(apc, folder, monkeypatch):

@@ -19,6 +19,7 @@ _LIMITS = {
     "MAX_ELEMENTS": MAX_ELEMENTS,
     "MAX_THREADS": pool_layout.MAX_THREADS,
     "ALIGNMENT": ALIGNMENT,
+    "CELLS": pool_layout.CELLS,
     "POOL_BYTES": 8 * pool_layout.SHARES,
     "THREAD_BYTES": 8 * pool_layout.SHARE_WORDS,
 }
@@ -78,9 +79,10 @@ APC_API const apc_model *{name}_model(void) {{
   static const apc_spec specs[] = {{
 {_specs([*interface.inputs, *interface.outputs])}
   }};
+  static const bool late[] = {braces(int(spec.is_late) for spec in interface.outputs)};
   static const char *const failures[] = {braces(map(string, interface.failures))};
   static const struct apc_code code = {{
-    "{identity}", {artifact.constants.size}, {len(interface.symbols)}, failures,
+    "{identity}", {artifact.constants.size}, {len(interface.symbols)}, late, failures,
     {prefix}missing_feature, {prefix}plan,
     {prefix}{pool_layout.START}, {prefix}{pool_layout.STOP}, {prefix}{ENTRY},
   }};

@@ -110,9 +110,12 @@ def plan_body(interface: Interface) -> list[str]:
         code.require(test, f"{condition.origin} ", NEEDS[condition.relation], *sizes)
     results = {f"symbols[{number}]": symbol for number, symbol in enumerate(interface.symbols)}
     for number, spec in enumerate(interface.outputs):
-        code.lines.append(f"outputs[{number}].dtype = c->model->outputs[{number}].dtype;")
-        results[f"outputs[{number}].rank"] = str(len(spec.shape))
-        results |= {f"outputs[{number}].shape[{i}]": str(size) for i, size in enumerate(spec.shape)}
+        # What the run is given for a late output is room to describe it.
+        dtype = "APC_INT64" if spec.is_late else f"c->model->outputs[{number}].dtype"
+        shape = (1 + len(spec.shape),) if spec.is_late else spec.shape
+        code.lines.append(f"outputs[{number}].dtype = {dtype};")
+        results[f"outputs[{number}].rank"] = str(len(shape))
+        results |= {f"outputs[{number}].shape[{i}]": str(size) for i, size in enumerate(shape)}
     results["c->arena_bytes"] = interface.arena_bytes
     code.symbols["threads"] = "c->threads"
     for place, size in results.items():

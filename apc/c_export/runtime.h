@@ -85,6 +85,7 @@ struct apc_context {
   int64_t *frame;      /* pool, weights, arena, inputs..., outputs..., threads, symbols... */
   apc_tensor *tensors; /* the inputs, then the outputs */
   apc_buffer *buffers; /* one for each tensor */
+  apc_buffer *lent;    /* where the last run left each output */
   apc_buffer arena;
   /* Of the run in progress: */
   apc_error *error;
@@ -96,6 +97,7 @@ struct apc_code {
   const char *id; /* which the weights file ends with */
   size_t weight_bytes;
   int symbol_count;
+  const bool *late; /* for each output, whether the run itself makes room for it */
   const char *const *failures;
   const char *(*missing_feature)(void);
   bool (*plan)(apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols);
@@ -224,7 +226,8 @@ static inline bool apc_start(apc_context *c, apc_error *error) {
   c->frame = (int64_t *)calloc(4 + tensors + (size_t)model->code->symbol_count, sizeof(int64_t));
   c->tensors = (apc_tensor *)calloc(tensors + 1, sizeof(apc_tensor));
   c->buffers = (apc_buffer *)calloc(tensors + 1, sizeof(apc_buffer));
-  if (!c->frame || !c->tensors || !c->buffers || !apc_reserve(&pool, pool_bytes))
+  c->lent = (apc_buffer *)calloc(tensors + 1, sizeof(apc_buffer));
+  if (!c->frame || !c->tensors || !c->buffers || !c->lent || !apc_reserve(&pool, pool_bytes))
     return apc_say(error, "there is not enough memory");
   c->pool = memset(pool.data, 0, pool_bytes);
   model->code->start(c->pool, c->threads);
@@ -258,6 +261,7 @@ APC_API void apc_close(apc_context *c) {
   for (int i = 0; c->buffers && i < c->model->input_count + c->model->output_count; i++)
     free(c->buffers[i].data);
   free(c->arena.data);
+  free(c->lent);
   free(c->buffers);
   free(c->tensors);
   free(c->frame);
@@ -287,9 +291,8 @@ static inline bool apc_accept(apc_context *c, const apc_tensor *inputs, int coun
 
 /* Kernels need aligned elements, and the run overwrites or frees the last one's outputs. */
 static inline bool apc_needs_copy(const apc_context *c, const apc_tensor *x) {
-  const apc_buffer *outputs = c->buffers + c->model->input_count;
   for (int i = 0; i < c->model->output_count; i++)
-    if ((uintptr_t)x->data - (uintptr_t)outputs[i].data < outputs[i].capacity) return true;
+    if ((uintptr_t)x->data - (uintptr_t)c->lent[i].data < c->lent[i].capacity) return true;
   return (uintptr_t)x->data % (uintptr_t)apc_element_bytes(x->dtype) != 0;
 }
 
@@ -322,12 +325,31 @@ static inline bool apc_prepare(apc_context *c) {
   return true;
 }
 
+/* For a late output, the run has left the number of the cell that holds it, and then its sizes. */
+static inline const apc_tensor *apc_collect(apc_context *c) {
+  apc_tensor *outputs = c->tensors + c->model->input_count;
+  for (int i = 0; i < c->model->output_count; i++) {
+    apc_tensor *y = &outputs[i];
+    if (c->model->code->late[i]) {
+      const int64_t *found = (const int64_t *)y->data;
+      const void *cell = ((void **)c->pool)[APC_CELLS + 2 * found[0]];
+      y->dtype = c->model->outputs[i].dtype;
+      y->rank = c->model->outputs[i].rank;
+      memcpy(y->shape, found + 1, (size_t)y->rank * sizeof *found);
+      if (cell) y->data = cell; /* an empty one may have none */
+    }
+    c->lent[i].data = (void *)(uintptr_t)y->data;
+    c->lent[i].capacity = apc_bytes(y);
+  }
+  return outputs;
+}
+
 APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int input_count,
                                   apc_error *error) {
   if ((c->error = error)) error->message[0] = '\0';
   if (!apc_accept(c, inputs, input_count) || !apc_prepare(c)) return NULL;
   int64_t failure = c->model->code->main(c->frame);
-  if (!failure) return c->tensors + input_count;
+  if (!failure) return apc_collect(c);
   apc_say(error, "%s", c->model->code->failures[failure - 1]);
   return NULL;
 }

@@ -2,8 +2,9 @@
 
 import html
 import textwrap
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Block, Operation, SSAValue
@@ -28,7 +29,6 @@ graph [fontname=Helvetica, fontsize=11, ranksep=0.25, nodesep=0.3, labeljust=l, 
 node [fontname=Helvetica, fontsize=11, shape=plain]
 edge [color="#666666", arrowsize=0.6]"""
 _TABLE = 'color="#888888" cellborder="0" cellspacing="0" cellpadding="3"'
-_REGION_TITLES = {"scf.if": ("then", "else"), "scf.while": ("condition", "body")}
 
 
 def graphviz(module: ModuleOp, interface: Interface) -> str:
@@ -51,21 +51,31 @@ def _box(title: str, colour: str, body: str, notes: Iterable[str]) -> str:
     return f"[label=<<table {_TABLE}>{cells}</table>>]"
 
 
-def _launches_by_fusion(interface: Interface) -> dict[tuple[str, ...], deque[list[Launch]]]:
-    """Under the ops that they compute, which consecutive fusions may share."""
-    fusions, current = defaultdict[tuple[str, ...], deque[list[Launch]]](deque), list[Launch]()
+def _launches(main: Operation, interface: Interface) -> dict[ap.FusionOp, list[Launch]]:
+    """A launch names the Paddle ops of its fusion, but several fusions may share those."""
+    fusions = defaultdict[tuple[str, ...], list[ap.FusionOp]](list)
+    launches = defaultdict[tuple[str, ...], list[Launch]](list)
+    for op in main.walk():
+        if isinstance(op, ap.FusionOp):
+            fusions[tuple(origins(op.location))].append(op)
     for launch in interface.launches:
-        current.append(launch)
-        if launch.bytes != "0":
-            fusions[tuple(launch.ops)].append(current)
-            current = []
-    return fusions
+        launches[tuple(launch.ops)].append(launch)
+    found: dict[ap.FusionOp, list[Launch]] = {}
+    for ops, sharing in fusions.items():
+        shared = launches[ops]
+        ends = [end for end, launch in enumerate(shared, 1) if launch.bytes != "0"]
+        if len(ends) != len(sharing):  # the work is 0 where it depends on data
+            ends = [len(shared)] if len(sharing) == 1 else range(1, len(shared) + 1)
+        if len(ends) == len(sharing):
+            parts = (shared[start:end] for start, end in pairwise([0, *ends]))
+            found.update(zip(sharing, parts, strict=True))
+    return found
 
 
 class _Drawing:
     def __init__(self, module: ModuleOp, interface: Interface) -> None:
         self.main, self.names = main_of(module), ShapeManager.load(module).names
-        self.launches = _launches_by_fusion(interface)
+        self.launches = _launches(self.main, interface)
         kinds = Counter(map(kernel_type, interface.launches)).most_common(len(_COLOURS))
         self.colours = {kind: colour for (kind, _), colour in zip(kinds, _COLOURS, strict=False)}
         self.sources: dict[SSAValue, str] = {}
@@ -89,33 +99,34 @@ class _Drawing:
         for op in block.ops:
             if isinstance(op, ap.FusionOp):
                 yield self.fusion(op)
-            elif op.regions:
+            elif isinstance(op, ap.ControlOp):
                 yield from self.control_flow(op)
             elif op.operands and not op.has_trait(IsTerminator):
                 yield self.node(op.name, _PLAIN, _ops(op), op.operands, op.results)
 
     def fusion(self, op: ap.FusionOp) -> str:
-        waiting = self.launches.get(tuple(origins(op.location)))
-        launches = waiting.popleft() if waiting else []
-        title = " + ".join(launch.kernel for launch in launches) or "no kernel"
+        launches = self.launches.get(op, [])
+        title = " + ".join(launch.kernel for launch in launches) or op.name
         colour = self.colours.get(kernel_type(launches[-1]), _PLAIN) if launches else _PLAIN
         return self.node(title, colour, _ops(op), op.operands, op.results)
 
-    def control_flow(self, op: Operation) -> Iterator[str]:
-        """A frame with a node where values enter, a frame for each region, and a node where
-        they leave."""
-        blocks = [block for region in op.regions for block in region.blocks]
-        yield f'subgraph cluster{self.count} {{ style=rounded; color="#888888"'
-        yield self.node(op.name, _PLAIN, reads=op.operands)
-        self.sources |= {value: f"n{self.count}" for block in blocks for value in block.args}
-        for number, block in enumerate(blocks):
-            titles = _REGION_TITLES.get(op.name, ())
-            title = titles[number] if number < len(titles) else "body"
-            yield f"subgraph cluster{self.count}_{number} {{ style=dashed; label={title}"
+    def control_flow(self, op: ap.ControlOp) -> Iterator[str]:
+        """A frame with a node where it starts, a frame for each block, and a node for its results.
+        What a block only reads comes straight from where it is made."""
+        yield f'subgraph cluster{self.count} {{ style=rounded; color="#888888"; label=""'
+        yield self.node(op.name, _PLAIN, reads=op.operands[: op.TESTS + op.carried])
+        start, titles = f"n{self.count}", ["then", "else"] if len(op.blocks) > 1 else ["body"]
+        for title, block in zip(titles, op.blocks, strict=True):
+            self.sources |= dict.fromkeys(block.args[: op.carried], start)
+            self.sources |= {a: self.sources[v] for a, v in op.captures(block) if v in self.sources}
+            yield f"subgraph cluster_{start}_{title} {{ style=dashed; label={title}"
             yield from self.block(block)
             yield "}"
-        yielded = [value for block in blocks if block.last_op for value in block.last_op.operands]
+        yielded = [
+            value for block in op.blocks if block.last_op for value in block.last_op.operands
+        ]
         yield self.node(f"end of {op.name}", _PLAIN, reads=yielded, makes=op.results)
+        self.edges[start, f"n{self.count}"] = None
         yield "}"
 
     def node(

@@ -1,5 +1,6 @@
 """A compiled model in words, and as JSON. Imports no xDSL."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -26,6 +27,13 @@ def _kernel_counts(interface: Interface) -> dict[str, int]:
     return dict(Counter(map(kernel_type, interface.launches)).most_common())
 
 
+def _found_sizes(interface: Interface) -> list[str]:
+    """The symbols in the outputs' shapes that depend on the data."""
+    sizes = " ".join(str(size) for spec in interface.outputs for size in spec.shape)
+    names = re.findall(r"\b[^\W\d]\w*\b(?!\()", sizes)
+    return [name for name in dict.fromkeys(names) if name not in interface.symbols]
+
+
 def as_json(artifact: Artifact) -> dict[str, object]:
     def described(spec: TensorSpec) -> dict[str, object]:
         return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape}
@@ -35,6 +43,7 @@ def as_json(artifact: Artifact) -> dict[str, object]:
         "inputs": list(map(described, interface.inputs)),
         "outputs": list(map(described, interface.outputs)),
         "definitions": interface.definitions,
+        "found_sizes": _found_sizes(interface),
         "conditions": list(map(asdict, interface.conditions)),
         "op_counts": _op_counts(interface),
         "kernel_counts": _kernel_counts(interface),
@@ -53,7 +62,10 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
     sizes = f"{len(artifact.code):,} bytes of code, {artifact.constants.size:,} of weights"
     sections: dict[str, Iterable[object]] = {
         "Inputs": interface.inputs,
-        "Outputs": interface.outputs,
+        "Outputs": [
+            *interface.outputs,
+            *(f"{symbol} depends on the data" for symbol in _found_sizes(interface)),
+        ],
         "Conditions": [
             *(f"{symbol} stands for {size}" for symbol, size in interface.definitions.items()),
             *(f"{condition}: for {condition.origin}" for condition in interface.conditions),
