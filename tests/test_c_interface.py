@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import apc
+from ap_dialects.program import main_of, set_squeezed_axes
 from ap_dialects.tensors import MAX_RANK, named_dtype
+from ap_passes.decompose.rules.selection import true_positions
 from apc import c_export
 from apc.c_export.plan import Statements
 from apc.runtime.processor import PROCESSORS
@@ -247,6 +249,22 @@ def test_valgrind_finds_no_leak_of_memory_that_a_run_has_grown(tmp_path):
     example = Example(apc.build(selection(tmp_path), PLAIN_TARGET), tmp_path)
     less, places = example.run([np.float32([0, 5, -2, 7, 0])], under=valgrind())
     assert (less.tolist(), places.tolist()) == ([4, 6], [[1], [2], [3]])
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_an_output_loses_the_axes_that_the_model_squeezes(tmp_path, late):
+    g = Graph()
+    x = g.input(g.size(), g.size(), 1)
+    y = true_positions((x > -9).reshape([x.shape[0] * x.shape[1]])) if late else x + x
+    module = g.module([y.reshape([y.shape[0], 1, 1]) if late else y])
+    set_squeezed_axes(main_of(module), [[0, 1]])
+    with Library(module, tmp_path).open() as net:
+        model = apc.Model(net.artifact)
+        assert model.outputs[0].is_late == late
+        for x in (image(1, 1, 1), image(3, 1, 1), image(1, 2, 1), image(2, 2, 1)):
+            [y] = net.run(Tensor.of(x))
+            np.testing.assert_array_equal(y.read(), *model.run({"x0": x}), strict=True)
+        assert net.run(Tensor.of(X, (0, 1, 1)))[0].shape[:2] == [0, 1]
 
 
 def test_a_failure_in_mid_run_is_reported(tmp_path):

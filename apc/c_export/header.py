@@ -79,10 +79,10 @@ APC_API const apc_model *{name}_model(void) {{
   static const apc_spec specs[] = {{
 {_specs([*interface.inputs, *interface.outputs])}
   }};
-  static const bool late[] = {braces(int(spec.is_late) for spec in interface.outputs)};
+  static const struct apc_output outputs[] = {braces(map(_output, interface.outputs))};
   static const char *const failures[] = {braces(map(string, interface.failures))};
   static const struct apc_code code = {{
-    "{identity}", {artifact.constants.size}, {len(interface.symbols)}, late, failures,
+    "{identity}", {artifact.constants.size}, {len(interface.symbols)}, outputs, failures,
     {prefix}missing_feature, {prefix}plan,
     {prefix}{pool_layout.START}, {prefix}{pool_layout.STOP}, {prefix}{ENTRY},
   }};
@@ -125,6 +125,10 @@ def _feature_tests(features: Sequence[str]) -> str:
         for lately in (False, True)
     )
     return f"  __builtin_cpu_init();\n{early}#if __GNUC__ >= 11\n{late}#endif\n"
+
+
+def _output(spec: TensorSpec) -> str:
+    return braces([int(spec.is_late), sum(1 << axis for axis in spec.squeezed)])
 
 
 def _specs(specs: Sequence[TensorSpec]) -> str:

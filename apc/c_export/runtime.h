@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
   const char *name;
   apc_dtype dtype;
-  int rank;
+  int rank;                    /* an output of a run may have less, if the model squeezes it */
   int64_t shape[APC_MAX_RANK]; /* -1 where a size varies */
   const char *text;            /* such as "x: float32 [S0, 3, 48, S1]" */
 } apc_spec;
@@ -93,11 +93,16 @@ struct apc_context {
   bool overflowed;
 };
 
+struct apc_output {
+  bool is_late;      /* whether the run itself makes room for it */
+  unsigned squeezed; /* a bit for each axis that it loses where that is 1 */
+};
+
 struct apc_code {
   const char *id; /* which the weights file ends with */
   size_t weight_bytes;
   int symbol_count;
-  const bool *late; /* for each output, whether the run itself makes room for it */
+  const struct apc_output *outputs;
   const char *const *failures;
   const char *(*missing_feature)(void);
   bool (*plan)(apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols);
@@ -325,12 +330,19 @@ static inline bool apc_prepare(apc_context *c) {
   return true;
 }
 
+static inline void apc_squeeze(apc_tensor *y, unsigned axes) {
+  int kept = 0;
+  for (int axis = 0; axis < y->rank; axis++)
+    if (y->shape[axis] != 1 || !(axes >> axis & 1)) y->shape[kept++] = y->shape[axis];
+  y->rank = kept;
+}
+
 /* For a late output, the run has left the number of the cell that holds it, and then its sizes. */
 static inline const apc_tensor *apc_collect(apc_context *c) {
   apc_tensor *outputs = c->tensors + c->model->input_count;
   for (int i = 0; i < c->model->output_count; i++) {
     apc_tensor *y = &outputs[i];
-    if (c->model->code->late[i]) {
+    if (c->model->code->outputs[i].is_late) {
       const int64_t *found = (const int64_t *)y->data;
       const void *cell = ((void **)c->pool)[APC_CELLS + 2 * found[0]];
       y->dtype = c->model->outputs[i].dtype;
@@ -338,6 +350,7 @@ static inline const apc_tensor *apc_collect(apc_context *c) {
       memcpy(y->shape, found + 1, (size_t)y->rank * sizeof *found);
       if (cell) y->data = cell; /* an empty one may have none */
     }
+    apc_squeeze(y, c->model->code->outputs[i].squeezed);
     c->lent[i].data = (void *)(uintptr_t)y->data;
     c->lent[i].capacity = apc_bytes(y);
   }

@@ -36,7 +36,8 @@ def _found_sizes(interface: Interface) -> list[str]:
 
 def as_json(artifact: Artifact) -> dict[str, object]:
     def described(spec: TensorSpec) -> dict[str, object]:
-        return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape}
+        squeezed = {"squeezed": spec.squeezed} if spec.squeezed else {}
+        return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape, **squeezed}
 
     interface = artifact.signature
     return {
@@ -64,6 +65,11 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
         "Inputs": interface.inputs,
         "Outputs": [
             *interface.outputs,
+            *(
+                f"{spec.name} loses axis {axis} where that is 1"
+                for spec in interface.outputs
+                for axis in spec.squeezed
+            ),
             *(f"{symbol} depends on the data" for symbol in _found_sizes(interface)),
         ],
         "Conditions": [
