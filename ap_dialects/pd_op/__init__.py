@@ -401,6 +401,7 @@ IndexSelectOp = declare("index_select", "x index", axis=0)
 IndexSampleOp = declare("index_sample", "x index")
 TakeAlongAxisOp = declare("take_along_axis", "x indices", axis=0)
 OneHotOp = declare("one_hot", "x num_classes")
+GatherTreeOp = declare("gather_tree", "ids parents")
 MultiplexOp = declare("multiplex", "xs* index")
 ShardIndexOp = declare("shard_index", index_num=1, nshards=1, shard_id=0, ignore_value=-1)
 
@@ -534,9 +535,35 @@ MatrixNmsOp = declare(
     gaussian_sigma=2.0,
 )
 NmsOp = declare("nms", threshold=1.0)
+GenerateProposalsOp = declare(
+    "generate_proposals",
+    "scores bbox_deltas im_shape anchors variances",
+    pre_nms_top_n=6000,
+    post_nms_top_n=1000,
+    nms_thresh=0.5,
+    min_size=0.1,
+    eta=1.0,
+    pixel_offset=True,
+)
+DistributeFpnProposalsOp = declare(
+    "distribute_fpn_proposals",
+    "fpn_rois rois_num?",
+    min_level=2,
+    max_level=5,
+    refer_level=4,
+    refer_scale=224,
+    pixel_offset=True,
+)
 
 # Sizes that depend on data
 NonzeroOp = declare("nonzero")
+UniqueOp = declare("unique", axis=(), dtype="int64")
+UniqueConsecutiveOp = declare("unique_consecutive", axis=(), dtype="int64")
+BincountOp = declare("bincount", "x weights? minlength")
+SegmentPoolOp = declare("segment_pool", "x segment_ids", pooltype="SUM")
+RepeatInterleaveWithTensorIndexOp = declare(
+    "repeat_interleave_with_tensor_index", "x repeats", axis=0
+)
 MaskedSelectOp = declare("masked_select", "x mask")
 
 # Sequences

@@ -35,13 +35,20 @@ _DROPPED = {
     pd_op.PNormOp: "epsilon",
     pd_op.QuantizeLinearOp: "3 4 qmin",
     pd_op.RepeatInterleaveOp: "output_size",
+    pd_op.RepeatInterleaveWithTensorIndexOp: "output_size",
     pd_op.SliceOp: "infer_flags",
     pd_op.SkipLayernormOp: "begin_norm_axis",
     pd_op.StdOp: "unbiased",
     pd_op.TopkOp: "sorted",
+    pd_op.UniqueConsecutiveOp: "return_inverse return_counts",
+    pd_op.UniqueOp: "return_index return_inverse return_counts",
     pd_op.UnpoolOp: "ksize strides padding",
     pd_op.Unpool3dOp: "ksize strides paddings",
     pd_op.VarOp: "unbiased",
+}
+_FIXED: dict[type[PaddleOp], dict[str, Any]] = {
+    pd_op.FusedConv2dAddActOp: {"split_channels": []},
+    pd_op.UniqueOp: {"is_sorted": True},
 }
 _RANDOM_OR_LEARNING = (
     pd_op.BatchNormOp,
@@ -59,8 +66,7 @@ def map_positionally(
 ) -> SSAValue | Sequence[SSAValue]:
     if kind in _RANDOM_OR_LEARNING or any(map(op.attributes.get, ("dropout", "dropout_p"))):
         _refuse_training(op)
-    if kind is pd_op.FusedConv2dAddActOp:
-        op.expect(split_channels=[])
+    op.expect(**_FIXED.get(kind, {}))
     if kind.name.endswith("_interp"):
         op.expect(interp_method=op.type.removesuffix("_interp"))
     op.ignore(*_DROPPED.get(kind, "").split())

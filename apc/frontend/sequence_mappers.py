@@ -50,3 +50,21 @@ def rnn(context: MappingContext, op: SourceOp) -> SSAValue:
     for name, value in zip(op.outputs.get(final, []), states, strict=False):
         context.bind(name, value, inplace=True)
     return output
+
+
+@legacy("distribute_fpn_proposals", output="MultiFpnRois")
+@pir("distribute_fpn_proposals")
+def distribute_fpn_proposals(context: MappingContext, op: SourceOp) -> list[SSAValue]:
+    kind, is_pir = pd_op.DistributeFpnProposalsOp, context.program.format == "pir"
+    rois, given, counts, restore = (
+        ("0", "1", "1", "2")
+        if is_pir
+        else ("FpnRois", "RoisNum", "MultiLevelRoIsNum", "RestoreIndex")
+    )
+    arguments = [context.input(op, rois), context.optional(op, given)]
+    attributes = {name: op.take(name, value) for name, value in kind.SIGNATURE.defaults.items()}
+    *lists, places = context.emit_all(kind, arguments, attributes)
+    for slot, values in (counts, lists[len(lists) // 2 :]), (restore, [places]):
+        for name, value in zip(op.outputs.get(slot, []), values, strict=False):
+            context.bind(name, value, inplace=True)
+    return lists[: len(lists) // 2]

@@ -234,13 +234,6 @@ row("expand_as_v2", pd_op.ExpandAsOp, "X", "Y")
 row("transpose transpose2", pd_op.TransposeOp, perm="axis", ignore="data_format")
 row("tile", pd_op.TileOp, "X", given("repeat_times", "RepeatTimes", "repeat_times_tensor"))
 row("expand", pd_op.TileOp, "X", given("expand_times", "ExpandTimes", "expand_times_tensor"))
-row(
-    "repeat_interleave",
-    pd_op.RepeatInterleaveOp,
-    repeats="Repeats",
-    axis="dim",
-    ignore="output_size",
-)
 row("reverse", pd_op.FlipOp)
 row("roll", pd_op.RollOp, "X", given("shifts", "ShiftsTensor"))
 row("concat", pd_op.ConcatOp, "X", given("axis", "AxisTensor", default=0))
@@ -271,6 +264,17 @@ row("index_select", pd_op.IndexSelectOp, "X", "Index", axis="dim")
 row("index_sample", pd_op.IndexSampleOp, "X", "Index")
 row("take_along_axis", pd_op.TakeAlongAxisOp, "Input", "Index", output="Result", axis="Axis")
 row("multiplex", pd_op.MultiplexOp, "X", "Ids")
+row("gather_tree", pd_op.GatherTreeOp, "Ids", "Parents")
+
+# Groups
+row(
+    "unique_consecutive",
+    pd_op.UniqueConsecutiveOp,
+    output="Out Index Counts",
+    ignore="return_inverse return_counts",
+)
+row("bincount", pd_op.BincountOp, "X", "Weights", given("minlength", default=0))
+row("segment_pool", pd_op.SegmentPoolOp, "X", "SegmentIds")
 
 # Scattering
 row("scatter", pd_op.ScatterOp, "X", "Ids", "Updates")
@@ -348,3 +352,15 @@ row("box_coder", pd_op.BoxCoderOp, "PriorBox", "PriorBoxVar", "TargetBox", outpu
 row("yolo_box", pd_op.YoloBoxOp, "X", "ImgSize", output="Boxes Scores")
 for name in ("roi_align", "roi_pool"):
     row(name, pd_op.OPS[name], "X", "ROIs", "RoisNum")
+row(
+    "generate_proposals_v2",
+    pd_op.GenerateProposalsOp,
+    "Scores",
+    "BboxDeltas",
+    "ImShape",
+    "Anchors",
+    "Variances",
+    output="RpnRois RpnRoiProbs RpnRoisNum",
+    pre_nms_top_n="pre_nms_topN",
+    post_nms_top_n="post_nms_topN",
+)

@@ -7,13 +7,13 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ap_dialects import pd_op
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.pd_op.base import PaddleOp
 from apc.frontend.context import MappingContext
 from apc.frontend.legacy_mappers.renamed import ENDS, STARTS
 from apc.frontend.legacy_mappers.rows import legacy
 from apc.frontend.schema import dtype_name
-from apc.frontend.slots import given, pass_on
+from apc.frontend.slots import bind_further, given, pass_on
 from apc.frontend.source import SourceOp
 
 
@@ -239,3 +239,23 @@ def split(context: MappingContext, op: SourceOp) -> Sequence[SSAValue]:
 def triangle(context: MappingContext, op: SourceOp) -> SSAValue:
     kind = pd_op.TrilOp if op.take("lower") else pd_op.TriuOp
     return context.emit(kind, context.input(op, "X"), diagonal=op.take("diagonal", 0))
+
+
+@legacy("repeat_interleave")
+def repeat_interleave(context: MappingContext, op: SourceOp) -> SSAValue:
+    op.ignore("output_size")
+    x, count, axis = context.input(op, "X"), op.take("Repeats", 0), op.take("dim", 0)
+    if counts := context.optional(op, "RepeatsTensor"):
+        return context.emit(pd_op.RepeatInterleaveWithTensorIndexOp, x, counts, axis=axis)
+    return context.emit(pd_op.RepeatInterleaveOp, x, repeats=count, axis=axis)
+
+
+@legacy("unique")
+def unique(context: MappingContext, op: SourceOp) -> SSAValue:
+    """The first version has no `is_sorted`, and gives the values in the order that they occur."""
+    if not op.take("is_sorted", False):
+        raise Unsupported(f"{op.label}: is_sorted = False is not supported")
+    op.ignore("return_index", "return_inverse", "return_counts")
+    attributes = {"axis": op.take("axis", []), "dtype": dtype_name(op.take("dtype"))}
+    results = context.emit_all(pd_op.UniqueOp, [context.input(op, "X")], attributes)
+    return bind_further(context, op, ["Indices", "Index", "Counts"], results)

@@ -40,7 +40,7 @@ def _taps(grid: Tensor, fixed: int = 0) -> tuple[Tensor, Tensor]:
             grid.dtype
         )
     counts = rows * columns
-    [total] = counts.reduce("add", [0]).sizes()
+    [total] = tracer.find(counts.reduce("add", [0]))
     box = owners(counts, total)
     number = tracer.arange(total) - (counts.scan("add", 0) - counts).take(box, 0)
     row = floor_divide(number, width := columns.take(box, 0))

@@ -93,7 +93,7 @@ def _scaled(x: Tensor, length: Expr, scale: float) -> Expr:
         ratio = meant
     if max(ratio.numerator, ratio.denominator) <= 2**30:
         return length * ratio.numerator // ratio.denominator
-    return (x.tracer.full(length, [1], FLOAT64) * scale).cast(INT64).sizes()[0]
+    return x.tracer.find(x.tracer.full(length, [1], FLOAT64) * scale)[0]
 
 
 def resize(

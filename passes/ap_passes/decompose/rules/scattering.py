@@ -11,6 +11,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import floor_divide
 from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.gathering import from_either_end, offsets, offsets_along
+from ap_passes.decompose.rules.selection import nonzero
 from ap_passes.decompose.rules.shapes import with_rank
 from ap_passes.decompose.tensor import Tensor
 
@@ -82,9 +83,13 @@ def index_put(x: Tensor, indices: Sequence[Tensor], value: Tensor, *, accumulate
         chosen = mask.with_shape(x.shape[: mask.rank]).reshape([*mask.shape, *[1] * rest])
         value = with_rank(value.squeeze(range(len(spare))), x.rank).expand(x.shape)
         return chosen.expand(x.shape).where(x + value if accumulate else value, x)
-    if any(index.dtype == BOOL for index in indices):
-        raise Unsupported("a mask with a value for each place")
-    positions = [index if index.rank else index.unsqueeze(0) for index in indices]
+    positions: list[Tensor] = []
+    for index in indices:
+        if index.dtype == BOOL:
+            places = nonzero(index.with_shape(x.shape[len(positions) :][: index.rank]))
+            positions += [places.at(1, axis) for axis in range(index.rank)]
+        else:
+            positions.append(index if index.rank else index.unsqueeze(0))
     return _put(x, positions, value, "add" if accumulate else "replace")
 
 
