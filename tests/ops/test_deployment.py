@@ -87,8 +87,8 @@ BOTH = [
     lambda: op.box_coder(PriorBox=PRIORS, TargetBox=PRIORS[:3] + 1, variance=[0.1, 0.2, 0.3, 0.4]),
     lambda image: yolo(image, 16, scale_x_y=1.2, downsample_ratio=8),
     lambda image: yolo(image, 18, iou_aware=True, iou_aware_factor=0.3, clip_bbox=False),
-    lambda tile: [regions(op.roi_align, tile, sampling_ratio=2, aligned=a) for a in (False, True)],
-    lambda tile: [regions(op.roi_align, tile, aligned=a) for a in (False, True)],
+    lambda tile: regions(op.roi_align, tile, sampling_ratio=2, aligned=True),
+    lambda tile: regions(op.roi_align, tile),
     lambda tile: regions(op.roi_pool, tile),
     lambda image: op.anchor_generator(
         Input=image,

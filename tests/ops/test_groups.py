@@ -29,19 +29,14 @@ def proposals(image, **settings):
     )
 
 
-def distributed(image, **settings):
-    rois, _, counts = proposals(image)
-    levels = {"min_level": 1, "max_level": 5, "refer_level": 4, "refer_scale": 28}
-    outputs = {"outputs": "MultiFpnRois MultiLevelRoIsNum RestoreIndex", "count": 5}
-    return op.distribute_fpn_proposals(
-        FpnRois=rois, RoisNum=counts, **levels, **outputs, **settings
-    )
-
-
-def pooled(image, kind, **settings):
-    rois, _, counts = proposals(image)
-    bins = {"pooled_height": 2, "pooled_width": 3, "spatial_scale": 0.15}
-    return kind(X=image, ROIs=rois, RoisNum=counts, **bins, **settings)
+def second_stage(image):
+    rois, scores, counts = proposals(image, pixel_offset=False)
+    levels = {"min_level": 2, "max_level": 4, "refer_level": 4, "refer_scale": 28, "count": 3}
+    outputs = "MultiFpnRois MultiLevelRoIsNum RestoreIndex"
+    parts = op.distribute_fpn_proposals(FpnRois=rois, RoisNum=counts, outputs=outputs, **levels)
+    bins = {"X": image, "pooled_height": 2, "pooled_width": 3, "spatial_scale": 0.15}
+    aligned = op.roi_align(ROIs=parts[1], RoisNum=parts[4], aligned=True, **bins)
+    return [rois, scores, counts, *parts, aligned, op.roi_pool(ROIs=rois, RoisNum=counts, **bins)]
 
 
 def assigned(x, index, value):
@@ -50,11 +45,9 @@ def assigned(x, index, value):
 
 ASKED = {"return_inverse": True, "return_counts": True}
 BOTH = [
-    lambda image: proposals(image, pixel_offset=False),
+    second_stage,
     lambda image: proposals(image, pre_nms_topN=40, post_nms_topN=99, eta=0.8),
     lambda image: proposals(image, min_size=500.0),
-    lambda image: distributed(image, pixel_offset=False),
-    lambda image: [pooled(image, op.roi_align, aligned=True), pooled(image, op.roi_pool)],
     lambda ints: op.unique(
         X=ints, is_sorted=True, return_index=True, **ASKED, outputs="Out Indices Index Counts"
     ),

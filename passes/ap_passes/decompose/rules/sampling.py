@@ -1,17 +1,17 @@
 """Reading an image between its pixels, at places that a tensor gives."""
 
-import itertools
 from collections.abc import Sequence
+from functools import partial
 
 from ap_dialects import ap, pd_op
-from ap_dialects.expr import Expr, maximum
+from ap_dialects.expr import Expr, expr, maximum
 from ap_dialects.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, floor
 from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor, stack
+from ap_passes.decompose.tensor import Tensor, concat
 
 
 def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
@@ -27,14 +27,23 @@ def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) ->
 
 
 def interpolated(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
-    """As `pixels`, but linear between the corners around each place."""
-    sides = [((floor(p), floor(p) + 1 - p), (floor(p) + 1, p - floor(p))) for p in places]
+    """As `pixels`, but linear between the corners around each place. The corners' rows and weights
+    come first, in one tensor each, so that the work on the channels is one short kernel."""
+    tracer, corners = x.tracer, 2 ** len(places)
+    shape = (expr(corners), *tracer.broadcast(*(place.shape for place in places)))
+    rows, weights = images or tracer.iota(coordinates(2)[1], shape), tracer.full(1, shape, x.dtype)
+    for axis, (place, size) in enumerate(zip(places, x.shape[1:-1], strict=True)):
+        tracer.at_least(size, 1)
+        side, low = tracer.iota(coordinates(1)[0] // 2**axis % 2, shape), floor(place)
+        whole = (low > -2).where(low.minimum(size), -2).cast(INT64)
+        rows = rows * size + (side + whole).clamp(0, size - 1)
+        corner = side.cast(x.dtype) + low
+        weights *= ((corner >= 0) & (corner < size)).where(1 - abs(corner - place), 0)
     terms: list[Tensor] = []
-    for corner in itertools.product(*sides):
-        weight, *others = (share for _, share in corner)
-        for share in others:
-            weight *= share
-        terms.append(pixels(x, [place for place, _ in corner], images) * weight.unsqueeze(-1))
+    for number in range(corners):
+        values = x.merge_axes(0, x.rank - 1).take(rows.at(0, number), 0)
+        weight = weights.at(0, number).unsqueeze(-1).broadcast_to(values.shape)
+        terms.append(weight.equals(0).where(0, values * weight))  # a value may be infinite
     return add_n(terms)
 
 
@@ -94,19 +103,23 @@ def deformable_conv(
     """Samples every tap of every window, and multiplies that matrix by the filter."""
     x, window = x.move_axis(1, -1), [int(size) for size in filter.shape[2:]]
     slides, sizes = sliding(x, window, strides, dilations, paddings, "EXPLICIT")
-    batch, taps = x.shape[0], [x.shape[0] * deformable_groups, *window]
-    shifts = offset.reshape([*taps, 2, *sizes])
-    _, *index = coordinates(5)
+    # [batch, outputs..., window..., deformable group], which leaves the channels last
+    shape = [x.shape[0], *sizes, *window, deformable_groups]
+
+    def by_output(y: Tensor, parts: int) -> Tensor:
+        y = y.reshape([x.shape[0], deformable_groups, *window, parts, *sizes])
+        return y.transpose(4, 0, 5, 6, 2, 3, 1)
+
+    index, tabulate = coordinates(6), partial(x.tracer.iota, shape=shape)
     places = [
-        x.tracer.iota(slide.position(index[axis + 2], index[axis]), [*taps, *sizes]).cast(x.dtype)
-        + shifts.at(3, axis)
+        tabulate(slide.position(index[axis + 1], index[axis + 3])).cast(x.dtype)
+        + by_output(offset, 2).at(0, axis)
         for axis, slide in enumerate(slides)
     ]
     images = x.split_axis(3, deformable_groups, -1).move_axis(3, 1).merge_axes(0, 2)
-    samples = interpolated(images, places)
-    samples = samples * mask.reshape([*taps, *sizes, 1]) if mask else samples
-    by_pixel = samples.split_axis(0, batch, deformable_groups).transpose(0, 4, 5, 1, 6, 2, 3)
-    patches = by_pixel.merge_axes(3, 7).split_axis(3, groups, -1)
-    weights = filter.merge_axes(1, 4).split_axis(0, groups, -1)
-    parts = [matmul(patches.at(3, g), weights.at(0, g), transpose_y=True) for g in range(groups)]
-    return stack(parts, 3).merge_axes(3, 5).move_axis(-1, 1)
+    samples = interpolated(images, places, tabulate(index[0] * deformable_groups + index[5]))
+    samples = samples * by_output(mask, 1).at(0, 0).unsqueeze(-1) if mask else samples
+    patches = samples.merge_axes(5, 7).split_axis(5, groups, -1)
+    weights = filter.transpose(2, 3, 1, 0).merge_axes(0, 3).split_axis(1, groups, -1)
+    parts = [matmul(patches.at(5, g).merge_axes(3, 6), weights.at(1, g)) for g in range(groups)]
+    return concat(parts, 3).move_axis(-1, 1)
