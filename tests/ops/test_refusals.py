@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from exporting import F, feeds, op, paddle, save_legacy, save_pir
+from exporting import F, feeds, op, save_legacy, save_pir
 from inputs import floats, int32, weight
 
 import apc
