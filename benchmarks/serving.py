@@ -1,7 +1,7 @@
 """What a server cares about besides latency: the time to the first answer, and growth of memory.
 
 python benchmarks/serving.py start ocr_rec/ --shape x=1,3,48,320
-python benchmarks/serving.py memory ocr_cls.apc --shape x=1-8,3,32-48,32-192
+python benchmarks/serving.py memory ocr_cls.apc --shape x=1-4,3,32-48,32-192
 
 It exits with an error if a limit is passed.
 """

@@ -4,7 +4,6 @@ import ast
 import json
 import os
 import pickle
-import platform
 import subprocess
 import sys
 import zipfile
@@ -18,9 +17,7 @@ import apc
 from apc.runtime import processor
 from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
-
-VERSION_1 = Path(__file__).with_name("version1")
-NATIVE, FOREIGN = ("x86-64", "aarch64")[:: 1 if platform.machine() == "x86_64" else -1]
+from version1 import FOREIGN, NATIVE, VERSION_1
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +53,7 @@ def with_manifest(path, **changes):
 
 
 def test_a_version_1_file_still_runs():
-    model = apc.load(VERSION_1 / f"{NATIVE}.apc", threads=3)
+    model = apc.load(VERSION_1 / f"dense-{NATIVE}.apc", threads=3)
     assert str(model.inputs[1]) == "x: float32 [batch, 3]"
     for batch, count in [(2, 2), (100_001, 100_001), (5, 1)]:
         x, ids = np.resize(X, (batch, 3)) / 8, np.arange(count) % 3
@@ -67,6 +64,15 @@ def test_a_version_1_file_still_runs():
         model.run({"ids": [0, 3], "x": X})
     with pytest.raises(apc.InputError, match="broadcast the sizes 2 and 3"):
         model.run({"ids": [0, 1, 2], "x": X})
+
+
+def test_a_version_1_file_with_a_loop_and_a_late_output_still_runs():
+    model = apc.load(VERSION_1 / f"loop-{NATIVE}.apc")
+    for x, n in [(X, 2), (X[:1], 0), (np.resize(X, (5000, 3)), 9)]:
+        total = x + n
+        expected = [total[0] if len(x) == 1 else total, total[total > 3]]
+        assert_same(model.run({"x": x, "n": n}), expected)
+    assert all(seconds >= 0 for _, seconds in model.profile({"x": X, "n": 3}))
 
 
 def test_a_new_process_loads_it_with_no_compiler(path):
@@ -190,7 +196,7 @@ def test_a_file_for_another_architecture_is_built_once_and_refused_here(graph, t
     apc.build(graph, FOREIGN).save(path := tmp_path / "foreign.apc")
     assert apc.build(graph, FOREIGN, progress=steps.append).processor.name == FOREIGN
     assert not steps
-    for file in (path, VERSION_1 / f"{FOREIGN}.apc"):
+    for file in (path, VERSION_1 / f"dense-{FOREIGN}.apc"):
         with pytest.raises(apc.UnsupportedError, match=f"code for {FOREIGN}: it needs linux on"):
             apc.load(file)
     with pytest.raises(apc.UnsupportedError, match=f"cannot run code for {FOREIGN}"):

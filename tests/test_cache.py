@@ -1,7 +1,6 @@
 """The cache of compiled models: quick when it can be, and never wrong."""
 
 import os
-import platform
 import resource
 import signal
 import subprocess
@@ -23,6 +22,7 @@ from tiny_models import (
     write_legacy,
     write_pir,
 )
+from version1 import NATIVE
 
 
 @pytest.fixture(autouse=True)
@@ -176,9 +176,8 @@ def test_code_is_not_loaded_from_another_users_folder(graph, monkeypatch):
 
 def test_every_option_and_target_has_its_own_entry(graph):
     assert not is_hit(graph)
-    baseline = "x86-64" if platform.machine() == "x86_64" else "aarch64"
     others = [{"dims": {"x": [2, 3]}}, {"disable": ["Pooling"]}, {"keep": ["relu"]}]
-    others += [{"target": baseline}] * (resolve("cpu").name != baseline)
+    others += [{"target": NATIVE}] * (resolve("cpu").name != NATIVE)
     for options in others:
         assert [is_hit(graph, **options), is_hit(graph, **options)] == [False, True]
     keys = {cache.key(graph, CUDA, {"precision": name}).name for name in ("tf32", "float16")}

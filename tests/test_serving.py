@@ -18,6 +18,7 @@ from apc.reference import Reference
 from apc.runtime import model as model_module
 from support import DEMO, ROOT, assert_same, need
 from tiny_models import Pir
+from version1 import NATIVE, VERSION_1
 
 
 @pytest.fixture(scope="module")
@@ -192,6 +193,31 @@ for number in range(100):
 """
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     python("-c", handler + script, demo_file)
+
+
+def test_signals_are_handled_during_a_loop_that_never_ends():
+    script = """
+import os, signal, sys, threading, apc
+model, endless = apc.load(sys.argv[1]), {"x": [[0, 0, 0]], "n": -1}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+ticks = []
+
+def tick(*_):
+    ticks.append(model.run({"x": [[0, 0, 0]], "n": 2}))
+    if len(ticks) == 3:
+        raise ValueError("from the handler")
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+signal.signal(signal.SIGALRM, tick)
+for start in (threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start, tick):
+    try:
+        start()
+        model.run(endless)
+    except (KeyboardInterrupt, ValueError) as error:
+        print(repr(error), model.run(endless | {"n": 4})[1])
+"""
+    output = python("-c", script, VERSION_1 / f"loop-{NATIVE}.apc", stderr=subprocess.STDOUT)
+    assert output == b"KeyboardInterrupt() [4. 4. 4.]\nValueError('from the handler') [4. 4. 4.]\n"
 
 
 class FloatMode:

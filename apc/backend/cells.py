@@ -10,6 +10,7 @@ from apc.runtime import pool_layout as layout
 
 assert MAX_CELLS <= layout.CELL_COUNT
 _I1 = ir.IntType(1)
+_POLL_NANOSECONDS = 50_000_000
 
 
 def define_cells(module: Any) -> None:
@@ -56,4 +57,16 @@ def _swap(module: Any) -> None:
 
 def _goes_on(module: Any) -> None:
     f = Function(module, GOES_ON, _I1, POINTER)
-    f.b.ret(f.b.not_(f.is_set(f.observe(f.args[0], layout.CANCELLED))))
+    b, [pool] = f.b, f.args
+    is_poller = b.icmp_unsigned(
+        "==", f.libc("pthread_self", result=I64), f.get(pool, layout.POLLER)
+    )
+    with (
+        b.if_then(b.and_(f.is_set(f.get(pool, layout.POLL)), is_poller)),
+        b.if_then(f.less(f.get(pool, layout.NEXT_POLL), now := f.now(pool))),
+    ):
+        f.set(pool, layout.NEXT_POLL, b.add(now, I64(_POLL_NANOSECONDS)))
+        poll = f.get(pool, layout.POLL, POINTER)
+        poll.type = ir.FunctionType(I64, []).as_pointer()
+        f.update("or", pool, layout.CANCELLED, b.call(poll, []))
+    b.ret(b.not_(f.is_set(f.observe(pool, layout.CANCELLED))))

@@ -74,6 +74,11 @@ class Function:
             self.module.globals.get(name) or ir.Function(self.module, type, name), args
         )
 
+    def now(self, pool: Any) -> Any:
+        """In nanoseconds."""
+        self.libc("clock_gettime", I32(_CLOCK_MONOTONIC), clock := self.field(pool, layout.CLOCK))
+        return self.b.add(self.b.mul(self.get(clock, 0), I64(10**9)), self.get(clock, 1))
+
     @contextmanager
     def repeat(self, holds: Callable[[Any], Any], start: int = 0) -> Generator[Any]:
         """A loop for as long as `holds(count)`. Yields the count."""
@@ -202,9 +207,7 @@ def _define_launch(module: Any, work: Any) -> None:
             f.run(task, frame, I64(0), items, I64(0))
     with b.if_then(f.is_set(f.get(pool, layout.TRACE))):
         trace = f.get(pool, layout.TRACE, POINTER)
-        f.libc("clock_gettime", I32(_CLOCK_MONOTONIC), clock := f.field(pool, layout.CLOCK))
-        now = b.add(b.mul(f.get(clock, 0), I64(10**9)), f.get(clock, 1))
-        own = f.field(trace, launch)
+        now, own = f.now(pool), f.field(trace, launch)
         f.set(own, 1, b.add(f.get(own, 1), b.sub(now, f.get(trace, 0))))
         f.set(trace, 0, now)
     b.ret_void()

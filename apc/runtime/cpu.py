@@ -72,16 +72,17 @@ class CpuRunner:
                 space.pool, self._constants_at, space.arena, *blocks, self.threads, *symbols
             )
             space.words[pool_layout.TRACE] = trace
-            failure: int = self._library.main(frame)
-            for number in () if failure else self._late:
+            status: int = self._library.main(frame)
+            for number in () if status else self._late:
                 cell, *shape = outputs[number].tolist()
                 outputs[number] = space.collect(number, cell, self.outputs[number].squeeze(shape))
         except (MemoryError, OverflowError, ValueError):
             raise too_large(self.inputs, shapes) from None
-        finally:
+        if status:
+            interruption = space.recover()
             self._idle.append(space)
-        if failure:
-            raise InputError(self.interface.failures[failure - 1])
+            raise interruption or InputError(self.interface.failures[status - 1])
+        self._idle.append(space)  # after any other exception its state is unknown, so it is dropped
         return outputs
 
     def _workspace(self) -> Workspace:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from apc.runtime.errors import ModelError
 from apc.runtime.interface import TensorSpec
 from apc.runtime.memory import Array, Recycler, address, aligned
 from apc.runtime.processor import llvm
+from apc.runtime.signals import SignalWatch
 
 _ENTRY = "apc_main"
 
@@ -43,10 +45,18 @@ class Workspace:
         self.words = aligned((layout.SHARES + threads * layout.SHARE_WORDS) * 8).view("int64")
         self.words[:] = 0
         self.pool, self.process = address(self.words), os.getpid()
+        self._watch = SignalWatch()
+        self.words[layout.POLL] = self._watch.address
+        self.words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
         self.reserve(0)
         _in_use[self.pool] = library, self.words
         weakref.finalize(self, _stop, self.pool, self.process)
         library.start(self.pool, threads)
+
+    def recover(self) -> BaseException | None:
+        """Call it after a failed run. Gives what a signal handler raised to end it, if one did."""
+        self.words[layout.CANCELLED] = 0
+        return self._watch.raised.pop() if self._watch.raised else None
 
     def collect(self, output: int, cell: int, shape: tuple[int, ...]) -> Array:
         """A copy of an output that a run has left in a cell."""

@@ -13,6 +13,9 @@ clock, followed by the time that each launch has taken so far."""
 CANCELLED = 25
 """Any thread may set it, to end a run at the next step of a `while` loop."""
 CLOCK = 26
+POLL, POLLER, NEXT_POLL = 28, 29, 30
+"""Null, or a function that a `while` loop calls now and then if it runs on the thread POLLER. A
+result other than 0 cancels the run."""
 MUTEX, CONDITION = 32, 48
 
 CELLS, CELL_COUNT = 64, 1024

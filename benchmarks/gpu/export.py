@@ -4,6 +4,7 @@ It runs in a process of its own, so that Paddle and PyTorch never share one.
 """
 
 import io
+import json
 import shutil
 import sys
 from dataclasses import replace
@@ -53,6 +54,8 @@ def export(workload: Workload, folder: Path, half: bool) -> None:
             for weight in network.parameters():
                 weight.set_value(weight.astype("float16").astype("float32"))
         workload.save(network, folder)
+    dims = {name: sizes.split() for name, sizes in workload.shapes.items()}
+    (folder / "dims.txt").write_text(json.dumps(dims))
     run = reference(folder)
     for case in workload.cases:
         feed = workload.feed(case)

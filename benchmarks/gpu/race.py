@@ -128,8 +128,9 @@ def run_case(name: str, model: apc.Model, path: Path, precision: str, args: Any)
 def run_workload(name: str, args: Any) -> dict[str, Row]:
     folder, rows = args.folder / name, {}
     precision = "float32" if name.endswith(HALF) else args.precision
+    dims = json.loads((folder / "dims.txt").read_text())  # sizes still vary, but some are tied
     try:
-        model = apc.compile(folder, args.device, precision=precision)
+        model = apc.compile(folder, args.device, precision=precision, dims=dims)
     except apc.Error as error:
         print(f"{name} FAILED: {error}")
         return {name: {}}

@@ -14,6 +14,7 @@ from apc.reference import Reference
 from gpu import simulator
 from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+from version1 import VERSION_1
 
 
 @pytest.fixture
@@ -63,6 +64,15 @@ def test_a_precision_is_cached_saved_pickled_and_profiled(compile_for_mock, tmp_
     model = pickle.loads(pickle.dumps(apc.load(tmp_path / "m.apc")))
     assert_same(model.run({"x": x}), [dense_layer(x, weight)], 2**-7)
     assert sum(kernel.seconds for kernel in bench.profile(model, {"x": x}, 1)) == 1e-3
+
+
+def test_a_version_1_file_still_loads_and_launches(gpu):
+    """The simulator cannot run PTX, so its kernels do nothing here."""
+    model = apc.load(VERSION_1 / "dense-cuda.apc")
+    gpu.kernels |= {launch.kernel: lambda *_: None for launch in model.interface.launches}
+    for _ in range(2):
+        assert [y.shape for y in model.run({"ids": [0, 1], "x": X})] == [(2, 4), (2, 4)]
+    assert len(gpu.launched) == 2 * gpu.calls["cuGraphAddKernelNode"] > 0
 
 
 def test_an_unknown_precision_is_refused(tmp_path):

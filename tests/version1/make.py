@@ -8,8 +8,9 @@ from pathlib import Path
 
 import apc
 from tiny_models import BIAS, WEIGHT, Pir
+from version1 import FOREIGN, NATIVE, VERSION_1
 
-TARGETS = ("x86-64", "aarch64")
+CPUS = NATIVE, FOREIGN
 
 
 def write_model(folder):
@@ -24,6 +25,8 @@ def write_model(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         graph = write_model(Path(folder))
-        for target in TARGETS:
+        for target in (*CPUS, "cuda"):
             built = apc.build(graph, target, dims={"x": ["batch", 3]})
-            built.save(Path(__file__).with_name(f"{target}.apc"))
+            built.save(VERSION_1 / f"dense-{target}.apc")
+    for target in CPUS:
+        apc.build(VERSION_1 / "loop.mlir", target).save(VERSION_1 / f"loop-{target}.apc")
