@@ -16,6 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ap_dialects import ap
 from ap_dialects.expr import Expr, varies
 from ap_dialects.indexing import coordinates, replaced
+from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import shape_of
 from ap_passes.rewriting import emit, emit_view, rewrite, users
 from ap_passes.simplify.patterns import simplifications
@@ -47,7 +48,11 @@ def _feeds_a_layer(view: Operation) -> bool:
     return any(isinstance(op, ap.MatmulOp) and len(shape_of(op.rhs)) == 2 for op in found)
 
 
+@dataclass
 class WidenProducer(RewritePattern):
+    found: set[str]
+    """The symbols that get their values in mid-run, which may be after the producer."""
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, ap.Primitive):
             return
@@ -61,6 +66,8 @@ class WidenProducer(RewritePattern):
             if len(stretches) < len(views) or len(sizes) != 1 or carriers is None:
                 continue
             [size] = sizes
+            if (size.symbols - op.shape[axis].symbols) & self.found:
+                continue
             operands = [
                 _stretch(rewriter, operand, axis - len(op.shape), size)
                 if i in carriers
@@ -89,4 +96,4 @@ class WidenBroadcastsPass(ModulePass):
     name = "ap-widen-broadcasts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [*simplifications(), WidenProducer()], reverse=True)
+        rewrite(op, [*simplifications(), WidenProducer(ShapeManager.load(op).found)], reverse=True)

@@ -22,3 +22,16 @@ func.func @main(%x: tensor<?x4xf32>, %w: tensor<4x4xf32>, %skip: tensor<?x4xf32>
   %y = pd_op.add(%product, %skip) : tensor<?x4xf32>
   func.return %product, %y : tensor<?x4xf32>, tensor<?x4xf32>
 }
+
+// -----
+
+// A size that is only found after the producer cannot be the producer's.
+// CHECK-LABEL: @main
+// CHECK: ap.exp %x : tensor<?xf32, #shape.dims<S0>>
+// CHECK: ap.find
+func.func @main(%x: tensor<?xf32>, %mask: tensor<9xi1>, %y: tensor<9xf32>) -> tensor<?xf32> {
+  %early = pd_op.exp(%x) : tensor<?xf32>
+  %late = pd_op.masked_select(%y, %mask) : tensor<?xf32>
+  %sum = pd_op.add(%early, %late) : tensor<?xf32>
+  func.return %sum : tensor<?xf32>
+}
