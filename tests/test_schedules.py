@@ -1,5 +1,7 @@
 """Each schedule at ragged sizes, with each processor's tiles, against the interpreter."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,50 @@ def test_convolution(processor, kernel, inputs, outputs, options):
     cases = [1, 1, 1], [0, 4, 4], [2, 7, 9], [1, 30, 53]
     model = g.check([(y + g.weight(outputs)).maximum(0)], *cases, processor=processor)
     assert kernels(model) == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("window", "strides", "dilations"),
+    [
+        ((9, 1), (1, 1), (1, 1)),
+        ((9, 1), (2, 1), (1, 1)),
+        ((1, 7), (2, 1), (1, 3)),
+        ((7, 8), (1, 1), (1, 1)),
+        ((6, 3), (2, 2), (1, 2)),
+        ((2, 3, 3), (2, 1, 1), (1, 1, 1)),
+    ],
+)
+def test_winograd_on_long_strided_and_deep_filters(window, strides, dilations):
+    g = Graph()
+    x = g.input(2, *(g.size() for _ in window), 24)
+    slides = [
+        ap.Slide(*a, expr(a[0] // 2 * a[2])) for a in zip(window, strides, dilations, strict=True)
+    ]
+    sizes = tuple(ceil_div(n, stride) for n, stride in zip(x.shape[1:-1], strides, strict=True))
+    filter = g.weight(*window, 24, 72, fan_in=24 * math.prod(window))
+    y = g.tracer.emit(ap.ConvOp(x.value, filter.value, slides, sizes, 1))
+    cases = [sizes[: len(window)] for sizes in ([1, 1, 1], [5, 14, 6], [23, 9, 3])]
+    assert kernels(g.check([y.maximum(0)], *cases)) == ["winograd"]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("groups", [1, 3, 6])
+def test_parallel_layers_become_one(stride, groups):
+    g = Graph()
+    x = g.input(g.size(), g.size(), 9, 6)
+    branches = [
+        g.conv(x, 6, size, stride, dilation, groups)
+        for size, dilation in [(1, 1), (5, 1), (3, 2), (3, 1)]
+    ]
+    if groups == 1:
+        rows, columns = branches[0].shape[1:3]
+        sampled = x.view(
+            lambda i: [i[0], i[1] * stride, i[2] * stride, i[3]], [x.shape[0], rows, columns, 6]
+        )
+        branches.append(g.matmul(sampled, g.weight(6, 6)))
+    branches += [x] * (stride == 1)
+    first, *rest = (branch * g.weight(6) + g.weight(6) for branch in branches)
+    assert len(kernels(g.check([sum(rest, first)], [2, 7], [1, 1]))) == 1
 
 
 def test_winograd_with_small_tiles_where_weights_outweigh_pixels():

@@ -81,7 +81,7 @@ def _is_rounded(value: SSAValue) -> bool:
     return isinstance(value.owner, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp | ap.AnchorOp)
 
 
-def _chain_before(value: SSAValue) -> tuple[SSAValue, Affine]:
+def chain_before(value: SSAValue) -> tuple[SSAValue, Affine]:
     chain = _NOTHING
     while value.has_one_use() and (step := _step(value.owner)):
         if not (longer := step[1].then(chain)).is_moderate:
@@ -116,7 +116,7 @@ class FoldIntoWeights(RewritePattern):
             return
         if isinstance(op, ap.MatmulOp) and len(weight.shape) > 2:
             return
-        (x, before), after = _chain_before(source), _chain_after(op.result)
+        (x, before), after = chain_before(source), _chain_after(op.result)
         if isinstance(op, ap.ConvOp) and op.is_padded and before.shift.any():
             x, before = source, _NOTHING
         if not before.ops and len(after.ops) <= 1 and np.all(after.scale == 1):

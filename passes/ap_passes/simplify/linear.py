@@ -17,6 +17,7 @@ from ap_dialects.tensors import Array, shape_of
 from ap_passes.estimates import typical
 from ap_passes.rewriting import emit, rewrite
 from ap_passes.simplify.affine import FoldIntoWeights, per_channel, shifted
+from ap_passes.simplify.branches import MergeBranches
 from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
 
 
@@ -88,10 +89,11 @@ class SumBeforeLayer(RewritePattern):
 @dataclass(frozen=True)
 class FoldAffinePass(ModulePass):
     """Fold chains of constant scales and shifts into the weights of a matmul or convolution,
-    leaving one bias. Compose layers with nothing between them, and pool before a layer."""
+    leaving one bias. Compose layers with nothing between them, merge parallel ones, and pool
+    before a layer."""
 
     name = "ap-fold-affine"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        linear = FoldIntoWeights(), ComposeLayers(), SumBeforeLayer()
+        linear = FoldIntoWeights(), ComposeLayers(), SumBeforeLayer(), MergeBranches()
         rewrite(op, [*linear, SimplifyView(), DropNeutralOperand()])

@@ -1,0 +1,103 @@
+"""Merges parallel layers on one input into one, as in a RepVGG block that was exported in its
+training form."""
+
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ap_dialects import ap
+from ap_dialects.expr import expr
+from ap_dialects.indexing import identity
+from ap_dialects.program import fused_location
+from ap_dialects.tensors import Array, shape_of
+from ap_passes.rewriting import emit
+from ap_passes.simplify.affine import Affine, chain_before, shifted
+
+
+class _Branch(NamedTuple):
+    """`after` of a layer with constant weights, or with no layer of the source itself."""
+
+    source: SSAValue
+    layer: ap.ConvOp | ap.MatmulOp | None
+    after: Affine
+
+    @property
+    def groups(self) -> int:
+        return self.layer.groups if isinstance(self.layer, ap.ConvOp) else 1
+
+    def weights(self, like: "_Branch") -> Array:
+        """With `after`'s scale, as [taps..., inputs of a group, outputs]."""
+        if self.layer is None:
+            channels = int(shape_of(self.source)[-1])
+            return np.tile(np.eye(channels // like.groups), like.groups) * self.after.scale
+        constant = self.layer.operands[1].owner
+        assert isinstance(constant, ap.ConstantOp)
+        return constant.read() * self.after.scale
+
+
+def _branches(value: SSAValue) -> list[_Branch]:
+    result, after = chain_before(value)
+    found = [_Branch(result, None, after)] * bool(np.any(after.scale != 1))
+    layer = result.owner
+    if isinstance(layer, ap.ConvOp | ap.MatmulOp) and result.has_one_use():
+        weights, is_shared = layer.operands[1], len(shape_of(layer.operands[1])) == 2
+        if isinstance(weights.owner, ap.ConstantOp) and (is_shared or isinstance(layer, ap.ConvOp)):
+            found.append(_Branch(layer.operands[0], layer, after))
+    return found
+
+
+def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
+    """Along each axis, the host's taps that read what the guest's do."""
+    if guest.layer is not None and guest.groups != host.groups:
+        return None
+    if not isinstance(host.layer, ap.ConvOp):
+        return (
+            [] if guest.source is host.source and not isinstance(guest.layer, ap.ConvOp) else None
+        )
+    source, strides, view = guest.source, [1] * len(host.layer.slides), guest.source.owner
+    if (
+        source is not host.source
+        and isinstance(view, ap.ViewOp)
+        and not isinstance(guest.layer, ap.ConvOp)
+    ):
+        strides = [slide.stride for slide in host.layer.slides]  # a pointwise layer with a stride
+        steps = zip(identity(view.shape), [1, *strides, 1], strict=False)
+        is_strided = view.index == tuple(i * step for i, step in steps)
+        source = (
+            view.source if is_strided and view.shape[-1] == shape_of(view.source)[-1] else source
+        )
+    points = [ap.Slide(1, stride, 1, expr(0)) for stride in strides]
+    slides = guest.layer.slides if isinstance(guest.layer, ap.ConvOp) else points
+    if source is not host.source:
+        return None
+    taps: list[list[int]] = []
+    for own, wide in zip(slides, host.layer.slides, strict=True):
+        places = {wide.position(0, tap): tap for tap in range(wide.size)}
+        taps.append([places.get(own.position(0, tap), -1) for tap in range(own.size)])
+        if own.stride != wide.stride or -1 in taps[-1]:
+            return None
+    return taps
+
+
+class MergeBranches(RewritePattern):
+    """w1(x) + w2(x) = (w1 + w2)(x), where one window lies within the other."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.AddOp, rewriter: PatternRewriter) -> None:
+        if op.dtype.name != "float32" or len(op.shape) < 2 or op.shape[-1].symbols:
+            return
+        left, right = map(_branches, op.operands)
+        for host, guest in [pair for a in left for b in right for pair in ((a, b), (b, a))]:
+            if host.layer is None or (taps := _taps_within(guest, host)) is None:
+                continue
+            weights, extra = host.weights(host), guest.weights(host)
+            weights[np.ix_(*taps)] += extra
+            constant = emit(rewriter, ap.ConstantOp(weights.astype(op.dtype)))
+            merged = host.layer.rebuilt([host.source, constant], op.shape)
+            parts = [o for b in (host, guest) for o in (b.layer, *b.after.ops) if o is not None]
+            merged.location = fused_location([*parts, op])
+            bias = host.after.shift + guest.after.shift
+            rewriter.replace(op, [], [shifted(rewriter, emit(rewriter, merged), bias, merged)])
+            return
