@@ -11,7 +11,6 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ELSEWHERE = ["tutorial.md"]
 """test_plugin.py follows it, and goes on from there."""
-ELSEWHERE += ["README.md", "architecture.md", "performance.md", "verify.md"]  # no marks yet
 
 
 def name_of(page):
