@@ -20,7 +20,7 @@ _SCALAR_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 def read_legacy(path: Path, data: bytes) -> SourceProgram:
     try:
-        blocks = schema.parse("Program", data).blocks
+        blocks: list[Any] = list(schema.parse("Program", data).blocks)
     except schema.DecodeError as error:
         if _REPLACEMENT_CHARACTER in data:
             raise InvalidProgram("it was damaged by being saved as text; copy it again") from error
@@ -31,7 +31,7 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
         raise InvalidProgram("it is not a Paddle graph")
     program = SourceProgram(path, "legacy", weights=schema.weights(blocks[0]))
     dense = schema.dense_variables(blocks[0])
-    ops = _read_block(dict[int, Any](enumerate(blocks)), 0, "")
+    ops = _read_block(dict(enumerate(blocks)), 0, "")
     program.ops = [op for op in ops if op.type not in ("feed", "fetch")]
 
     def in_order(kind: str) -> list[SourceOp]:
