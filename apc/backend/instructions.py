@@ -9,6 +9,11 @@ _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">
 _NVVM_FUNCTIONS = {"ex2": "llvm.nvvm.ex2.approx.ftz.f32", "rcp": "llvm.nvvm.rcp.approx.ftz.f"}
 
 
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
 def define_instructions(module: Any) -> None:
     """Each is named `ap.<instruction>.<types>`."""
     for function in [f for f in module.functions if f.name.startswith("ap.")]:
@@ -33,6 +38,9 @@ def _instruction(builder: Any, name: str, args: Any, type: Any) -> Any:
             return builder.extract_element(*args)
         case "fptosi":  # frozen, so that a float out of range gives some integer and not poison
             return _freeze(builder, builder.fptosi(args[0], type))
+        case "to_bfloat16":
+            narrow = _BFloat() if type == ir.IntType(16) else ir.VectorType(_BFloat(), type.count)
+            return builder.bitcast(builder.fptrunc(args[0], narrow), type)
         case "addrspacecast":
             return builder.addrspacecast(args[0], type)
         case "shared":  # a GPU block's dynamic shared memory

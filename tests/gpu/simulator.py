@@ -30,6 +30,8 @@ MOST_SHARED_BYTES = 99 * 1024
 @cache
 def _dtype(type):
     name = str(getattr(type, "element_type", type))
+    if name == "bf16":
+        return named_dtype("bfloat16")
     return np.dtype({"index": "i8", "i1": "?"}.get(name) or f"{name[0]}{int(name[1:]) // 8}")
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ap_dialects import ap
+from ap_passes.gpu import reduction
 from gpu.checking import assert_assembles, check, kinds, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
@@ -45,6 +46,15 @@ def test_a_few_long_rows_are_split_among_blocks(axis, few, many):
     kernels, ran = check(g, normalised(g, g.input(g.size(), g.size()), [axis]), *few, *many)
     assert list(map(kinds, ran)) == [["reduce_parts"] * 3] * len(few) + [["reduce"]] * len(many)
     assert_assembles(kernels)
+
+
+@pytest.mark.parametrize("length", [16388, 16391])
+def test_long_rows_that_fill_the_device_get_a_whole_multiprocessor_each(monkeypatch, length):
+    monkeypatch.setattr(reduction, "FULL_GRID", 8)
+    g = Graph()
+    kernels, ran = check(g, normalised(g, g.input(g.size(), length), [1]), [3])
+    assert kinds(ran[0]) == ["reduce"]
+    assert ".reqntid 1024" in assert_assembles(kernels)
 
 
 def test_a_long_sum_stays_accurate():

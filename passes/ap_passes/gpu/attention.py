@@ -78,7 +78,7 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
     is_float = Arithmetic.of(first.dtype, site.precision).sums == FLOAT32
     fits = all(0 < (size or 0) <= LARGEST_HEAD for size in heads)
     if softmax and is_float and fits and first.dtype == second.dtype:
-        for k in site.kernels("attention", WARPS * WARP, may_assume=False):
+        for k in site.kernels("attention", WARPS * WARP, resident=2, may_assume=False):
             _Block(k, first, second, softmax).run()
     else:
         _through_memory(site, first, second, reductions)

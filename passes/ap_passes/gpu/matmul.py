@@ -10,12 +10,12 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, expr, minimum, product
-from ap_dialects.indexing import unflatten
+from ap_dialects.indexing import axis_name, unflatten
 from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_passes.gpu.kernel import Kernel, Site, Write, prepared, schedules
 from ap_passes.gpu.loops import CHEAP
 from ap_passes.gpu.operands import Fused, Operand, Stored, contiguous
-from ap_passes.gpu.products import Product, Result, multiply
+from ap_passes.gpu.products import Loading, Product, Result, multiply
 from ap_passes.gpu.threads import VECTOR_BYTES
 from ap_passes.gpu.warps import Arithmetic
 from ap_passes.kernel.axes import Loops, Place, index_of
@@ -32,7 +32,7 @@ def left_operand(k: Kernel, value: SSAValue, batch: Place, rows: Loops) -> Opera
 
     is_deep = contiguous(k.body, [value], last) >= contiguous(k.body, [value], axis)
     axes = axis if len(rows.axes) == 1 else None, last
-    return Fused(rows.count, depth, is_deep, value, index, axes, (rows.count, depth))
+    return Fused(rows.count, depth, is_deep, k.body, value, index, axes, (rows.count, depth))
 
 
 def right_operand(k: Kernel, value: SSAValue, batch: Place) -> Operand:
@@ -43,7 +43,7 @@ def right_operand(k: Kernel, value: SSAValue, batch: Place) -> Operand:
         return index_of(last + 1, batch if leading else {}, {first: position, last: column})
 
     is_deep = contiguous(k.body, [value], first) > contiguous(k.body, [value], last)
-    return Fused(columns, depth, is_deep, value, index, (last, first), (columns, depth))
+    return Fused(columns, depth, is_deep, k.body, value, index, (last, first), (columns, depth))
 
 
 def epilogue(
@@ -74,8 +74,16 @@ def _packed(site: Site, matrices: Array, arithmetic: Arithmetic) -> Callable[[Ex
     return lambda batch: Stored(lines, depth, is_deep, memory + batch * outer * inner)
 
 
-def _is_copied(site: Site, value: SSAValue, arithmetic: Arithmetic) -> bool:
-    return site.body.plain_load(value) is not None and dtype_of(value) == arithmetic.operands
+def _loading(site: Site, value: SSAValue, arithmetic: Arithmetic) -> Loading:
+    load, dtype = site.body.plain_load(value), arithmetic.operands
+    if load is None or dtype_of(value) != dtype:
+        return Loading.COMPUTED
+    offset, axes = site.body.expression(load), range(len(shape_of(value)))
+    strides = [offset.stride(axis_name(axis)) for axis in axes]
+    vector = VECTOR_BYTES // dtype.itemsize
+    if 1 in strides and all(s is not None and (s == 1 or s.offset % vector == 0) for s in strides):
+        return Loading.SIMPLE
+    return Loading.SCATTERED if dtype.itemsize >= 4 else Loading.COMPUTED
 
 
 def matrix_product(
@@ -103,10 +111,10 @@ def matrix_product(
         )
 
     operands = [op.lhs] if packed else op.operands
-    is_simple = all(_is_copied(site, value, arithmetic) for value in operands)
-    is_simple &= len(rows.axes) <= 1 and (depth * arithmetic.operands.itemsize).offset % 16 == 0
+    loading = max(_loading(site, value, arithmetic) for value in operands)
+    loading = max(loading, Loading.SCATTERED) if len(rows.axes) > 1 else loading
     sizes = rows.count, columns, depth, batches.count
-    multiply(site, "matmul", Product(*sizes, arithmetic, parts, is_simple, depth))
+    multiply(site, "matmul", Product(*sizes, arithmetic, parts, loading, depth))
 
 
 @schedules(ap.MatmulOp)
@@ -150,13 +158,15 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
 
         runs, axes = (columns, expr(inputs)), (None, rank - 1)
         return (
-            Fused(pixels.count, depth, is_deep, op.source, in_source, axes, runs, padded),
+            Fused(pixels.count, depth, is_deep, body, op.source, in_source, axes, runs, padded),
             packed(group)
             if packed
-            else Fused(columns, depth, False, op.filter, in_filter, (rank - 1, None), runs),
+            else Fused(columns, depth, False, body, op.filter, in_filter, (rank - 1, None), runs),
             epilogue(k, op, {}, rows, columns, group * columns),
         )
 
+    operands = [op.source] if packed else op.operands
+    loading = max(Loading.SCATTERED, *(_loading(site, value, arithmetic) for value in operands))
     has_data = minimum(product(source[1:]), 1)
     sizes = pixels.count, columns, depth, expr(op.groups)
-    multiply(site, "conv", Product(*sizes, arithmetic, parts, False, has_data))
+    multiply(site, "conv", Product(*sizes, arithmetic, parts, loading, has_data))

@@ -13,11 +13,11 @@ from xdsl.ir import SSAValue
 
 from ap_dialects.expr import Expr, Int, maximum, minimum
 from ap_dialects.indexing import at, coordinates, exprs, replaced
-from ap_dialects.tensors import MAX_RANK, DType, dtype_of, shape_of
+from ap_dialects.tensors import MAX_RANK, DType, shape_of
 from ap_passes.gpu.kernel import Kernel, Write
 from ap_passes.gpu.threads import VECTOR_BYTES, both, select
 from ap_passes.kernel.body import Body
-from ap_passes.kernel.builder import Condition, Memory
+from ap_passes.kernel.builder import Builder, Condition, Memory
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
@@ -74,18 +74,20 @@ class Operand(ABC):
 
     @abstractmethod
     def access(self, k: Kernel, tile: Tile) -> tuple[int, bool]:
-        """The width of vectors in the tile's direction, and whether they are only to be copied."""
+        """The width of vectors in the tile's direction, and whether each lies in memory as it is."""
 
     @abstractmethod
     def address(self, k: Kernel, line: Expr, depth: Expr) -> tuple[Memory, Condition]:
-        """Where an element that is only to be copied is, and whether it is not padding."""
+        """Where such a vector is, and whether it is not padding."""
 
-    @abstractmethod
-    def read(self, k: Kernel, line: Expr, depth: Expr, lanes: Lanes, is_deep: bool) -> Value:
-        """The vector that starts at an element."""
+    def compute(
+        self, lanes: Lanes, line: Expr, depth: Expr, is_deep: bool
+    ) -> tuple[Value, Condition]:
+        """Any other vector, and whether it is not padding."""
+        raise NotImplementedError
 
     def fetch(self, k: Kernel, tile: Tile, first_line: Int, first_depth: Int) -> Write:
-        """Start to fill a tile, with zeros past the depth. What has to be computed goes through
+        """Start to fill a tile, with zeros past the depth. What cannot be copied goes through
         registers, and is stored by the function that is returned."""
         width, is_plain = self.access(k, tile)
         count, per_row = tile.lines * tile.depth // width, tile.pitch // width
@@ -95,16 +97,19 @@ class Operand(ABC):
             place = number // per_row, number % per_row * width
             line, depth = map(k.ranges.simplify, place if tile.is_deep else place[::-1])
             target, line, depth = tile.at(line, depth), line + first_line, depth + first_depth
+            in_depth = k.at_most((depth + 1, self.depth))
             if is_plain:
                 source, is_real = self.address(k, line, depth)
-                wanted = both(k.at_most((line + 1, self.lines), (depth + 1, self.depth)), is_real)
-                k.branch(is_due, partial(k.copy, target, source, width, wanted))
-                continue
-            # Loads that need no branch can all be in flight at once.
-            line = k.clamped(line, self.lines, 1 if tile.is_deep else width)
-            near = k.clamped(depth, self.depth, width if tile.is_deep else 1)
-            value = self.read(k, line, near, k.lanes(width), tile.is_deep).cast(target.dtype)
-            value = select(k.at_most((depth + 1, self.depth)), value, 0).spread(width)
+                wanted = both(both(k.at_most((line + 1, self.lines)), in_depth), is_real)
+                if source.dtype == target.dtype and width * source.dtype.itemsize >= _SMALLEST_COPY:
+                    k.branch(is_due, partial(k.copy, target, source, width, wanted))
+                    continue
+                value = k.load_where(wanted, source, width)
+            else:  # at the nearest place, since a branch would wait for its loads
+                line = k.clamped(line, self.lines, 1 if tile.is_deep else width)
+                depth = k.clamped(depth, self.depth, width if tile.is_deep else 1)
+                value, is_real = self.compute(k.lanes(width), line, depth, tile.is_deep)
+                value = select(both(in_depth, is_real), value, 0).cast(target.dtype).spread(width)
             writes.append((is_due, partial(k.store, target, value)))
         return lambda: k.write_where(writes)
 
@@ -117,22 +122,18 @@ class Stored(Operand):
 
     def access(self, k: Kernel, tile: Tile) -> tuple[int, bool]:
         width = k.width_for(self.depth if self.is_deep else self.lines, tile.vector)
-        width = k.alignment(self.memory.base, width) if tile.is_deep == self.is_deep else 1
-        dtype = self.memory.dtype
-        return width, dtype == tile.memory.dtype and width * dtype.itemsize >= _SMALLEST_COPY
+        return k.alignment(self.memory.base, width), True
 
     def address(self, k: Kernel, line: Expr, depth: Expr) -> tuple[Memory, Condition]:
         offset = line * self.depth + depth if self.is_deep else depth * self.lines + line
         return self.memory + offset, True
-
-    def read(self, k: Kernel, line: Expr, depth: Expr, lanes: Lanes, is_deep: bool) -> Value:
-        return k.load(self.address(k, line, depth)[0], lanes.width)
 
 
 @dataclass(frozen=True)
 class Fused(Operand):
     """An anchor's operand, through the ops in front of it."""
 
+    body: Body
     value: SSAValue
     index: Callable[[Expr, Expr], Sequence[Expr]]
     """The coordinates for a line and a depth."""
@@ -144,42 +145,38 @@ class Fused(Operand):
     """Axes whose coordinate may be outside the tensor, where the operand is 0."""
 
     def access(self, k: Kernel, tile: Tile) -> tuple[int, bool]:
-        axis, run, dtype = self.axes[tile.is_deep], self.runs[tile.is_deep], tile.memory.dtype
-        load = k.body.plain_load(self.value) if dtype_of(self.value) == dtype else None
-        if axis is not None and load is not None and contiguous(k.body, [self.value], axis):
-            width = k.width_for(run, tile.vector)
-            lanes, own = k.lanes(width), coordinates(len(shape_of(self.value)))
-            index = replaced(own, axis, own[axis] * width + lanes.index)
-            offset = k.ranges.simplify(at(k.body.expression(load), index))
-            if offset.stride(lanes.name) == 1:
-                width = k.alignment(lanes.at(offset, 0), width)
-                if width * dtype.itemsize >= _SMALLEST_COPY:
-                    return width, True
-        if load is not None and dtype.itemsize >= _SMALLEST_COPY:
-            return 1, True
-        if axis is None:
-            return 1, False
-        return k.width_for(run, min(k.site.widest([self.value], axis), tile.vector)), False
+        axis, run = self.axes[tile.is_deep], self.runs[tile.is_deep]
+        load = self.body.plain_load(self.value)
+        if axis is None or (load and not contiguous(self.body, [self.value], axis)):
+            return 1, load is not None
+        if load is None:
+            return k.width_for(run, min(k.site.widest([self.value], axis), tile.vector)), False
+        lanes, own = k.lanes(k.width_for(run, tile.vector)), coordinates(len(load.shape))
+        index = replaced(own, axis, own[axis] * lanes.width + lanes.index)
+        offset = k.ranges.simplify(at(self.body.expression(load), index))
+        is_whole = offset.stride(lanes.name) == 1
+        return k.alignment(lanes.at(offset, 0), lanes.width) if is_whole else 1, True
 
-    def _is_real(self, k: Kernel, index: Sequence[Expr]) -> Condition:
+    def _is_real(self, k: Builder, index: Sequence[Expr]) -> Condition:
         shape = shape_of(self.value)
         return k.inside([index[a] for a in self.padded], [shape[a] for a in self.padded])
 
     def address(self, k: Kernel, line: Expr, depth: Expr) -> tuple[Memory, Condition]:
-        index, load = self.index(line, depth), k.body.plain_load(self.value)
+        index, load = self.index(line, depth), self.body.plain_load(self.value)
         assert load is not None
-        return k.body.at(k.lanes(), index).address(load), self._is_real(k, index)
+        return self.body.at(k.lanes(), index).address(load), self._is_real(k, index)
 
-    def read(self, k: Kernel, line: Expr, depth: Expr, lanes: Lanes, is_deep: bool) -> Value:
-        index, shape = list(self.index(line, depth)), shape_of(self.value)
+    def compute(
+        self, lanes: Lanes, line: Expr, depth: Expr, is_deep: bool
+    ) -> tuple[Value, Condition]:
+        k, index, shape = lanes.k, list(self.index(line, depth)), shape_of(self.value)
         is_real = self._is_real(k, index)
         for axis in self.padded:
-            index[axis] = k.let(
-                maximum(minimum(index[axis], shape[axis] - 1), 0), 0, shape[axis] - 1
-            )
+            last = shape[axis] - 1
+            index[axis] = k.let(maximum(minimum(index[axis], last), 0), 0, last)
         if (axis := self.axes[is_deep]) is not None:
             index[axis] += lanes.index
-        return select(is_real, k.body.at(lanes, index).read(self.value), 0)
+        return self.body.at(lanes, index).read(self.value), is_real
 
 
 def contiguous(body: Body, roots: Sequence[SSAValue], axis: int | None) -> int:

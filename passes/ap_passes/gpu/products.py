@@ -7,6 +7,7 @@ whole vectors, however the warps held them.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import reduce
 from typing import TypeAlias
 
@@ -33,6 +34,15 @@ Consumer: TypeAlias = Callable[[Expr, Expr, Lanes, Value], Write]
 """Takes a row, the column of each lane, the lanes and their sums."""
 
 
+class Loading(IntEnum):
+    """What it takes to fill a tile of an operand. The more, the fewer registers are left."""
+
+    SIMPLE = 0
+    """Copies of whole vectors, at even distances."""
+    SCATTERED = 1
+    COMPUTED = 2
+
+
 @dataclass(frozen=True)
 class Result:
     rows: Expr
@@ -53,8 +63,7 @@ class Product:
     arithmetic: Arithmetic
     parts: Callable[[Kernel, Expr], tuple[Operand, Operand, Result]]
     """For one of the batches."""
-    is_simple: bool
-    """Whether both operands are copied with no arithmetic, which leaves registers for sums."""
+    loading: Loading
     has_data: Expr
     """0 where an operand is an empty tensor."""
 
@@ -64,23 +73,27 @@ def _power_above(number: int) -> int:
 
 
 def _tilings(p: Product) -> list[Tiling]:
-    """From the largest, which is the most efficient, down."""
+    """From the largest, which is the most efficient, down. Each is for four warps."""
     columns, step, on_cores = typical(p.columns), p.arithmetic.step, not p.arithmetic.mma_type
-    depth = _power_above(typical(p.depth))
+    depth = max(_power_above(typical(p.depth)), step)
     breadth = next((n for n in (128, 64, 32) if -columns % n <= columns // 4), 32)
     breadth = 16 if columns <= 16 else breadth
-    deep = min((4 if on_cores or p.is_simple else 2) * step, max(depth, step))
+    # A deep tile has fewer barriers, but each of its copies needs registers, unless it is simple.
+    deep = min((4 if on_cores or p.loading is Loading.SIMPLE else 2) * step, depth)
     medium = Tiling(64, 64, deep, 2, 2) if breadth >= 64 else Tiling(128, breadth, deep, 4)
     if p.arithmetic.sums != FLOAT32:
         return [medium]
-    sliced = min((16 if on_cores else 8) * step // (1 if p.is_simple else 2), depth)
-    small = [Tiling(32, min(breadth, 32), sliced, 1, 1, 4)] if sliced >= 4 * step < depth else []
+    sliced = min(4 * deep if on_cores else 2 * deep, depth)
+    small = [Tiling(32, min(breadth, 32), sliced, 1, 1, 4)] * (depth > max(8 * step, 64))
     if breadth < 64 or depth <= SHALLOW:
         return [medium, *small]
     if on_cores:
-        return [Tiling(128, breadth, deep, 4, breadth // 64), *small]
-    warps = (2, 2) if p.is_simple or breadth == 64 else (2, 4)
-    return [Tiling(128, breadth, deep, *warps), medium, *small]
+        return [Tiling(128, 64, deep, 4), *small]
+    return [
+        Tiling(128, 64 if p.loading is Loading.COMPUTED else breadth, deep, 2, 2),
+        medium,
+        *small,
+    ]
 
 
 def _choices(p: Product) -> Iterator[tuple[Tiling, Expr]]:
@@ -97,11 +110,13 @@ def _choices(p: Product) -> Iterator[tuple[Tiling, Expr]]:
 
 def multiply(site: Site, name: str, p: Product) -> None:
     for tiling, when in _choices(p):
-        for k in site.kernels(name, tiling.threads, when):
+        sums = tiling.rows * tiling.columns * tiling.slices * p.arithmetic.sums.itemsize
+        # Three blocks leave a thread 168 registers, and two leave it 255.
+        resident = 3 if sums <= 32 * 1024 and p.loading is not Loading.COMPUTED else 2
+        for k in site.kernels(name, tiling.threads, when, resident):
             batch, row, column = _place_block(k, p, tiling)
             left, right, result = p.parts(k, batch)
-            warps, sums = _pipeline(k, p, tiling, (left, row), (right, column))
-            write_out(warps, sums, result, row, column)
+            write_out(*_pipeline(k, p, tiling, (left, row), (right, column)), result, row, column)
 
 
 def _place_block(k: Kernel, p: Product, tiling: Tiling) -> tuple[Expr, Expr, Expr]:

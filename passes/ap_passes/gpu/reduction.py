@@ -6,14 +6,14 @@ split among blocks, and each pass is a launch.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, total
-from ap_dialects.tensors import shape_of
+from ap_dialects.tensors import FLOAT32, is_half, shape_of
 from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches, schedules
 from ap_passes.gpu.threads import WARP, both, select
@@ -22,7 +22,12 @@ from ap_passes.kernel.body import Point, Source
 from ap_passes.kernel.builder import Condition, Memory
 from ap_passes.kernel.values import Value
 
-THREADS, MOST_THREADS = 256, 512
+THREADS = 256
+LARGEST_HOLDER = 512
+"""The largest team that has the registers to keep a row."""
+MOST_THREADS = 1024
+"""For a longer row that is read again. A block then fills a multiprocessor, so few rows are under
+way at once, and they stay in the L2 cache."""
 SHARE, LARGEST_SHARE = 8, 32
 """The elements of a row that a thread takes by choice, and the most that it keeps in registers."""
 SIDE_BY_SIDE = 8
@@ -84,6 +89,9 @@ class _Team:
         self.held = list(self._points(expr(0))) if self.steps == 1 else []
 
     def _points(self, step: Expr) -> Iterator[tuple[Point, Condition]]:
+        """Passes go back and forth, so that each starts with what is still in the cache."""
+        if sum(op.result in self.given for op in self.work.reductions) % 2:
+            step = self.steps - 1 - step
         first, rank = self.part * self.layout.team + self.member, len(self.work.reductions[0].shape)
         for i in range(self.unrolled):
             place, exists = self.elements.locate(first + (step * self.unrolled + i) * self.stride)
@@ -192,7 +200,7 @@ def _lay_out(site: Site, work: Rows) -> _Layout:
         team = define(_power_above(define(ceil_div(length, 2 * SHARE)), THREADS))
         return _Layout(rows, elements, True, 1, team, THREADS)
     in_one_warp = _power_above(ceil_div(length, SHARE), WARP)  # which needs no barrier
-    team = maximum(in_one_warp, _power_above(ceil_div(length, LARGEST_SHARE), MOST_THREADS))
+    team = maximum(in_one_warp, _power_above(ceil_div(length, LARGEST_SHARE), LARGEST_HOLDER))
     return _Layout(rows, elements, True, 1, team, max(int(team), THREADS // 2))
 
 
@@ -202,16 +210,22 @@ def reduce_rows(site: Site, work: Rows) -> None:
     wanted = expr(FULL_GRID) // maximum(ceil_div(layout.rows.count, together), 1)
     possible = layout.elements.count // (layout.threads // layout.abreast * 2 * SHARE)
     is_split = all_of(reaches(wanted, FEWEST_PARTS), reaches(possible, FEWEST_PARTS))
-    for k in site.kernels("reduce", layout.threads, 1 - is_split):
-        team = _Team(k, work, layout, expr(1))
-        for op in work.reductions:
-            team.learn(op, team.reduce(op))
-        team.finish()
+    is_long = expr(0)
+    if layout.is_along and len(work.reductions) + bool(work.per_element) > 1:
+        is_long = reaches(layout.elements.count, LARGEST_SHARE * LARGEST_HOLDER + 1)
+    alone = replace(layout, team=expr(MOST_THREADS), threads=MOST_THREADS)
+    for chosen, when in (layout, 1 - is_long), (alone, is_long):
+        for k in site.kernels("reduce", chosen.threads, all_of(when, 1 - is_split)):
+            team = _Team(k, work, chosen, expr(1))
+            for op in work.reductions:
+                team.learn(op, team.reduce(op))
+            team.finish()
     if is_split == 0:
         return
 
     parts = host.define(maximum(minimum(wanted, possible, MOST_PARTS), 1))
-    partials = [host.scratch(FULL_GRID * together, op.dtype) for op in work.reductions]
+    sums = (FLOAT32 if is_half(op.dtype) else op.dtype for op in work.reductions)
+    partials = [host.scratch(FULL_GRID * together, dtype) for dtype in sums]
     for done, op in enumerate([*work.reductions, None]):
         for k in site.kernels("reduce_parts", layout.threads, is_split):
             team = _Team(k, work, layout, parts if op or work.per_element else expr(1))

@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     MemRefType,
     NoneAttr,
+    StringAttr,
     SymbolRefAttr,
     UnrealizedConversionCastOp,
     i8,
@@ -24,10 +25,10 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, SSAValue
 
-from ap_dialects import nvvm
+from ap_dialects import ap, nvvm
 from ap_dialects.expr import Expr, Int, Monomial, expr, minimum, round_up
 from ap_dialects.index import INDEX
-from ap_dialects.tensors import INT32, INT64, DType
+from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.gpu.math import FUNCTIONS
 from ap_passes.kernel.builder import Builder, Condition, Memory, memory_type
 from ap_passes.kernel.lanes import Lanes
@@ -42,6 +43,7 @@ SHARED_TYPE = MemRefType(i8, [0], NoneAttr(), _SHARED_SPACE)
 
 _X: dict[str, Attribute] = {"dimension": gpu.DimensionAttr(gpu.DimensionEnum.X)}
 _SHARED: dict[str, Attribute] = {"name": SymbolRefAttr(SHARED_NAME)}
+_BELOW: dict[str, Attribute] = {"predicate": StringAttr("ult")}
 _BUTTERFLY = {"kind": nvvm.ShuffleKindAttr(nvvm.ShuffleKind.BFLY)}
 
 
@@ -104,7 +106,7 @@ class Thread(Builder):
     multiple of a vector's width is taken to be one, and its remainder is put in `assumed`."""
 
     functions = FUNCTIONS
-    has_extrema = True
+    has_extrema = narrows_to_bfloat16 = True
 
     def __init__(self, threads: int, may_assume: bool) -> None:
         super().__init__()
@@ -126,6 +128,15 @@ class Thread(Builder):
         """The nearest position from which `width` are below `size`. All are multiples of it."""
         last = expr(size) // width - 1
         return self.let(minimum(position // width, last), 0, last) * width
+
+    def inside(self, positions: Sequence[Expr], sizes: Sequence[Expr]) -> Condition:
+        """One unsigned comparison tests both ends."""
+        result: Condition = True
+        for position, size in zip(positions, sizes, strict=True):
+            if not self.ranges.within(position, size):
+                a, b = self.integer(position), self.integer(size)
+                result = both(result, a.apply(ap.CompareOp, b, dtype=BOOL, properties=_BELOW))
+        return result
 
     # Alignment
 
@@ -163,6 +174,10 @@ class Thread(Builder):
     def load(self, memory: Memory, width: int = 1, count: Expr | None = None) -> Value:
         load = super().load
         return joined([load(memory + p.start, len(p)) for p in self._pieces(memory, width)])
+
+    def load_where(self, condition: Condition, memory: Memory, width: int) -> Value:
+        zeros = self.constant(0, memory.dtype).spread(width)
+        return self.branch(condition, lambda: [self.load(memory, width)], lambda: [zeros])[0]
 
     def store(self, memory: Memory, value: Value, count: Expr | None = None) -> None:
         value = value.cast(memory.dtype)

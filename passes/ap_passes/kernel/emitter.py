@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 class Emitter:
     converts_float16 = True
     """Whether the processor has instructions that convert to float16 and back."""
+    narrows_to_bfloat16 = False
     has_extrema = False
     """Whether it has a maximum and a minimum of float32 that give NaN for NaN."""
 

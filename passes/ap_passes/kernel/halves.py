@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import StringAttr, VectorType, f16
+from xdsl.dialects.builtin import StringAttr, VectorType, bf16, f16
 from xdsl.ir import Attribute
 
 from ap_dialects import ap
@@ -24,13 +24,15 @@ _KINDS: dict[str, dict[str, Attribute]] = {
 
 
 @cache
-def _float16_type(width: int) -> Attribute:
-    return f16 if width == 1 else VectorType(f16, [width])
+def _native_type(dtype: DType, width: int) -> Attribute:
+    element = f16 if dtype == FLOAT16 else bf16
+    return element if width == 1 else VectorType(element, [width])
 
 
-def _as_float16(value: Value, kind: str) -> Value:
+def _as_native(value: Value, kind: str, dtype: DType) -> Value:
     """Of LLVM's own half type, which only a conversion may use."""
-    ssa = value.emitter.pure(ap.ConvertOp, [value.ssa], _float16_type(value.width), _KINDS[kind])
+    type = _native_type(dtype, value.width)
+    ssa = value.emitter.pure(ap.ConvertOp, [value.ssa], type, _KINDS[kind])
     return replace(value, ssa=ssa, number=None)
 
 
@@ -38,7 +40,7 @@ def widen(half: Value) -> Value:
     if half.dtype != FLOAT16:
         return (half.convert("zext", INT32) << 16).convert("bitcast", FLOAT32)
     if half.emitter.converts_float16:
-        return _as_float16(half, "bitcast").convert("fpext", FLOAT32)
+        return _as_native(half, "bitcast", FLOAT16).convert("fpext", FLOAT32)
     bits = half.convert("zext", INT32)
     size = bits & 0x7FFF
     subnormal = (size.cast(FLOAT32) * 2.0**-24).convert("bitcast", INT32)
@@ -48,8 +50,8 @@ def widen(half: Value) -> Value:
 
 
 def narrow(x: Value, dtype: DType) -> Value:
-    if dtype == FLOAT16 and x.emitter.converts_float16:
-        return _as_float16(x, "fptrunc").convert("bitcast", dtype)
+    if x.emitter.converts_float16 if dtype == FLOAT16 else x.emitter.narrows_to_bfloat16:
+        return _as_native(x, "fptrunc", dtype).convert("bitcast", dtype)
     bits = x.convert("bitcast", INT32)
     if dtype != FLOAT16:
         return x.compare("eq", x).where(_shortened(bits, 16), 0x7FC0).convert("trunc", dtype)

@@ -10,15 +10,26 @@ from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects import arith, gpu, llvm, math, memref, vector
-from xdsl.dialects.builtin import IntAttr, ModuleOp, UnitAttr, UnrealizedConversionCastOp, i32, i64
+from xdsl.dialects.builtin import (
+    IntAttr,
+    ModuleOp,
+    UnitAttr,
+    UnrealizedConversionCastOp,
+    VectorType,
+    bf16,
+    i16,
+    i32,
+    i64,
+)
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.utils.type import get_element_type_or_self
 
-from ap_dialects import nvvm
+from ap_dialects import ap, nvvm
 from ap_dialects.errors import InvalidProgram
 from ap_passes.gpu.host import BLOCK_SIZE, CONTAINER, RESIDENT_BLOCKS
-from ap_passes.lower.instructions import POINTER, Lowering, Writer, lower_type
+from ap_passes.lower.instructions import LOWERINGS, POINTER, Lowering, Writer, lower_type
 from ap_passes.lower.to_llvm import FunctionLowering, define_function
 
 KERNEL = "nvvm.kernel"
@@ -84,6 +95,14 @@ def _divide(w: Writer, op: arith.DivfOp, operands: list[SSAValue], type: Attribu
     return w.emit(llvm.FMulOp, [operands[0], w.missing("rcp", operands[1:], type)], type)
 
 
+def _convert(w: Writer, op: ap.ConvertOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+    """The exporter has no bfloat16, so such a value is its bits."""
+    if get_element_type_or_self(type) != bf16:
+        return LOWERINGS[ap.ConvertOp](w, op, operands, type)
+    bits = i16 if type == bf16 else VectorType(i16, cast(Any, type).shape)
+    return w.missing("to_bfloat16", operands, bits)
+
+
 def _wait(w: Writer, op: nvvm.WaitGroupOp, _: list[SSAValue], type: Attribute) -> SSAValue:
     return _nvvm(w, "cp.async.wait.group", [w.integer(op.n.value.data, 32)], None)
 
@@ -108,6 +127,7 @@ _LOWERINGS: dict[type[Operation], Lowering] = {
     ),
     math.Exp2Op: lambda w, op, operands, type: w.missing("ex2", operands, type),
     arith.DivfOp: _divide,
+    ap.ConvertOp: _convert,
     nvvm.ShuffleOp: lambda w, op, operands, type: _nvvm(w, "shfl.sync.bfly.i32", operands, type),
     nvvm.CopyAsyncOp: _copy,
     nvvm.CommitGroupOp: lambda w, op, operands, type: _nvvm(w, "cp.async.commit.group", [], None),
