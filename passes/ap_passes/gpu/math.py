@@ -66,6 +66,14 @@ def _divide(a: Value, b: Value) -> Value:
     return a.apply(arith.DivfOp, b, properties=APPROXIMATE)
 
 
+def _quotient(a: Value, b: Value) -> Value:
+    """As IEEE 754 rounds it, except in a sigmoid: 1 + exp(x) is approximate anyway, and is never
+    too small for the hardware's reciprocal."""
+    terms = b.ssa.owner.operands if isinstance(b.ssa.owner, arith.AddfOp) else ()
+    has_power = any(isinstance(term.owner, math.Exp2Op) for term in terms)
+    return _divide(a, b) if has_power and b.like(1).spread(b.width).ssa in terms else a / b
+
+
 def _tanh(x: Value) -> Value:
     if x.dtype == FLOAT32:
         return saturating(x, *TANH, _divide)
@@ -112,6 +120,7 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 FUNCTIONS: dict[type[Operation], Callable[..., Value]] = ELEMENTWISE | {
+    ap.DivOp: _quotient,
     ap.ExpOp: _exp,
     ap.LogOp: _log,
     ap.TanhOp: _tanh,

@@ -17,7 +17,7 @@ from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Write, all_of, reaches
 from ap_passes.gpu.operands import Operand, Tile
 from ap_passes.gpu.threads import both
-from ap_passes.gpu.warps import Arithmetic, Tiling, Warps
+from ap_passes.gpu.warps import Arithmetic, TensorCores, Tiling, Warps
 from ap_passes.kernel.builder import Condition
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
@@ -150,6 +150,9 @@ def _pipeline(
     ]
     warps = Warps.of(k, tiling, p.arithmetic, left, right)
 
+    # Where a step is long, its copies are issued while the tensor cores are at work on it.
+    is_late = isinstance(warps, TensorCores) and tiling.rows * tiling.columns >= 128 * 128
+
     def fetch(step: Expr) -> list[Write]:
         writes = [
             operand.fetch(k, tile.stage(step % stages), first, step * tiling.depth)
@@ -159,12 +162,11 @@ def _pipeline(
         return writes
 
     def step(number: Expr, sums: list[Value]) -> list[Value]:
-        writes: list[Write] = []
         if is_ring:  # after this barrier, no warp still reads the tile that is filled next
             k.barrier(copies_left=stages - 2)
-            writes = fetch(number + stages - 1)
+        writes = fetch(number + stages - 1) if is_ring and not is_late else []
         sums = warps.multiply(sums, left.stage(number % stages), right.stage(number % stages))
-        for write in writes:
+        for write in fetch(number + stages - 1) if is_ring and is_late else writes:
             write()
         return sums
 

@@ -17,7 +17,7 @@ from ap_dialects.tensors import FLOAT32, is_half, shape_of
 from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches, schedules
 from ap_passes.gpu.threads import WARP, both, select
-from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.body import Point, Source
 from ap_passes.kernel.builder import Condition, Memory
 from ap_passes.kernel.values import Value
@@ -34,6 +34,9 @@ SIDE_BY_SIDE = 8
 """Threads that take neighbouring vectors of rows, where rows are contiguous: a line of cache."""
 FULL_GRID = 1024
 FEWEST_PARTS, MOST_PARTS = 4, 256
+
+
+_NO_LOOPS = Loops((), ())
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class _Layout:
     """The distance between the threads of a team."""
     team: Expr
     threads: int
+    lines: Loops = _NO_LOOPS
+    """Outer loops of a row that the team takes in step, which spares each thread a division."""
 
 
 class _Team:
@@ -86,16 +91,26 @@ class _Team:
         is_held = turns is not None and turns * self.lanes.width <= LARGEST_SHARE
         self.unrolled = max(turns or 0, 1) if is_held else 2 if self.lanes.width >= 4 else 4
         self.steps = define(ceil_div(self.elements.count, self.stride * self.unrolled))
-        self.held = list(self._points(expr(0))) if self.steps == 1 else []
+        is_once = self.steps == 1 and not layout.lines.axes
+        self.held = list(self._points({}, expr(0))) if is_once else []
 
-    def _points(self, step: Expr) -> Iterator[tuple[Point, Condition]]:
+    def _in_turn(self, step: Expr, steps: Expr) -> Expr:
         """Passes go back and forth, so that each starts with what is still in the cache."""
-        if sum(op.result in self.given for op in self.work.reductions) % 2:
-            step = self.steps - 1 - step
+        passes = sum(op.result in self.given for op in self.work.reductions)
+        return steps - 1 - step if passes % 2 else step
+
+    def _line(self, number: Expr) -> Place:
+        return self.layout.lines.locate(self.k, self._in_turn(number, self.layout.lines.count))
+
+    def _points(self, line: Place, step: Expr) -> Iterator[tuple[Point, Condition]]:
+        step = self._in_turn(step, self.steps)
         first, rank = self.part * self.layout.team + self.member, len(self.work.reductions[0].shape)
         for i in range(self.unrolled):
             place, exists = self.elements.locate(first + (step * self.unrolled + i) * self.stride)
-            yield self.k.body.at(self.lanes, index_of(rank, self.row, place), self.given), exists
+            yield (
+                self.k.body.at(self.lanes, index_of(rank, self.row, line, place), self.given),
+                exists,
+            )
 
     def _fold(
         self,
@@ -115,10 +130,15 @@ class _Team:
     def reduce(self, op: ap.ReduceOp) -> Value:
         """Over the team's part of the row."""
 
-        def terms(step: Expr) -> list[tuple[Value, Condition]]:
-            return [(p.vector(op.source), exists) for p, exists in self.held or self._points(step)]
+        def terms(line: Place, step: Expr) -> list[tuple[Value, Condition]]:
+            points = self.held or self._points(line, step)
+            return [(point.vector(op.source), exists) for point, exists in points]
 
-        own = self._fold(op, self.steps, self.lanes.width, terms)
+        def of_line(number: Expr) -> list[tuple[Value, Condition]]:
+            return [(self._fold(op, self.steps, width, partial(terms, self._line(number))), True)]
+
+        lines, width = self.layout.lines.count, self.lanes.width
+        own = of_line(expr(0))[0][0] if lines == 1 else self._fold(op, lines, width, of_line)
         return self._combine(op, own.reduce(op.combiner) if self.layout.is_along else own)
 
     def slot(self, partials: Memory, part: Expr) -> Memory:
@@ -169,9 +189,10 @@ class _Team:
 
     def finish(self) -> None:
         k, work = self.k, self.work
-        for step in k.loop(self.steps) if work.per_element else ():
-            points = self.held or self._points(step)
-            k.write_where((both(self.exists, e), work.write_element(p)) for p, e in points)
+        for line in map(self._line, k.loop(self.layout.lines.count) if work.per_element else ()):
+            for step in k.loop(self.steps):
+                points = self.held or self._points(line, step)
+                k.write_where((both(self.exists, e), work.write_element(p)) for p, e in points)
         if work.per_row:
             index = index_of(len(work.reductions[0].shape), self.row)
             point = k.body.at(self.rows.lanes, index, self.given)
@@ -210,10 +231,13 @@ def reduce_rows(site: Site, work: Rows) -> None:
     wanted = expr(FULL_GRID) // maximum(ceil_div(layout.rows.count, together), 1)
     possible = layout.elements.count // (layout.threads // layout.abreast * 2 * SHARE)
     is_split = all_of(reaches(wanted, FEWEST_PARTS), reaches(possible, FEWEST_PARTS))
-    is_long = expr(0)
+    is_long, (lines, line) = expr(0), layout.elements.split()
     if layout.is_along and len(work.reductions) + bool(work.per_element) > 1:
         is_long = reaches(layout.elements.count, LARGEST_SHARE * LARGEST_HOLDER + 1)
-    alone = replace(layout, team=expr(MOST_THREADS), threads=MOST_THREADS)
+        is_long = all_of(is_long, reaches(line.count, 4 * MOST_THREADS) if lines.axes else 1)
+    alone = replace(
+        layout, lines=lines, elements=line, team=expr(MOST_THREADS), threads=MOST_THREADS
+    )
     for chosen, when in (layout, 1 - is_long), (alone, is_long):
         for k in site.kernels("reduce", chosen.threads, all_of(when, 1 - is_split)):
             team = _Team(k, work, chosen, expr(1))
