@@ -8,7 +8,7 @@ from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
 from ap_passes.decompose.tensor import concat, elementwise
-from gpu.checking import assert_assembles, check, kinds, scheduled
+from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
 
@@ -118,6 +118,15 @@ def test_functions(dtype, error):
         close = np.isclose(result, wanted, np.nan_to_num(limit, posinf=0), 2e-38, equal_nan=True)
         assert close.all(), (kind.name, values[~close], result[~close], wanted[~close])
     assert_assembles(kernels)
+
+
+def test_only_a_sigmoid_divides_approximately():
+    g = Graph()
+    x = g.input(12)
+    kernels, _ = check(g, [x / (1 + (x * -60).apply(ap.ExpOp)), x / (x.apply(ap.ExpOp) - 1)])
+    sigmoid, other = ptx_of(kernels).split(".entry")[1:]
+    assert "rcp.approx" in sigmoid and "div.rn" not in sigmoid
+    assert "div.rn" in other and "rcp.approx" not in other
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1.2e-7), ("float64", 1e-13)])

@@ -3,7 +3,7 @@ import pytest
 
 from ap_dialects import ap
 from ap_passes.gpu import reduction
-from gpu.checking import assert_assembles, check, kinds, scheduled
+from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
 
@@ -48,13 +48,13 @@ def test_a_few_long_rows_are_split_among_blocks(axis, few, many):
     assert_assembles(kernels)
 
 
-@pytest.mark.parametrize("length", [16388, 16391])
-def test_long_rows_that_fill_the_device_get_a_whole_multiprocessor_each(monkeypatch, length):
-    monkeypatch.setattr(reduction, "FULL_GRID", 8)
+def test_long_rows_that_fill_the_device_get_a_whole_multiprocessor_each(monkeypatch):
+    monkeypatch.setattr(reduction, "FULL_GRID", 4)
     g = Graph()
-    kernels, ran = check(g, normalised(g, g.input(g.size(), length), [1]), [3])
-    assert kinds(ran[0]) == ["reduce"]
-    assert ".reqntid 1024" in assert_assembles(kernels)
+    x = g.input(2, channels := g.size(), g.size()) + g.input(channels, 1)
+    kernels, ran = check(g, normalised(g, x, [1, 2]), [3, 8200], [5, 4099], [90, 200])
+    assert ran == [["reduce_2"], ["reduce_3"], ["reduce_0"]]
+    assert ptx_of(kernels).count(".reqntid 1024") == 2
 
 
 def test_a_long_sum_stays_accurate():
