@@ -13,6 +13,7 @@ from apc.backend.native import optimise
 from apc.runtime.processor import llvm
 
 TRIPLE = "nvptx64-nvidia-cuda"
+_HEADER_END = ".address_size 64\n"
 
 
 @cache
@@ -37,4 +38,6 @@ def emit_ptx(module: ModuleOp) -> str:
         for name, value in ("reqntidx", threads.get_values()[0]), ("minctasm", resident.value.data):
             exported.add_named_metadata("nvvm.annotations", [function, name, word(value)])
     define_instructions(exported)
-    return machine.emit_assembly(optimise(exported, machine, level=2))
+    text = machine.emit_assembly(optimise(exported, machine, level=2))
+    # The schedules unroll as far as registers allow. Where ptxas goes further, it spills.
+    return text.replace(_HEADER_END, f'{_HEADER_END}.pragma "nounroll";\n', 1)

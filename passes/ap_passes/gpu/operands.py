@@ -74,7 +74,7 @@ class Operand(ABC):
 
     @abstractmethod
     def access(self, k: Kernel, tile: Tile) -> tuple[int, bool]:
-        """The width of vectors in the tile's direction, and whether each lies in memory as it is."""
+        """The width of vectors in the tile's direction, and whether each is plainly in memory."""
 
     @abstractmethod
     def address(self, k: Kernel, line: Expr, depth: Expr) -> tuple[Memory, Condition]:

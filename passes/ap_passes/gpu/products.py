@@ -12,12 +12,12 @@ from functools import reduce
 from typing import TypeAlias
 
 from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, round_up
-from ap_dialects.tensors import FLOAT32
+from ap_dialects.tensors import FLOAT32, is_half
 from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Write, all_of, reaches
 from ap_passes.gpu.operands import Operand, Tile
 from ap_passes.gpu.threads import both
-from ap_passes.gpu.warps import Arithmetic, TensorCores, Tiling, Warps
+from ap_passes.gpu.warps import Arithmetic, Tiling, Warps
 from ap_passes.kernel.builder import Condition
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
@@ -151,7 +151,7 @@ def _pipeline(
     warps = Warps.of(k, tiling, p.arithmetic, left, right)
 
     # Where a step is long, its copies are issued while the tensor cores are at work on it.
-    is_late = isinstance(warps, TensorCores) and tiling.rows * tiling.columns >= 128 * 128
+    is_late = is_half(p.arithmetic.operands) and tiling.rows * tiling.columns >= 128 * 128
 
     def fetch(step: Expr) -> list[Write]:
         writes = [

@@ -176,10 +176,12 @@ class _Team:
             k.branch(is_first, lambda: k.store(shared + own * pitch, value))
             k.barrier()
 
-            def terms(warp: Expr) -> list[tuple[Value, Condition]]:
-                return [(k.load(shared + (first + warp) * pitch, value.width), True)]
+            def terms(step: Expr) -> list[tuple[Value, Condition]]:
+                starts = (shared + (first + step * each + i) * pitch for i in range(each))
+                return [(k.load(start, value.width), True) for start in starts]
 
-            return [self._fold(op, warps, value.width, terms)]
+            each = warps.static or 2
+            return [self._fold(op, warps // each, value.width, terms)]
 
         return k.branch(k.at_most((2, warps)), through_shared, lambda: [value])[0]
 

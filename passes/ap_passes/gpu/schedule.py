@@ -7,17 +7,17 @@ from typing import Any
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
-from ap_dialects.program import origin
-from ap_dialects.tensors import shape_of
+from ap_dialects.program import main_of, origin
 from ap_passes.cpu.kernel import SCHEDULES
 from ap_passes.gpu.host import GpuHost
 from ap_passes.gpu.kernel import TARGET, Site
 from ap_passes.gpu.warps import PRECISIONS
-from ap_passes.kernel.body import Body
+from ap_passes.kernel.body import Body, needs_kernel
 
 # The general schedules come first, since a later one is asked before an earlier one.
 for _module in ("loops", "reduction", "matmul", "attention", "windows"):
@@ -38,20 +38,21 @@ class ScheduleGpuPass(ModulePass):
             raise Unsupported(
                 f"the precision {self.precision} is not one of {', '.join(PRECISIONS)}"
             )
+        steps = [s for s in main_of(op).body.ops if not isinstance(s, ap.ConstantOp | ReturnOp)]
+        for step in (step for step in steps if not isinstance(step, ap.FusionOp)):
+            raise _refusal(step, step)  # first, since other steps may be only for its sake
         host = GpuHost(op)
-        for inner in host.main.body.ops:
-            if isinstance(inner, ap.ConstantOp | ReturnOp):
+        for fusion in (step for step in steps if isinstance(step, ap.FusionOp)):
+            if not needs_kernel(fusion):
                 continue
-            if not isinstance(inner, ap.FusionOp):
-                raise Unsupported(f"{origin(inner)}: {inner.name} has no GPU schedule")
-            if not all(isinstance(value.owner, ap.StoreOp) for value in inner.yielded):
-                raise Unsupported(f"{origin(inner)} has no index programs: run ap-derive-indices")
-            if all(0 in shape_of(result) for result in inner.results):
-                continue
-            host.begin(inner)
-            site = Site(Body(inner, host.memory, host.fail), self.precision, host)
-            anchor = next(iter(inner.anchors), None)
+            host.begin(fusion)
+            site = Site(Body(fusion, host.memory, host.fail), self.precision, host)
+            anchor = next(iter(fusion.anchors), None)
             found: list[Any] = SCHEDULES.candidates((anchor and type(anchor), TARGET))
             if all(schedule(site, anchor) is False for schedule in found):
-                raise Unsupported(f"{origin(inner)}: {(anchor or inner).name} has no GPU schedule")
+                raise _refusal(fusion, anchor or fusion)
         host.finish()
+
+
+def _refusal(step: Operation, cause: Operation) -> Unsupported:
+    return Unsupported(f"{origin(step)}: {cause.name} has no GPU schedule; compile for a CPU")

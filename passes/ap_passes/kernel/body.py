@@ -12,6 +12,7 @@ from typing import TypeAlias, cast
 from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int
 from ap_dialects.indexing import Index, at, axis_name, exprs, identity, offset_of
 from ap_dialects.program import origin
@@ -95,6 +96,13 @@ class Body:
     ) -> "Point":
         """`index` may involve `lanes.index`. `given` holds the anchors' results."""
         return Point(self, lanes, exprs(index), dict(given or {}))
+
+
+def needs_kernel(fusion: ap.FusionOp) -> bool:
+    """Whether a fusion, which must have its index programs, may have any element to write."""
+    if not all(isinstance(value.owner, ap.StoreOp) for value in fusion.yielded):
+        raise Unsupported(f"{origin(fusion)} has no index programs: run ap-derive-indices")
+    return not all(0 in shape_of(result) for result in fusion.results)
 
 
 def _reads_anchor(op: Operation) -> bool:

@@ -10,6 +10,7 @@
 // LLVM-NOT: func.func
 
 // CHECK: .target sm_80
+// CHECK: .pragma "nounroll";
 // CHECK: .extern .shared .align 128 .b8 shared[]
 // CHECK: .visible .entry matmul_0(
 // CHECK: .reqntid 128

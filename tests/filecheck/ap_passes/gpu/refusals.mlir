@@ -36,3 +36,29 @@ func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
   %y = pd_op.softmax(%x) {axis = 0} : tensor<8xf32>
   func.return %y : tensor<8xf32>
 }
+
+// -----
+
+// CHECK: pd_op.masked_select (%y): ap.find has no GPU schedule
+shape.SymbolicDim @S0 found
+func.func @main(%x: tensor<8xf32>, %mask: tensor<8xi1>) -> tensor<?xf32, #shape.dims<S0>> {
+  %y = pd_op.masked_select(%x, %mask) {found = #shape.dims<S0>} : tensor<?xf32, #shape.dims<S0>>
+  func.return %y : tensor<?xf32, #shape.dims<S0>>
+}
+
+// -----
+
+// The loop is named, and not the fusions that make its first values.
+// CHECK: ap.while has no GPU schedule
+shape.SymbolicDim @S0 found
+shape.SymbolicDim @S1 found
+func.func @main(%n: tensor<i64>) -> tensor<i64> {
+  %zero = pd_op.full() {dtype = "int64"} : tensor<i64>
+  %starts = pd_op.not_equal(%zero, %n) : tensor<i1>
+  %done = ap.while %starts counting S0 to S1 (%i = %zero : tensor<i64>, %last = %n) {
+    %j = pd_op.increment(%i) : tensor<i64>
+    %again = pd_op.not_equal(%j, %last) : tensor<i1>
+    ap.yield %again, %j
+  } : tensor<i64>
+  func.return %done : tensor<i64>
+}
