@@ -82,6 +82,9 @@ PIR = [
     lambda flags: paddle.full([count(flags), 2], 1.5),
     lambda ids: paddle.nn.functional.sequence_mask(ids),
     lambda image, flags: paddle.nn.functional.interpolate(image, [count(flags) * 4, 5]),
+    lambda x, flags: x.reshape(paddle.assign(np.array([0, -1, 2])) + count(flags) // 4),
+    lambda x, flags: x.reshape([2, count(flags) // 4 - 1]),
+    lambda x, flags: x[:1].expand([count(flags), 4, count(flags) // 4 - 1]),
     assigned,
     lambda grid: paddle.vision.ops.nms(paddle.concat([grid[0, :, 0], grid[0, :, 0] + 1.5], 1), 0.2),
 ]

@@ -65,6 +65,12 @@ class Tracer:
     def arange(self, size: Int, dtype: DType = INT64) -> Tensor:
         return self.iota(coordinates(1)[0], [size]).cast(dtype)
 
+    @property
+    def found_more_before(self) -> bool:
+        """Whether an earlier trace found further symbols. The types of later loops may use them, so
+        a rule should find them again, even if what has been learnt since would spare that."""
+        return self._used < len(self.found)
+
     def new_symbol(self, signed: bool = False) -> Expr:
         if self._used == len(self.found):
             self.found.append(self.shapes.fresh_found(signed))

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import starmap
 
-from ap_dialects import pd_op
+from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import divide_exactly, expr, product
+from ap_dialects.expr import Expr, divide_exactly, expr, maximum, minimum, product
 from ap_dialects.indexing import Shape, exprs
 from ap_dialects.tensors import INT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.decompose.tensor import Tensor, concat, elementwise
 
 
 @decomposes(pd_op.AssignOp, pd_op.ShareDataOp, pd_op.MemcpyOp)
@@ -26,9 +27,31 @@ decomposes(pd_op.ShapeOp)(partial(shape, INT32))
 decomposes(pd_op.Shape64Op)(partial(shape, INT64))
 
 
+def _is_signed_data(x: Tensor, size: Expr) -> bool:
+    shapes = x.tracer.shapes
+    return bool(size.symbols & shapes.found) and not shapes.ranges.proves(0, size)
+
+
+def _resolved_at_run_time(x: Tensor, sizes: Sequence[Expr]) -> Shape:
+    """Any size from data may be 0, for the input's own, or -1, for what the others leave."""
+    tracer, count = x.tracer, product(x.shape)
+    asked = [tracer.full(size, [1], INT64) for size in sizes]
+    for axis, own in enumerate(x.shape[: len(sizes)]):
+        asked[axis] = asked[axis].equals(0).where(own * minimum(count, 1), asked[axis])
+    others = abs(concat(asked, 0)).reduce("mul", [0]).maximum(1)
+    rest = elementwise(ap.FloorDivOp, count, others)
+    return tuple(
+        size if size.static else tracer.find(given.equals(-1).where(rest, given))[0]
+        for size, given in zip(sizes, asked, strict=True)
+    )
+
+
 @decomposes(pd_op.ReshapeOp)
 def reshape(x: Tensor, shape: Tensor) -> Tensor:
     sizes, count = list(shape.sizes()), product(x.shape)
+    may_be_signed = x.tracer.found_more_before or any(_is_signed_data(x, size) for size in sizes)
+    if may_be_signed and -1 not in sizes:
+        return x.reshape(_resolved_at_run_time(x, sizes))
     copied = [axis for axis, size in enumerate(sizes) if size == 0 and count != 0]
     unknown = [axis for axis, size in enumerate(x.shape) if size.symbols]
     if copied and not (len(copied) == 1 and unknown == copied):
@@ -88,7 +111,13 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
 def _expanded(x: Tensor, asked: Shape) -> Tensor:
     x = with_rank(x, len(asked))
     pairs = zip(x.shape, asked, strict=True)
-    return x.expand(old if new == -1 else x.tracer.size(new) for old, new in pairs)
+
+    def size(old: Expr, new: Expr) -> Expr:
+        if _is_signed_data(x, new):
+            return x.tracer.size(new + (old + 1) * minimum(maximum(-new, 0), 1))
+        return old if new == -1 else x.tracer.size(new)
+
+    return x.expand(starmap(size, pairs))
 
 
 @decomposes(pd_op.ExpandOp)
