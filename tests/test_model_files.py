@@ -70,6 +70,12 @@ def test_a_weight_may_have_lod_levels(tmp_path):
     assert_runs(tmp_path)
 
 
+def test_a_weight_may_be_declared_with_unknown_sizes(tmp_path):
+    program = legacy_program()
+    program.blocks[0].vars[1].type.dense.tensor.dims[:] = [-1, 4]
+    assert_runs(write_legacy(tmp_path, program=program))
+
+
 def test_weights_may_be_stored_as_the_quantiser_leaves_them(tmp_path):
     """int8 that is declared float32, and a scalar that is declared [1]."""
     program = legacy_program()
@@ -214,6 +220,11 @@ def test_a_damaged_graph(tmp_path, write, damage, cause):
     graph = write(tmp_path)
     graph.write_bytes(damage(graph.read_bytes()))
     assert refusal(tmp_path).startswith(f"{graph}: {cause}")
+
+
+def test_a_pir_graph_under_the_legacy_suffix_is_recognised(tmp_path):
+    write_pir(tmp_path).rename(tmp_path / "inference.pdmodel")
+    assert refusal(tmp_path).endswith("it is a PIR graph, so its name must end in .json")
 
 
 def test_a_newer_format_is_refused(tmp_path):

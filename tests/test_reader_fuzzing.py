@@ -21,7 +21,7 @@ from apc.frontend import schema
 from apc.frontend.importer import import_model
 from apc.model_files import files_of
 from support import DEMO, need_model
-from tiny_models import write_legacy, write_pir
+from tiny_models import write_legacy, write_legacy_loop, write_pir, write_pir_loop
 
 RUNS = int(os.environ.get("APC_FUZZ_RUNS", "100"))
 INTEGERS = [0, 1, -1, 2, -2, 3, 7, 100, 2**31 - 1, -(2**31)]
@@ -71,10 +71,10 @@ def mutate_json(data, rng):
 
 def mutate_message(data, rng):
     program = schema.parse("Program", data)
-    ops = program.blocks[0].ops
+    ops = [op for block in program.blocks for op in block.ops]
     op, other = rng.choice(ops), rng.choice(ops)
     attribute = rng.choice(op.attrs or [op.attrs.add()])
-    match rng.randrange(6):
+    match rng.randrange(7):
         case 0:
             op.type = other.type
         case 1:
@@ -86,7 +86,11 @@ def mutate_message(data, rng):
             op.attrs.remove(attribute)
         case 4:
             attribute.i, attribute.b = rng.choice(INTEGERS), not attribute.b
+            attribute.block = rng.randrange(-1, len(program.blocks) + 1)
             attribute.ints[:] = rng.choices(INTEGERS, k=len(attribute.ints) or 1)
+        case 5:
+            block = rng.choice(program.blocks).ops
+            block.insert(rng.randrange(len(block) + 1), block.pop(rng.randrange(len(block))))
         case _:
             dims = rng.choice(program.blocks[0].vars).type.dense.tensor.dims
             dims[:] = rng.choices(INTEGERS, k=rng.randrange(5))
@@ -106,11 +110,13 @@ def copy_published(folder):
     [
         (write_pir, ".json", mutate_bytes),
         (write_pir, ".json", mutate_json),
+        (write_pir_loop, ".json", mutate_json),
         (copy_demo, ".json", mutate_json),
         (write_pir, ".pdiparams", mutate_bytes),
         (write_legacy, ".pdmodel", mutate_bytes),
         (lambda folder: write_legacy(folder, "__model__", None), "", mutate_bytes),
         (write_legacy, ".pdmodel", mutate_message),
+        (write_legacy_loop, ".pdmodel", mutate_message),
         (copy_published, ".pdmodel", mutate_message),
     ],
 )

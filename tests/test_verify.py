@@ -10,13 +10,26 @@ import apc
 from ap_dialects import ap, pd_op
 from ap_passes.cpu.kernel import schedules
 from ap_passes.decompose import decomposes
+from ap_passes.decompose.registry import DECOMPOSITIONS
 from ap_passes.extensions import temporary_entries
 from apc.modules import load_module
+from apc.reference import Reference
 from apc.verify import verify
 from apc.verify.report import difference
 from graphs import Graph
-from support import DEMO, need
-from tiny_models import BIAS, WEIGHT, Pir, X, legacy_program, write_legacy, write_pir
+from support import DEMO, assert_same, need
+from tiny_models import (
+    BIAS,
+    WEIGHT,
+    Pir,
+    X,
+    halved,
+    legacy_program,
+    write_legacy,
+    write_legacy_loop,
+    write_pir,
+    write_pir_loop,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +128,23 @@ def test_a_variable_that_is_assigned_twice_is_probed_each_time(tmp_path):
     plant_kernel(lambda body: True)
     report = verify(write_legacy(tmp_path, "__model__", None, program), against="interpreter")
     assert report.divergence.op == "matmul_v2 (op 1, output 'y')"
+
+
+@pytest.mark.parametrize(
+    ("write", "kind", "named"),
+    [
+        (write_pir_loop, pd_op.MinOp, "min (op 7"),
+        (write_pir_loop, pd_op.ExpOp, "if (op 10"),
+        (write_legacy_loop, pd_op.ScaleOp, "while (op 6"),
+        (write_legacy_loop, pd_op.ExpOp, "select_input (op 13"),
+    ],
+)
+def test_a_loop_or_a_branch_counts_as_one_op(tmp_path, write, kind, named):
+    graph = write(tmp_path)
+    assert_same(Reference(graph).run({"x": X}), [halved(X)])
+    right = DECOMPOSITIONS[kind, None]
+    decomposes(kind, target="cpu")(lambda *operands, **rest: right(*operands, **rest) * -0.3)
+    assert verify(graph, {"x": X}, against="interpreter").divergence.op.startswith(named)
 
 
 def test_a_model_that_paddle_cannot_run_is_judged_by_the_interpreter(tmp_path):

@@ -52,11 +52,12 @@ class Pir:
     """Values are numbers. Only inputs and weights have true types: the rest are inferred."""
 
     def __init__(self):
-        self.ops, self.weights = [], {}
+        self.ops, self.weights, self.values = [], {}, 0
 
     def _result(self, shape=(), dtype="float32"):
         tensor = [{"#": PIR_TYPES[dtype]}, list(shape), "NCHW", [], 0]
-        return {"%": len(self.ops) + 1, "TT": {"#": "0.t_dtensor", "D": tensor}}
+        self.values += 1
+        return {"%": self.values, "TT": {"#": "0.t_dtensor", "D": tensor}}
 
     def op(self, kind, *operands, result=None, **attributes):
         tags = {bool: "0.a_bool", int: "0.a_i32", float: "0.a_f32", str: "0.a_str"}
@@ -69,7 +70,7 @@ class Pir:
         ]
         inputs, outputs = [{"%": operand} for operand in operands], [result or self._result()]
         self.ops.append({"#": f"1.{kind}", "A": entries, "I": inputs, "O": outputs})
-        return len(self.ops)
+        return self.values
 
     def input(self, name, *shape, dtype="float32"):
         return self.op("data", name=name, result=self._result(shape, dtype))
@@ -79,7 +80,7 @@ class Pir:
         self.ops.append(
             {"#": "p", "A": [0, 1, 1, name], "O": self._result(array.shape, array.dtype.name)}
         )
-        return len(self.ops)
+        return self.values
 
     def save(self, folder, stem="inference", **outputs):
         for column, (name, value) in enumerate(outputs.items()):
@@ -133,3 +134,85 @@ def write_legacy(folder, graph="inference.pdmodel", weights="inference.pdiparams
     for name, arrays in files.items():
         (folder / name).write_bytes(weight_bytes(*arrays))
     return folder / graph
+
+
+def halved(x):
+    """What `write_pir_loop` and `write_legacy_loop` compute."""
+    while x.max() > 1:
+        x = x * np.float32(0.5)
+    return np.exp(x) if x.min() < 0 else np.sin(x)
+
+
+def write_pir_loop(folder):
+    g = Pir()
+
+    def number(value):
+        shape, dtype = {"#": "1.a_intarray", "D": []}, {"#": "1.a_dtype", "D": "float32"}
+        return g.op("full", shape=shape, value=value, dtype=dtype)
+
+    def extreme(kind, x):
+        return g.op(kind, x, g.op("full_int_array", value={"#": "0.a_array", "D": []}))
+
+    def region(body, *arguments):
+        outer, g.ops = g.ops, []
+        g.op("yield", *body())
+        g.ops[-1] |= {"#": "2.yield", "O": []}
+        ops, g.ops = g.ops, outer
+        return {"blocks": [{"args": list(arguments), "ops": ops}]}
+
+    def step():
+        x = g.op("multiply", -1, number(0.5))
+        return g.op("greater_than", extreme("max", x), number(1.0)), x
+
+    x = g.input("x", -1, 3)
+    x = g.op("while", g.op("greater_than", extreme("max", x), number(1.0)), x)
+    g.ops[-1].update(regions=[region(step, {"#": -1, "TT": g.ops[0]["O"][0]["TT"]})])
+    y = g.op("if", g.op("less_than", extreme("min", x), number(0.0)))
+    g.ops[-1].update(regions=[region(lambda f=f: [g.op(f, x)]) for f in ("exp", "sin")])
+    return g.save(folder, y=y)
+
+
+def write_legacy_loop(folder):
+    program = legacy_program()
+    main, body, then, otherwise = program.blocks[0], *(program.blocks.add() for _ in range(3))
+    feed, *_, fetch = legacy_program().blocks[0].ops
+    del main.ops[:], main.vars[1:]
+
+    def add(block, kind, output, **arguments):
+        op = block.ops.add(type=kind)
+        op.outputs.add(parameter="Out", arguments=output.split())
+        for name, value in arguments.items():
+            if name[0].isupper():
+                op.inputs.add(parameter=name, arguments=value.split())
+            else:
+                field = {int: "i", float: "f", bool: "b", list: "ints"}[type(value)]
+                field = "block" if name == "sub_block" else field
+                op.attrs.add(name=name, type=schema.ATTRIBUTE_FIELDS.index(field), **{field: value})
+        if block is main and output.split()[0] not in [variable.name for variable in main.vars]:
+            main.vars.add(name=output).type.type = _DENSE_TENSOR
+
+    def test(block):
+        add(block, "reduce_max", "top", X="v", reduce_all=True)
+        add(block, "greater_than", "more", X="top", Y="one")
+
+    main.ops.append(feed)
+    add(main, "fill_constant", "one", shape=[1], value=1.0, dtype=_FLOAT32)
+    add(main, "fill_constant", "zero", shape=[1], value=0.0, dtype=_FLOAT32)
+    add(main, "assign", "v", X="x")
+    test(main)
+    add(body, "scale", "v", X="v", scale=0.5)
+    test(body)
+    add(main, "while", "v top more", X="v one", Condition="more", sub_block=1)
+    add(main, "reduce_min", "least", X="v", reduce_all=True)
+    add(main, "less_than", "yes", X="least", Y="zero")
+    add(then, "exp", "a", X="v")
+    add(main, "conditional_block", "a", Input="v", Cond="yes", sub_block=2)
+    add(main, "logical_not", "no", X="yes")
+    add(otherwise, "sin", "b", X="v")
+    add(main, "conditional_block", "b", Input="v", Cond="no", sub_block=3)
+    add(main, "cast", "mask", X="yes", in_dtype=0, out_dtype=2)
+    add(main, "select_input", "y", X="b a", Mask="mask")
+    main.ops.append(fetch)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "loop.pdmodel").write_bytes(program.SerializeToString())
+    return folder / "loop.pdmodel"

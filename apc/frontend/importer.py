@@ -28,7 +28,6 @@ from apc.frontend.weight_files import locate_weights
 
 _REGISTERING_MODULES = (
     legacy_mappers,
-    output_ranks,
     pir_mappers,
     array_mappers,
     control_mappers,

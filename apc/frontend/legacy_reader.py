@@ -22,6 +22,8 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
     try:
         blocks: list[Any] = list(schema.parse("Program", data).blocks)
     except schema.DecodeError as error:
+        if b'"base_code"' in data:
+            raise InvalidProgram("it is a PIR graph, so its name must end in .json") from error
         if _REPLACEMENT_CHARACTER in data:
             raise InvalidProgram("it was damaged by being saved as text; copy it again") from error
         raise InvalidProgram(

@@ -15,7 +15,7 @@ from ap_dialects.weights import FileAttr
 from apc.frontend import schema
 from apc.frontend.non_models import HEAD_BYTES, refuse_non_model
 from apc.frontend.schema import Declaration, DecodeError
-from apc.frontend.source import SourceProgram
+from apc.frontend.source import SourceProgram, every_op
 from apc.model_files import (
     combined_weights,
     has_separate_weights,
@@ -31,7 +31,7 @@ _QUANTISED_TYPES = {("int8", "float32"), ("float32", "float32"), ("int32", "int3
 
 
 def locate_weights(program: SourceProgram) -> dict[str, FileAttr]:
-    """Also corrects the declarations that Paddle's quantiser leaves out of date."""
+    """Also corrects the declarations that Paddle leaves out of date or incomplete."""
     graph, found = program.path, dict[str, FileAttr]()
     if has_separate_weights(graph):
         for name in list(program.weights):
@@ -66,7 +66,6 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
             refuse_non_model(str(path), file.read(HEAD_BYTES))
             file.seek(0)
         for name in names:
-            declared = program.weights[name]
             try:
                 stored = _read_header(file, size)
             except (struct.error, DecodeError) as error:
@@ -74,6 +73,7 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
                 if isinstance(error, struct.error):
                     cause = "is cut short or from another model"
                 raise InvalidProgram(f"{path} {cause}, at the weight '{name}'") from error
+            declared = _completed(program.weights[name], stored)
             fits = stored == declared or _is_left_by_quantiser(stored, program, name)
             if not fits or min(stored.shape, default=0) < 0:
                 raise InvalidProgram(
@@ -92,6 +92,14 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
     return found
 
 
+def _completed(declared: Declaration, stored: Declaration) -> Declaration:
+    """A tensor that was captured while tracing may be declared with unknown sizes."""
+    if len(declared.shape) != len(stored.shape):
+        return declared
+    pairs = zip(declared.shape, stored.shape, strict=True)
+    return declared._replace(shape=tuple(actual if size < 0 else size for size, actual in pairs))
+
+
 def _is_left_by_quantiser(stored: Declaration, program: SourceProgram, name: str) -> bool:
     """It stores scales with other axes of size 1 than it declares, and int8 weights where it still
     declares the float32 that it started from."""
@@ -99,7 +107,7 @@ def _is_left_by_quantiser(stored: Declaration, program: SourceProgram, name: str
     sizes, expected = ([size for size in d.shape if size != 1] for d in (stored, declared))
     if sizes != expected or (stored.dtype, declared.dtype) not in _QUANTISED_TYPES:
         return False
-    ops = (op for op in program.ops if op.type.endswith("quantize_linear"))
+    ops = (op for op in every_op(program.ops) if op.type.endswith("quantize_linear"))
     return any([name] in op.inputs.values() for op in ops)
 
 

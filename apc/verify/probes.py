@@ -42,28 +42,38 @@ def probe_files(graph: Path, folder: Path) -> tuple[Path, list[Probe]]:
 
 
 def _label(kind: str, number: int, output: str) -> str:
-    return SourceOp(kind, number, {}, {"Out": [output]}, {}).label
+    return SourceOp(kind, str(number), {}, {"Out": [output]}, {}).label
 
 
 def _probe_legacy(data: bytes) -> tuple[bytes, list[Probe]]:
-    """A value is copied at once, since its variable may be assigned again."""
+    """A value is copied just before its variable is assigned again, or else at the end, which
+    leaves the ops of a branch side by side."""
     program = schema.parse("Program", data)
-    block, probes = program.blocks[0], list[Probe]()
+    block, probes, waiting = program.blocks[0], list[Probe](), dict[str, int]()
     dense, original = schema.dense_variables(block), schema.parse("Program", data).blocks[0].ops
     last_read = {n: at for at, op in enumerate(original) for s in op.inputs for n in s.arguments}
+
+    def copy(name: str) -> None:
+        (variable := block.vars.add()).CopyFrom(dense[name])
+        variable.name = f"@probe{waiting.pop(name)}"
+        assign = block.ops.add(type="assign")
+        assign.inputs.add(parameter="X", arguments=[name])
+        assign.outputs.add(parameter="Out", arguments=[variable.name])
+
     del block.ops[:]
     for number, op in enumerate(original):
+        written = dict.fromkeys(name for slot in op.outputs for name in slot.arguments)
+        for name in [name for name in written if name in waiting]:
+            copy(name)
         if op.type != "fetch":
             block.ops.append(op)
-        for name in (name for slot in op.outputs for name in slot.arguments):
+        for name in written:
             is_read = name in dense and last_read.get(name, 0) > number
             if is_read and op.type not in _WITHOUT_A_VALUE and not dense[name].persistable:
-                (copy := block.vars.add()).CopyFrom(dense[name])
-                copy.name = f"@probe{len(probes)}"
-                assign = block.ops.add(type="assign")
-                assign.inputs.add(parameter="X", arguments=[name])
-                assign.outputs.add(parameter="Out", arguments=[copy.name])
+                waiting[name] = len(probes)
                 probes.append(Probe(_label(op.type, number, name), number, last_read[name]))
+    for name in list(waiting):
+        copy(name)
     holder = next(op for op in original if op.type == "fetch").outputs
     for column in range(len(probes)):
         fetch = block.ops.add(type="fetch", outputs=holder)

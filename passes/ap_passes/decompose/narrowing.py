@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.transforms.common_subexpression_elimination import cse
@@ -33,13 +34,27 @@ class HoistNarrowing(RewritePattern):
             rewriter.replace(op, [], [emit(rewriter, moved, source)])
 
 
+class WidenAfterRepeating(RewritePattern):
+    """repeat(widen(x)) = widen(repeat(x)) for an input, which spares the cast a kernel."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ap.ViewOp, rewriter: PatternRewriter) -> None:
+        if not isinstance(cast := op.source.owner, ap.CastOp) or op.dtype != FLOAT32:
+            return
+        [x] = cast.operands
+        if isinstance(x, BlockArgument) and is_half(dtype_of(x)) and op.inverse is None:
+            repeated = emit(rewriter, ap.ViewOp(x, op.index, op.shape), op)
+            rewriter.replace(op, [], [emit(rewriter, ap.CastOp(repeated, op.dtype), cast)])
+
+
 @dataclass(frozen=True)
 class HoistNarrowingPass(ModulePass):
     """Move casts to float16 or bfloat16 above views and concats, and cancel them against casts
-    from that type, so that what a product reads is stored as halves."""
+    from that type, so that what a product reads is stored as halves. A half input is
+    broadcast before it is widened."""
 
     name = "ap-hoist-narrowing"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [HoistNarrowing(), *simplifications()])
+        rewrite(op, [HoistNarrowing(), WidenAfterRepeating(), *simplifications()])
         cse(op)
