@@ -319,7 +319,7 @@ FusionTransposeFlattenConcatOp = declare(
 
 
 # Resampling
-def _interpolation(name: str) -> type[PaddleOp]:
+def _interpolation(name: str, **more: Any) -> type[PaddleOp]:
     return declare(
         name,
         "x out_size? size_tensor? scale_tensor?",
@@ -330,6 +330,7 @@ def _interpolation(name: str) -> type[PaddleOp]:
         scale=(),
         align_corners=True,
         align_mode=1,
+        **more,
     )
 
 
@@ -338,6 +339,7 @@ LinearInterpOp = _interpolation("linear_interp")
 BilinearInterpOp = _interpolation("bilinear_interp")
 TrilinearInterpOp = _interpolation("trilinear_interp")
 BicubicInterpOp = _interpolation("bicubic_interp")
+InterpAntialiasOp = _interpolation("interp_antialias", interp_method="bilinear")
 GridSampleOp = declare(
     "grid_sample", "x grid", mode="bilinear", padding_mode="zeros", align_corners=True
 )
@@ -482,6 +484,19 @@ PriorBoxOp = declare(
     step_h=0.0,
     offset=0.5,
     min_max_aspect_ratios_order=False,
+)
+DensityPriorBoxOp = declare(
+    "density_prior_box",
+    "x image",
+    fixed_sizes=(),
+    fixed_ratios=(),
+    densities=(),
+    variances=(),
+    clip=True,
+    flatten_to_2d=False,
+    step_w=0.0,
+    step_h=0.0,
+    offset=0.5,
 )
 AnchorGeneratorOp = declare(
     "anchor_generator",

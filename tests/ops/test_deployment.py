@@ -8,6 +8,7 @@ from tables import Twin, comparisons
 TIES = np.arange(-130, 130, 0.5, dtype="float32")
 RUNNING = "fake_quantize_moving_average_abs_max fake_quantize_dequantize_moving_average_abs_max"
 PRIORS = np.cumsum(abs(weight(6, 2, 2)), 1).reshape(6, 4)
+DENSE_PRIORS = [[0, 1, 7.5, 3], [4.5, 1, 12.5, 3], [0, 6, 7.5, 8], [4.5, 6, 12.5, 8], [0, 3, 13, 7]]
 
 
 def running(x, scale, **attributes):
@@ -38,6 +39,14 @@ def priors(x, image, **attributes):
     sizes = {"min_sizes": [2.0, 4.0], "aspect_ratios": [2.0, 1.0, 0.5, 3.0]}
     attributes |= sizes | {"variances": [0.1, 0.1, 0.2, 0.2], "outputs": "Boxes Variances"}
     return op.prior_box(Input=x, Image=image, **attributes)
+
+
+def dense_priors():
+    """Paddle 3 no longer has this op. The answer is that of 2.6.2."""
+    settings = {"fixed_sizes": [4.0, 8.0], "fixed_ratios": [4.0], "densities": [2, 1]}
+    settings |= {"variances": [1.0] * 4, "flatten_to_2d": True, "clip": False, "offset": 0.5}
+    images = {"Input": weight(1, 1, 1, 1), "Image": weight(1, 1, 10, 13)}
+    return op.density_prior_box(**images, **settings, outputs="Boxes Variances")[0]
 
 
 def decoded(**arguments):
@@ -104,6 +113,7 @@ BOTH = [
     ),
 ]
 LEGACY = [
+    Twin(dense_priors, lambda: op.assign(X=floats(*DENSE_PRIORS) / floats(13, 10, 13, 10))),
     lambda x: linear(x, floats(2.5), quant_axis=-1),
     lambda x: linear(x, floats(1, 2, 3, 4), quant_axis=1, round_type=1),
     lambda x: linear(x, floats(2.5), quant_axis=-1, bit_length=4, qmin=-8, qmax=7),

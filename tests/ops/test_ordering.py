@@ -112,6 +112,7 @@ LEGACY = [
     ),
 ]
 PIR = [
+    lambda scalar: [*paddle.cummax(scalar, 0), *paddle.kthvalue(scalar, 1), paddle.median(scalar)],
     lambda x: [paddle.sort(x, 1), paddle.quantile(x, 0.3, 1)],
     lambda x: [paddle.median(x, 1), paddle.median(x), paddle.median(x, 2, mode="min")[0]],
     lambda special, longs: [paddle.median(special, 0, keepdim=True), paddle.median(longs, 1)],

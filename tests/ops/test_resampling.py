@@ -63,6 +63,18 @@ LEGACY = [
     lambda image: first_version(image, scale=1.5, **CENTRES),
 ]
 PIR = [
+    lambda image: [
+        F.interpolate(image, size, mode=mode, align_corners=align, antialias=True)
+        for size, mode, align in (
+            ([3, 14], "bilinear", False),
+            ([9, 1], "bicubic", False),
+            ([1, 4], "bilinear", True),
+        )
+    ],
+    lambda image: F.interpolate(image, scale_factor=0.45, mode="bicubic", antialias=True),
+    lambda image, picks: F.interpolate(
+        image, scale_factor=picks[:2].reshape([2]).astype("float32") + 0.6, mode="bilinear"
+    ),
     lambda image: [F.interpolate(image, scale_factor=s) for s in (0.3, 1 / 3, 0.6, 1.1)],
     lambda image, matrix: F.interpolate(image, paddle.shape(matrix), mode="bilinear"),
     lambda image, matrix: F.interpolate(image, [paddle.shape(matrix)[1], 4]),

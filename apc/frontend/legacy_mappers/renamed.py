@@ -347,6 +347,7 @@ row(
 
 # Detection boxes
 row("prior_box", pd_op.PriorBoxOp, "Input", "Image", output="Boxes Variances")
+row("density_prior_box", pd_op.DensityPriorBoxOp, "Input", "Image", output="Boxes Variances")
 row("anchor_generator", pd_op.AnchorGeneratorOp, "Input", output="Anchors Variances")
 row("box_coder", pd_op.BoxCoderOp, "PriorBox", "PriorBoxVar", "TargetBox", output="OutputBox")
 row("yolo_box", pd_op.YoloBoxOp, "X", "ImgSize", output="Boxes Scores")

@@ -10,9 +10,11 @@ from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import sigmoid
-from ap_passes.decompose.rules.arithmetic import power
+from ap_passes.decompose.rules.arithmetic import floor, power
 from ap_passes.decompose.rules.elementary import exp, log
 from ap_passes.decompose.tensor import Operand, Tensor, concat, stack
+
+MAX_DENSITY = 64
 
 
 def _pair(like: Tensor, x: Operand, y: Operand) -> Tensor:
@@ -32,6 +34,15 @@ def _cells(like: Tensor, height: Expr, width: Expr) -> Tensor:
 def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
     boxes = boxes.with_shape([*boxes.shape[:-1], 4])
     return boxes.part(-1, 0, 2), boxes.part(-1, 2, 2)
+
+
+def _grid(
+    x: Tensor, image: Tensor, step_w: float, step_h: float, offset: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """In pixels: the image's size, a cell's size, and the cells' centres as [y, x, 1, 2]."""
+    (height, width), frame = x.shape[2:], _pair(x, image.shape[3], image.shape[2])
+    step = _pair(x, step_w, step_h) if step_w and step_h else frame / _pair(x, width, height)
+    return frame, step, ((_cells(x, height, width) + offset) * step).unsqueeze(2)
 
 
 @decomposes(pd_op.PriorBoxOp)
@@ -62,12 +73,49 @@ def prior_box(
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
         extents += shapes
 
-    (height, width), frame = x.shape[2:], _pair(x, image.shape[3], image.shape[2])
-    step = _pair(x, step_w, step_h) if step_w and step_h else frame / _pair(x, width, height)
-    centres = ((_cells(x, height, width) + offset) * step).unsqueeze(2)
+    frame, _, centres = _grid(x, image, step_w, step_h, offset)
     reach = _constant(x, extents) * 0.5
     boxes = concat([(centres - reach) / frame, (centres + reach) / frame], 3)
     return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
+
+
+@decomposes(pd_op.DensityPriorBoxOp, limits=f"A density is at most {MAX_DENSITY}.")
+def density_prior_box(
+    x: Tensor,
+    image: Tensor,
+    *,
+    fixed_sizes: Sequence[float],
+    fixed_ratios: Sequence[float],
+    densities: Sequence[int],
+    variances: Sequence[float],
+    clip: bool,
+    flatten_to_2d: bool,
+    **steps: float,
+) -> list[Tensor]:
+    """Each size has a square of `density` by `density` boxes in a cell, whole pixels apart."""
+    if max(densities) > MAX_DENSITY:
+        raise Unsupported(f"a density is {max(densities)}, and the limit is {MAX_DENSITY}")
+    table = [
+        (
+            density,
+            density,
+            column + 0.5,
+            row + 0.5,
+            size * math.sqrt(ratio),
+            size / math.sqrt(ratio),
+        )
+        for size, density in zip(fixed_sizes, densities, strict=True)
+        for ratio in fixed_ratios
+        for row, column in np.ndindex(density, density)
+    ]
+    counts, places, extents = (_constant(x, table).part(1, first, 2) for first in (0, 2, 4))
+    frame, step, centres = _grid(x, image, **steps)
+    side = floor(step.mean([0]))
+    centres += floor(side / counts) * places - side * 0.5
+    low, high = (centres - extents * 0.5) / frame, (centres + extents * 0.5) / frame
+    boxes = concat([low.maximum(0), high.minimum(1)], 3)
+    results = [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
+    return [y.merge_axes(0, 3) for y in results] if flatten_to_2d else results
 
 
 @decomposes(pd_op.AnchorGeneratorOp)

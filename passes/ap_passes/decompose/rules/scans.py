@@ -44,6 +44,8 @@ def cumprod(x: Tensor, *, dim: int, exclusive: bool, reverse: bool) -> Tensor:
 
 def _running_extreme(combiner: ap.Combiner, x: Tensor, *, axis: int, dtype: str) -> list[Tensor]:
     """With the last position that has the extreme, or NaN."""
+    if not x.rank:
+        return [x, x.tracer.full(0, (), named_dtype(dtype))]
     best = x.scan(combiner, axis)
     places = (x.equals(best) | x.is_nan()).where(x.coordinate(axis), 0)
     return [best, places.scan("max", axis).cast(named_dtype(dtype))]
