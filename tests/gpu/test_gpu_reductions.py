@@ -6,6 +6,8 @@ from ap_passes.gpu import reduction
 from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
+from pages import blocks_of
+from support import ROOT
 
 
 @pytest.mark.parametrize("axes", [[2], [1], [0, 1], [1, 2], [0, 2]])
@@ -88,3 +90,13 @@ def test_no_kernel_hides_a_value_that_is_not_finite(bad):
     for precision in ("float32", "tf32"):
         for output in simulate(scheduled(module, precision=precision), [image]):
             assert np.isfinite(output).any() and not np.isfinite(output).all()
+
+
+def test_the_documented_schedule_gets_its_epilogue(own_registrations):
+    [block] = [b for b in blocks_of(ROOT / "docs" / "gpu.md") if b.language == "python"]
+    exec(block.text, {"__name__": "reader"})
+    g = Graph()
+    rows = g.size()
+    y = (g.input(rows, g.size()) * 2).reduce("add", [1]) + g.input(rows, 1)
+    _, ran = check(g, [y], [1, 0], [130, 7])
+    assert ran == [["row_sums_0"]] * 2
