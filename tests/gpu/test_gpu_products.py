@@ -107,6 +107,14 @@ def test_computed_operands_and_a_transposed_result(precision):
     assert kinds(ran[1]) == ["matmul"]
 
 
+def test_an_operand_that_is_computed_element_by_element_does_not_spill():
+    g = Graph()
+    depth = g.size()
+    left = concat([g.input(3, 3, 19, depth), g.input(3, 1, 19, depth) * 0.5], 1)
+    y = g.matmul(left + g.input(3, 1, 19, depth), g.input(depth, 1))
+    assert_assembles(check(g, [y], [37], precision="bfloat16")[0])
+
+
 @pytest.mark.parametrize(("precision", "bits"), [("tf32", 11), ("float16", 11), ("bfloat16", 8)])
 def test_a_precision_rounds_operands_to_the_nearest_and_not_the_sums(precision, bits):
     g = Graph()

@@ -11,7 +11,7 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from ap_dialects.expr import Expr, Int, maximum, minimum
+from ap_dialects.expr import Expr, Int, ceil_div, maximum, minimum
 from ap_dialects.indexing import at, coordinates, exprs, replaced
 from ap_dialects.tensors import MAX_RANK, DType, shape_of
 from ap_passes.gpu.kernel import Kernel, Write
@@ -24,6 +24,8 @@ from ap_passes.kernel.values import Value
 _BANK_VECTORS = 8
 """Vectors that shared memory serves at once, if they differ modulo this."""
 _SMALLEST_COPY = 4
+_MOST_IN_FLIGHT = 8
+"""Vectors of a tile whose addresses and data a thread has registers for."""
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,30 @@ class Operand(ABC):
         """Start to fill a tile, with zeros past the depth. What cannot be copied goes through
         registers, and is stored by the function that is returned."""
         width, is_plain = self.access(k, tile)
+        turns = -(-tile.lines * tile.depth // (width * k.threads))
+        start = partial(self._start, k, tile, (first_line, first_depth), width, is_plain)
+        if turns <= _MOST_IN_FLIGHT:
+            return partial(k.write_where, start(exprs(range(turns))))
+        for group in k.loop(ceil_div(turns, _MOST_IN_FLIGHT)):
+            k.write_where(start([group * _MOST_IN_FLIGHT + i for i in range(_MOST_IN_FLIGHT)]))
+        return lambda: None
+
+    def _start(
+        self,
+        k: Kernel,
+        tile: Tile,
+        corner: tuple[Int, Int],
+        width: int,
+        is_plain: bool,
+        turns: Sequence[Expr],
+    ) -> list[tuple[Condition, Write]]:
         count, per_row = tile.lines * tile.depth // width, tile.pitch // width
         writes: list[tuple[Condition, Write]] = []
-        for start in range(0, count, k.threads):
-            number, is_due = k.thread + start, k.at_most((k.thread + start + 1, count))
+        for number in (k.thread + turn * k.threads for turn in turns):
+            is_due = k.at_most((number + 1, count))
             place = number // per_row, number % per_row * width
             line, depth = map(k.ranges.simplify, place if tile.is_deep else place[::-1])
-            target, line, depth = tile.at(line, depth), line + first_line, depth + first_depth
+            target, line, depth = tile.at(line, depth), line + corner[0], depth + corner[1]
             in_depth = k.at_most((depth + 1, self.depth))
             if is_plain:
                 source, is_real = self.address(k, line, depth)
@@ -111,7 +130,7 @@ class Operand(ABC):
                 value, is_real = self.compute(k.lanes(width), line, depth, tile.is_deep)
                 value = select(both(in_depth, is_real), value, 0).cast(target.dtype).spread(width)
             writes.append((is_due, partial(k.store, target, value)))
-        return lambda: k.write_where(writes)
+        return writes
 
 
 @dataclass(frozen=True)
