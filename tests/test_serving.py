@@ -129,6 +129,30 @@ sys.exit(any(statuses))
     python("-W", "ignore", "-c", script, demo_file)
 
 
+def test_code_loads_where_the_free_pages_are_gigabytes_apart(demo_file):
+    """As in a server that has run for long. Code reaches its constants by 32-bit offsets."""
+    script = """
+import ctypes, mmap, sys, numpy, apc
+feed = {"image": numpy.ones((1, 3, 32, 40))}
+[before] = (first := apc.load(sys.argv[1])).run(feed)
+page, gap = mmap.PAGESIZE, 5 << 30
+libc, word = ctypes.CDLL(None), ctypes.c_size_t
+libc.mmap.restype = word
+
+def reserve(size):
+    return libc.mmap(None, word(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, word(0))
+
+start = reserve(9 * gap)
+for size in (page << 12, page << 6, page):  # fill every hole above it
+    while reserve(size) > start:
+        pass
+for number in range(1, 9):
+    assert libc.munmap(word(start + number * gap), word(page)) == 0
+assert numpy.array_equal(apc.load(sys.argv[1]).run(feed)[0], before)
+"""
+    python("-c", script, demo_file)
+
+
 def test_a_pickle_runs_in_a_process_that_has_no_files_and_no_compiler(demo, tmp_path):
     demo.save(path := tmp_path / "demo.apc")
     feed = {"image": image(2, 77)}

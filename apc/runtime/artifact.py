@@ -8,8 +8,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -44,13 +43,11 @@ class Artifact:
     """An object file, or PTX."""
     constants: Array
     """Bytes: every weight, packed as the kernels read it."""
+    signature: Interface = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "constants", as_aligned(self.constants))
-
-    @cached_property
-    def signature(self) -> Interface:
-        return Interface.parse(self.interface)
+        object.__setattr__(self, "signature", Interface.parse(self.interface))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.apc` file, whole or not at all."""
@@ -130,13 +127,11 @@ def _unpack(file: BinaryIO, data: mmap.mmap | bytes, name: object) -> Artifact:
     try:
         processor = _target(json.loads(bytes(content(_MANIFEST))), name)
         interface, code = str(content(_INTERFACE), "utf-8"), bytes(content(_code_name(processor)))
-        artifact = Artifact(processor, interface, code, np.frombuffer(content(_WEIGHTS), np.uint8))
-        _ = artifact.signature
+        return Artifact(processor, interface, code, np.frombuffer(content(_WEIGHTS), np.uint8))
     except (struct.error, OverflowError):
         raise damaged("its table of contents points outside it") from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise damaged(f"its description is malformed ({error!r})") from None
-    return artifact
 
 
 def _target(manifest: Any, name: object) -> Processor:

@@ -23,7 +23,9 @@ class Library:
     def __init__(self, code: bytes) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._engine = llvm.create_lljit_compiler()
+        # JITLink places all sections together. The older linker maps each by itself, and aborts
+        # if they land gigabytes apart.
+        self._engine = llvm.create_lljit_compiler(use_jit_link=True)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in (_ENTRY, layout.START, layout.STOP):
             builder.export_symbol(name)
