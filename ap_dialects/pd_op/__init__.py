@@ -286,7 +286,6 @@ UnpoolOp = declare("unpool", "x indices output_size", data_format="NCHW")
 Unpool3dOp = declare("unpool3d", "x indices", output_size=(), data_format="NCDHW")
 
 # What Paddle's optimisation passes make
-_NORM: dict[str, Any] = {"epsilon": 1e-5, "begin_norm_axis": 1}
 FcOp = declare("fc", "x w bias?", in_num_col_dims=1, activation_type="", padding_weights=False)
 FusedGemmEpilogueOp = declare(
     "fused_gemm_epilogue", "x y bias", trans_x=False, trans_y=False, activation="none"
@@ -296,7 +295,8 @@ FusedFcElementwiseLayernormOp = declare(
     "x w y bias0? scale? bias1?",
     x_num_col_dims=1,
     activation_type="",
-    **_NORM,
+    epsilon=1e-5,
+    begin_norm_axis=1,
 )
 SkipLayernormOp = declare("skip_layernorm", "x y scale bias", epsilon=1e-5)
 FusedEmbeddingEltwiseLayernormOp = declare(

@@ -112,4 +112,4 @@ for name, kind in {
     "trans_layout": pd_op.TransposeOp,
 }.items():
     pir(name)(partial(map_positionally, kind))
-pir("print", "depend", "moving_average_abs_max_scale")(partial(pass_on, "0", "0"))
+pir("print", "moving_average_abs_max_scale")(partial(pass_on, "0", "0"))

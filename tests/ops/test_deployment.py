@@ -121,6 +121,11 @@ LEGACY = [
     lambda x: op.fake_quantize_range_abs_max(X=x, InScale=floats(3), is_test=True),
     lambda x: op.moving_average_abs_max_scale(X=x, is_test=True),
 ]
-PIR = [Twin(linear_in_pir, lambda x: linear_in_pir(x, by_formula=True))]
+PIR = [
+    Twin(linear_in_pir, lambda x: linear_in_pir(x, by_formula=True)),
+    lambda x: paddle._pir_ops.fake_quantize_range_abs_max(
+        x, paddle.full([1], 3.0), None, 100, 8, True, 1
+    )[0],
+]
 
 test_interpreted, test_compiled = comparisons(BOTH, LEGACY, PIR)

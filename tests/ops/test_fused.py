@@ -227,6 +227,23 @@ LEGACY = [
     ),
 ]
 PIR = [
+    lambda x: paddle._pir_ops.trans_layout(x, [2, 0, 1]),
+    Twin(
+        lambda image: paddle._pir_ops.conv2d_transpose_bias(
+            image,
+            constant(4, 2, 2, 2),
+            constant(2),
+            [2, 2],
+            [0, 0],
+            [],
+            [],
+            "EXPLICIT",
+            1,
+            [1, 1],
+            "NCHW",
+        ),
+        lambda image: F.conv2d_transpose(image, constant(4, 2, 2, 2), constant(2), stride=2),
+    ),
     lambda tile: paddle._pir_ops.fc(tile, constant(12, 3), constant(3), 3, "relu", False),
     Twin(
         lambda: paddle._pir_ops.fused_softmax_mask_upper_triangle(constant(1, 2, 5, 5)),

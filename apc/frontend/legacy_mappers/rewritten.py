@@ -188,7 +188,7 @@ def pad2d(context: MappingContext, op: SourceOp) -> SSAValue:
     return context.emit(pd_op.SqueezeOp, padded, depth)
 
 
-legacy("moving_average_abs_max_scale", "depend", "share_buffer")(partial(pass_on, "X", "Out"))
+legacy("moving_average_abs_max_scale")(partial(pass_on, "X", "Out"))
 legacy("print")(partial(pass_on, "In", "Out"))
 
 

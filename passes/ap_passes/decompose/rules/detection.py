@@ -134,7 +134,7 @@ def _overlaps(a: Sequence[Tensor], b: Sequence[Tensor], border: float) -> Tensor
     return overlap(a, b, border, Tensor.minimum, Tensor.maximum, unless_negative)
 
 
-@decomposes(pd_op.MatrixNmsOp)
+@decomposes(pd_op.MatrixNmsOp, limits="No polygons.")
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,
