@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from ap_dialects.expr import Atom, Expr, Int, apply, divide_exactly, expr, from_atom, total
 
@@ -183,6 +184,15 @@ class Ranges:
                 sizes = tuple(a for a in monomial if all(a in m for m in divisor.terms))
                 units[Expr({sizes: math.gcd(factor, common)})] = None
         return [unit for unit in units if unit != 1]
+
+
+class FixedRanges(Ranges):
+    """For symbols that never change their bounds, so that answers can be remembered."""
+
+    def __init__(self, minimum: Mapping[str, int] = {}) -> None:
+        super().__init__(minimum=minimum)
+        for method in (self.interval, self.simplify, self.proves):
+            setattr(self, method.__name__, cache(method))
 
 
 def _floor_ratio(value: float, divisor: float) -> float:

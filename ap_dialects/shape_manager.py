@@ -14,7 +14,7 @@ from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
 from ap_dialects.expr import Atom, Expr, Int, apply, broadcast, divide_exactly, expr, symbol, varies
 from ap_dialects.indexing import Shape
 from ap_dialects.program import main_of
-from ap_dialects.ranges import Ranges, least_value
+from ap_dialects.ranges import FixedRanges, least_value
 from ap_dialects.resizing import replace_sizes, sizes_in
 from ap_dialects.shape import (
     ConditionOp,
@@ -52,7 +52,7 @@ class ShapeManager:
         self.merged: dict[str, Expr] = {}
         """The union-find: what symbols were found to equal."""
         self.conditions: dict[Condition, str] = {}
-        self.ranges = Ranges(minimum=self.minimum)
+        self.ranges = FixedRanges(self.minimum)
         self.revision = 0
         """Grows with each fact that can change an answer."""
         self._outer: ShapeManager | None = None
@@ -194,7 +194,7 @@ class ShapeManager:
         inner = copy(self)
         vars(inner).update({k: copy(v) for k, v in vars(self).items() if k != "_outer"})
         inner._mentions = {name: list(found) for name, found in self._mentions.items()}
-        inner._outer, inner.ranges = self, Ranges(minimum=inner.minimum)
+        inner._outer, inner.ranges = self, FixedRanges(inner.minimum)
         inner._replay((op.condition, op.why) for op in conditions_of(block))
         return inner
 
@@ -310,7 +310,7 @@ class ShapeManager:
 
     def _revise(self) -> None:
         self.revision += 1
-        self._equalities = None
+        self._equalities, self.ranges = None, FixedRanges(self.minimum)
 
     def _record(self, condition: Condition, origin: str) -> None:
         if condition not in self.conditions:

@@ -14,7 +14,7 @@ from ap_dialects import ap, index
 from ap_dialects.expr import Atom, Expr, Int, expr, from_atom, maximum, symbol
 from ap_dialects.index import INDEX
 from ap_dialects.index_translation import Translator
-from ap_dialects.ranges import Ranges
+from ap_dialects.ranges import FixedRanges, Ranges
 from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.kernel.emitter import Emitter
 from ap_passes.kernel.math import ELEMENTWISE
@@ -60,15 +60,6 @@ def _index_literal(value: int) -> dict[str, Attribute]:
     return {"value": IntegerAttr(value, INDEX, truncate_bits=True)}
 
 
-class _FixedRanges(Ranges):
-    """A kernel's symbols never change their bounds, so answers can be remembered."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        for method in (self.interval, self.simplify, self.proves):
-            setattr(self, method.__name__, cache(method))
-
-
 class Builder(Emitter, Translator):
     """Sizes and buffers become parameters when they are first used; `captures` lists them."""
 
@@ -77,7 +68,7 @@ class Builder(Emitter, Translator):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ranges = _FixedRanges()
+        self.ranges = FixedRanges()
         self.captures: dict[Expr | Buffer, SSAValue] = {}
         self._symbols: dict[str, SSAValue] = {}
         self._translated: dict[Expr, SSAValue] = {}
