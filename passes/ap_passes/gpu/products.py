@@ -80,7 +80,8 @@ def _tilings(p: Product) -> list[Tiling]:
     breadth = 16 if columns <= 16 else breadth
     # A deep tile has fewer barriers, but each of its copies needs registers, unless it is simple.
     deep = min((4 if on_cores or p.loading is Loading.SIMPLE else 2) * step, depth)
-    medium = Tiling(64, 64, deep, 2, 2) if breadth >= 64 else Tiling(128, breadth, deep, 4)
+    height = 64 if p.loading is Loading.COMPUTED and not on_cores else 128
+    medium = Tiling(64, 64, deep, 2, 2) if breadth >= 64 else Tiling(height, breadth, deep, 4)
     if p.arithmetic.sums != FLOAT32:
         return [medium]
     sliced = min(4 * deep if on_cores else 2 * deep, depth)
