@@ -23,6 +23,7 @@ from tiny_models import (
     weight_bytes,
     write_legacy,
     write_pir,
+    write_pir_loop,
 )
 
 
@@ -225,6 +226,13 @@ def test_a_damaged_graph(tmp_path, write, damage, cause):
 def test_a_pir_graph_under_the_legacy_suffix_is_recognised(tmp_path):
     write_pir(tmp_path).rename(tmp_path / "inference.pdmodel")
     assert refusal(tmp_path).endswith("it is a PIR graph, so its name must end in .json")
+
+
+def test_a_loop_must_have_a_result_for_each_argument(tmp_path):
+    document = json.loads((graph := write_pir_loop(tmp_path)).read_text())
+    document["program"]["regions"][0]["blocks"][0]["ops"][5]["O"] = []
+    graph.write_text(json.dumps(document))
+    assert refusal(graph).endswith("the arguments and results of op 5 differ")
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -121,6 +121,8 @@ class _Reader:
     def loop(self, op: Any, number: str, initial: list[str], results: list[str]) -> list[SourceOp]:
         """The results are the variables that the body's arguments name too."""
         arguments, test = op["regions"][0]["blocks"][0]["args"], f"the condition of op {number}"
+        if sum(len(_variables(0, argument)) for argument in arguments) != len(results):
+            raise InvalidProgram(f"it is damaged: the arguments and results of op {number} differ")
         remaining = iter(results)
         for argument in arguments:
             self.variables[argument["#"]] = [next(remaining) for _ in _variables(0, argument)]
