@@ -33,7 +33,7 @@ class Writer:
     def op(self, kind: str, *inputs: str) -> str:
         name = f"t{(number := len(self.program.ops))}"
         slots = {slot: [value] for slot, value in zip("XY", inputs, strict=False)}
-        self.program.ops.append(SourceOp(kind, number, slots, {"Out": [name]}, {}))
+        self.program.ops.append(SourceOp(kind, str(number), slots, {"Out": [name]}, {}))
         return name
 
     def finish(self, *outputs: str) -> SourceProgram:

@@ -26,7 +26,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, Pure
 
 from ap_dialects.ap.base import check, ints_attr
-from ap_dialects.ap.fusion import YieldOp, parse_slots, print_slots
+from ap_dialects.ap.fusion import YieldOp, parse_bindings, parse_slots, print_slots
 from ap_dialects.expr import Expr, product, total
 from ap_dialects.indexing import Shape, replaced
 from ap_dialects.shape import DimsAttr
@@ -178,13 +178,6 @@ class ControlOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def parse_binding() -> tuple[Parser.Argument, SSAValue]:
-            argument = parser.parse_argument(expect_type=False)
-            parser.parse_punctuation("=")
-            operand = parse_value(parser)
-            typed = parser.parse_optional_punctuation(":")
-            return argument.resolve(parser.parse_type() if typed else operand.type), operand
-
         operands = [parse_value(parser) for _ in range(cls.TESTS)]
         properties: dict[str, Attribute] = {}
         if issubclass(cls, LoopOp):
@@ -196,7 +189,7 @@ class ControlOp(IRDLOperation):
             properties["slots"] = ints_attr(slots)
         inputs, regions = list[SSAValue](), list[Region]()
         while not regions or parser.parse_optional_keyword("else"):
-            bindings = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
+            bindings = parse_bindings(parser)
             if regions and inputs != [operand for _, operand in bindings]:
                 parser.raise_error("both branches must take the same inputs")
             inputs = [operand for _, operand in bindings]

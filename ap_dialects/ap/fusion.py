@@ -35,6 +35,19 @@ from ap_dialects.syntax import parse_value
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 
+def parse_bindings(parser: Parser) -> list[tuple[Parser.Argument, SSAValue]]:
+    """`(%argument = %operand, ...)`, with a type where the argument's is not the operand's."""
+
+    def parse_binding() -> tuple[Parser.Argument, SSAValue]:
+        argument = parser.parse_argument(expect_type=False)
+        parser.parse_punctuation("=")
+        operand = parse_value(parser)
+        is_typed = parser.parse_optional_punctuation(":")
+        return argument.resolve(parser.parse_type() if is_typed else operand.type), operand
+
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
+
+
 def print_slots(printer: Printer, slots: DenseArrayBase[I64] | None) -> None:
     if slots is not None:
         printer.print_string(f" slots {list(slots.get_values())}")
@@ -98,13 +111,7 @@ class FusionOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def parse_binding() -> tuple[Parser.Argument, SSAValue]:
-            argument = parser.parse_argument(expect_type=False)
-            parser.parse_punctuation("=")
-            operand = parse_value(parser)
-            return argument.resolve(operand.type), operand
-
-        bindings = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
+        bindings = parse_bindings(parser)
         slots = parse_slots(parser)
         op = cls([b[1] for b in bindings], parser.parse_region([b[0] for b in bindings]))
         if slots is not None:

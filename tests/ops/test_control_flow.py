@@ -71,7 +71,7 @@ def nested_branches(x):
 
 def accumulates(x, vector):
     def step(i, total, weight):
-        return total * 0.5 + row(x, i) * vector.tanh(), weight + 1
+        return total * 0.5 + row(x, i) * (vector * vector), weight + 1
 
     return over_rows(x, step, row(x, integer(0)), paddle.zeros([1]))
 

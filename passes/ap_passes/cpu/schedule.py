@@ -10,12 +10,11 @@ from xdsl.passes import ModulePass
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
 from ap_dialects.program import origin
-from ap_dialects.tensors import shape_of
 from ap_passes.cpu.control import Steps
 from ap_passes.cpu.host import Host
 from ap_passes.cpu.kernel import SCHEDULES, Site
 from ap_passes.cpu.target import named_target
-from ap_passes.kernel.body import Body
+from ap_passes.kernel.body import Body, needs_kernel
 
 # The general schedules come first, since a later one is asked before an earlier one.
 for _module in """loops reduction matmul attention convolution winograd windows sorting scans
@@ -35,9 +34,7 @@ class ScheduleCpuPass(ModulePass):
         host, target = Host(op), named_target(self.processor)
 
         def schedule(fusion: ap.FusionOp) -> None:
-            if not all(isinstance(value.owner, ap.StoreOp) for value in fusion.yielded):
-                raise Unsupported(f"{origin(fusion)} has no index programs: run ap-derive-indices")
-            if all(0 in shape_of(result) for result in fusion.results):
+            if not needs_kernel(fusion):
                 return
             host.begin(fusion)
             site = Site(Body(fusion, host.memory, host.fail), target, host)

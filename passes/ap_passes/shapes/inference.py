@@ -13,15 +13,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects import ap, pd_op
 from ap_dialects.ap.control import block_of, steps_of
-from ap_dialects.binding import stated_by
+from ap_dialects.binding import sizes_of, stated_by
 from ap_dialects.errors import InvalidProgram, blamed_on
-from ap_dialects.expr import Expr
+from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_dialects.program import location_of, main_of, origin, update_type
 from ap_dialects.resizing import retype, sizes_in
 from ap_dialects.shape import conditions_of
 from ap_dialects.shape_manager import ShapeManager
-from ap_dialects.tensors import dtype_of, shape_of, tensor_type
+from ap_dialects.tensors import dtype_of, tensor_type
 from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
@@ -107,6 +107,10 @@ def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
             fold_tie(op, main, shapes)
         elif isinstance(op, ap.IfOp) and (known := inference.elements(op.operands[0])):
             following, is_changed = _inline(op, op.blocks[not known[0]], shapes), True
+        elif isinstance(op, ap.WhileOp) and inference.elements(op.operands[0]) == [False]:
+            _settle(op, op.trips, expr(0), shapes)
+            _replace_results(op, op.inputs[: op.carried], shapes)
+            is_changed = True
         elif isinstance(op, ap.ControlOp):
             for inner in op.blocks:
                 for argument, value in list(op.captures(inner)):
@@ -138,13 +142,23 @@ def _inline(op: ap.IfOp, taken: Block, shapes: ShapeManager) -> Operation:
     Rewriter.inline_block(taken, InsertPoint.before(op), op.inputs)
     results = list(end.operands)
     Rewriter.erase_op(end)
-    for old, new in zip(op.results, results, strict=True):
-        for stated, size in zip(shape_of(old), shape_of(new), strict=True):
-            name = shapes.root(stated).atom
-            if name in shapes.found and name not in shapes.root(size).symbols:
-                shapes.bind(str(name), size, origin(op))
-    Rewriter.replace_op(op, [], results)
+    _replace_results(op, results, shapes)
     return cast(Operation, following)
+
+
+def _replace_results(op: ap.ControlOp, values: Sequence[SSAValue], shapes: ShapeManager) -> None:
+    for stated, size in zip(sizes_of(op.results), sizes_of(values), strict=True):
+        _settle(op, stated, size, shapes)
+    Rewriter.replace_op(op, [], values)
+
+
+def _settle(op: ap.ControlOp, stated: Expr, size: Expr, shapes: ShapeManager) -> None:
+    """A symbol that the op would have found gets its value now."""
+    name = shapes.root(stated).atom
+    if name in shapes.found and name not in shapes.root(size).symbols:
+        shapes.bind(str(name), size, origin(op))
+    else:
+        shapes.require_equal(stated, size, origin(op))
 
 
 def _declare_symbols(main: FuncOp, shapes: ShapeManager) -> None:

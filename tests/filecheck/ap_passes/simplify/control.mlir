@@ -62,3 +62,18 @@ func.func @main(%x: tensor<3xf32>) -> tensor<?xf32, #shape.dims<S0>> {
 // CHECK:      func.func @main(%x: tensor<3xf32>) -> tensor<3xf32>
 // CHECK-NEXT:   ap.exp %x
 // CHECK-NEXT:   func.return
+
+// -----
+
+// A loop that never runs goes, although its body could not take this input.
+func.func @main(%x: tensor<1xf32>) -> tensor<?xf32, #shape.dims<S1 + 1>> {
+  %never = ap.splat(false) : tensor<i1>
+  %y = ap.while %never counting S0 to S1 (%a = %x : tensor<?xf32, #shape.dims<S0 + 1>>, %go = %never) {
+    shape.require 1 at_least S0 + 2
+    %twice = ap.concat %a, %a {axis = 0} : tensor<?xf32, #shape.dims<2 * S0 + 2>>
+    ap.yield %go, %twice
+  } : tensor<?xf32, #shape.dims<S1 + 1>>
+  func.return %y : tensor<?xf32, #shape.dims<S1 + 1>>
+}
+// CHECK:      func.func @main(%x: tensor<1xf32>) -> tensor<1xf32>
+// CHECK-NEXT:   func.return %x

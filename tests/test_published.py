@@ -1,0 +1,48 @@
+"""Trained models with loops, recurrent layers, NMS and ranks that depend on the input."""
+
+import numpy as np
+import pytest
+
+import apc
+from support import assert_same, need_model, need_module
+
+RNG = np.random.default_rng(0)
+
+
+def image(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def faces(batch, *size):
+    sizes = np.full((batch, 2), size, np.float32)
+    return {"image": image(batch, 3, *size), "im_shape": sizes, "scale_factor": sizes / 100}
+
+
+FEEDS = {
+    "crnn-lstm-spanish": [{"x": image(batch, 3, 32, 100)} for batch in (1, 3)],
+    "mtcnn-pnet": [
+        {"x": image(2, 3, 12, 12)},
+        {"x": image(1, 3, 12, 50)},
+        {"x": image(1, 3, 41, 37)},
+    ],
+    "blazeface": [faces(1, 64, 96), faces(2, 96, 128)],
+}
+
+
+@pytest.mark.parametrize("name", FEEDS)
+def test_paddles_answers(name):
+    inference, folder = need_module("paddle.inference"), need_model(f"published/{name}")
+    config = inference.Config(
+        str(folder / "inference.pdmodel"), str(folder / "inference.pdiparams")
+    )
+    config.disable_glog_info()
+    config.switch_ir_optim(False)
+    config.disable_onednn()
+    predictor, model = inference.create_predictor(config), apc.compile(folder)
+    for feed in FEEDS[name]:
+        for input, value in feed.items():
+            predictor.get_input_handle(input).copy_from_cpu(value)
+        predictor.run()
+        handles = map(predictor.get_output_handle, predictor.get_output_names())
+        with np.errstate(over="ignore"):  # one output of blazeface is a placeholder of 1.8e279
+            assert_same(model.run(feed), [handle.copy_to_cpu() for handle in handles])
