@@ -71,7 +71,8 @@ class _Reader:
             if op["#"] == "p":
                 name = _text(op["A"][3])
                 variables[op["O"]["%"]] = [name]
-                program.weights[name] = _declaration(name, op["O"]["TT"])
+                if op.get("OA", [True])[0]:  # persistable, which an rnn's dropout state is not
+                    program.weights[name] = _declaration(name, op["O"]["TT"])
                 continue
             if any(operand["%"] not in variables for operand in op["I"]):
                 raise InvalidProgram(f"it is damaged: op {number} reads a value that no op makes")

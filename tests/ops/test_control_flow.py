@@ -227,6 +227,23 @@ def decodes_greedily(x):
     return tokens
 
 
+class Recurrent(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.whole = paddle.nn.LSTM(4, 3, num_layers=2, dropout=0.2)
+        self.by_steps = paddle.nn.RNN(paddle.nn.GRUCell(3, 5))
+
+    def forward(self, x):
+        return self.by_steps(self.whole(x.unsqueeze(0))[0])
+
+
+def test_recurrent_layers_as_jit_saves_them(tmp_path):
+    (layer := Recurrent()).eval()
+    x = np.random.default_rng(0).standard_normal((7, 4), "float32")
+    answers = [y.numpy() for y in layer(paddle.to_tensor(x))]
+    assert_same(apc.compile(saved(layer, tmp_path)).run({"x": x}), answers)
+
+
 def saved(function, folder):
     spec = [paddle.static.InputSpec([None, 4], name="x")]
     paddle.jit.save(paddle.jit.to_static(function, spec, full_graph=True), str(folder / "model"))
