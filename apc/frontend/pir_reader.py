@@ -24,13 +24,11 @@ _DTYPES = {
     "0.t_c64": "complex64",
     "0.t_c128": "complex128",
 }
-_OVERWRITTEN = {
-    "assign_out_": 1,
-    "where_": 1,
-    "batch_norm_": None,
-    "sync_batch_norm_": None,
-    "rnn_": None,
-}
+_STATEFUL = """batch_norm_ sync_batch_norm_ rnn_ quantize_linear_ dequantize_linear_
+    fake_quantize_range_abs_max_ fake_quantize_moving_average_abs_max_
+    fake_quantize_dequantize_moving_average_abs_max_""".split()
+"""These overwrite only their statistics, and only in training."""
+_OVERWRITTEN = {"assign_out_": 1, "where_": 1} | dict.fromkeys(_STATEFUL)
 """The operand that an in-place op's first result is, where that is not the first."""
 _SPECIAL_FLOATS = ("NaN", "INF", "-INF")
 

@@ -30,6 +30,14 @@ def linear_in_pir(x, by_formula=False):
     return [levels, paddle._pir_ops.dequantize_linear(levels, *arguments)[0]]
 
 
+def keeps_its_input(x):
+    """Only the scale is overwritten, although PIR calls the op in-place."""
+    scale, one = paddle.assign(floats(3)), paddle.ones([1])
+    ops, x = paddle._pir_ops, x * 2
+    levels = ops.fake_quantize_moving_average_abs_max_(x, scale, one, one, 0.9, 8, True, 1)[0]
+    return [levels, x + 1]
+
+
 def through_levels(x):
     levels, scale = op.fake_quantize_abs_max(X=x, outputs="Out OutScale")
     return op.fake_dequantize_max_abs(X=levels, Scale=scale, max_range=127.0)
@@ -123,6 +131,7 @@ LEGACY = [
 ]
 PIR = [
     Twin(linear_in_pir, lambda x: linear_in_pir(x, by_formula=True)),
+    keeps_its_input,
     lambda x: paddle._pir_ops.fake_quantize_range_abs_max(
         x, paddle.full([1], 3.0), None, 100, 8, True, 1
     )[0],

@@ -38,7 +38,9 @@ def check_replaceable(graph: Graph, match: Match) -> None:
 
 def replace_match(graph: Graph, match: Match, order: Order, rewriter: PatternRewriter) -> None:
     matched, values = match.matched, dict(match.values)
-    location = fused_location(matched)
+    location = fused_location(
+        [op for op in matched if op.operands] or matched
+    )  # literals are shared
 
     def insert(op: Operation) -> list[SSAValue]:
         op.location = location
