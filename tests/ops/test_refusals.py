@@ -49,6 +49,16 @@ BAD_INPUTS = {
     ),
     "top_k_v2": lambda x: op.top_k_v2(X=x, k=6),
     "one_hot": lambda ids: op.one_hot_v2(X=ids, depth=2),
+    "do not fit it from this input's data": lambda x, picks: op.expand_v2(
+        X=op.reduce_sum(X=x, dim=[0, 1], keep_dim=False),
+        Shape=op.slice(
+            Input=op.scale(X=picks, scale=0.0, bias=-2.0),
+            axes=[0],
+            starts=[0],
+            ends=[1],
+            decrease_axis=[0],
+        ),
+    ),
     "axis 0 to be 1": lambda x: op.softmax(X=op.squeeze2(X=x, axes=[0])),
     "pad3d": lambda volume: op.pad3d(X=volume, paddings=[0, 0, 0, 0, 4, 0], mode="reflect"),
     "crop": lambda x: op.crop_tensor(X=x, shape=[3, 4, 1], offsets=[1, 0, 0]),

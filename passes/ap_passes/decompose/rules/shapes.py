@@ -114,6 +114,7 @@ def _expanded(x: Tensor, asked: Shape) -> Tensor:
 
     def size(old: Expr, new: Expr) -> Expr:
         if _is_signed_data(x, new):
+            x.tracer.at_least(new, -1)
             return x.tracer.size(new + (old + 1) * minimum(maximum(-new, 0), 1))
         return old if new == -1 else x.tracer.size(new)
 
