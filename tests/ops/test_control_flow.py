@@ -199,8 +199,8 @@ def breaks_and_continues(x):
 def fills_a_buffer(x):
     out = paddle.zeros_like(x)
     for i in range(paddle.shape(x)[0]):
-        out[i] = x[i] + out[i - 1]
-        out[i, 0] = 7.0
+        out = paddle.static.setitem(out, i, x[i] + out[i - 1])
+        out = paddle.static.setitem(out, (i, 0), 7.0)
     return out
 
 
