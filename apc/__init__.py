@@ -7,9 +7,9 @@ from apc.runtime.errors import DeviceError, Error, InputError, ModelError, Unsup
 
 if TYPE_CHECKING:
     from apc.api import build, compile
-    from apc.runtime.artifact import Artifact
+    from apc.artifact import Artifact
+    from apc.model import Model, load
     from apc.runtime.interface import TensorSpec
-    from apc.runtime.model import Model, load
 
 __all__ = [
     "Artifact",
@@ -27,12 +27,12 @@ __all__ = [
 
 # Every start of xdsl-opt imports this package, so what needs NumPy and LLVM loads on first use.
 _LAZY = {
-    "Artifact": "apc.runtime.artifact",
-    "Model": "apc.runtime.model",
+    "Artifact": "apc.artifact",
+    "Model": "apc.model",
     "TensorSpec": "apc.runtime.interface",
     "build": "apc.api",
     "compile": "apc.api",
-    "load": "apc.runtime.model",
+    "load": "apc.model",
 }
 
 

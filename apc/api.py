@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 from ap_passes.extensions import has_user_entries
 from apc import cache
+from apc.artifact import SUFFIX, Artifact
+from apc.model import Model, check_runnable
 from apc.model_files import find_graph
-from apc.runtime.artifact import SUFFIX, Artifact
 from apc.runtime.errors import ModelError, UnsupportedError
-from apc.runtime.model import Model, check_runnable
 from apc.runtime.processor import CUDA, TARGETS, resolve
 
 if TYPE_CHECKING:

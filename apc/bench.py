@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from apc.model import Model
 from apc.runtime.errors import InputError
 from apc.runtime.interface import Launch, TensorSpec
 from apc.runtime.memory import Array
-from apc.runtime.model import Model
 from apc.runtime.sizes import Shape, evaluate, symbol_values
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ap_dialects.files import private_cache_folder
 from ap_passes.extensions import BUILT_IN, plugin_packages
+from apc.artifact import SUFFIX, Artifact
 from apc.model_files import files_of
-from apc.runtime.artifact import SUFFIX, Artifact
 from apc.runtime.errors import Error
 from apc.runtime.processor import Processor, llvm
 

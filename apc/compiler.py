@@ -15,10 +15,10 @@ from ap_dialects.weights import StoredAttr
 from ap_passes.kernel.host import CONSTANTS, INTERFACE
 from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
 from ap_passes.pipelines import CpuPipeline, GpuPipeline
+from apc.artifact import Artifact
 from apc.backend.native import emit_object
 from apc.backend.ptx import emit_ptx
 from apc.modules import load_module
-from apc.runtime.artifact import Artifact
 from apc.runtime.errors import ModelError, UnsupportedError
 from apc.runtime.processor import CUDA, Processor
 

@@ -204,9 +204,9 @@ def test_outputs_and_their_views_stay_valid_while_held(rows, tmp_path):
 
 def test_the_runtime_imports_no_xdsl():
     script = """
-import importlib, pkgutil, sys, apc.runtime
+import importlib, pkgutil, sys, apc.model, apc.runtime
 for module in pkgutil.iter_modules(apc.runtime.__path__, "apc.runtime."):
     importlib.import_module(module.name)
-assert "apc.runtime.model" in sys.modules and "xdsl" not in sys.modules
+assert "apc.runtime.cpu" in sys.modules and "xdsl" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import apc
+from apc import model as model_module
 from apc.reference import Reference
-from apc.runtime import model as model_module
 from support import DEMO, ROOT, assert_same, need
 from tiny_models import Pir
 from version1 import NATIVE, VERSION_1

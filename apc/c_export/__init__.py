@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from apc.array_files import output_file
+from apc.artifact import Artifact
 from apc.c_export.elf import with_prefix
 from apc.c_export.header import header
-from apc.runtime.artifact import Artifact
 from apc.runtime.errors import UnsupportedError
 
 

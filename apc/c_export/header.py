@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from ap_dialects.tensors import MAX_RANK
 from ap_passes.lower.to_llvm import ENTRY
+from apc.artifact import Artifact
 from apc.c_export.literals import braces, string
 from apc.c_export.plan import plan_body
 from apc.runtime import pool_layout
-from apc.runtime.artifact import Artifact
 from apc.runtime.interface import TensorSpec
 from apc.runtime.memory import ALIGNMENT
 from apc.runtime.sizes import MAX_ELEMENTS

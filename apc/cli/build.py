@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 import apc
+from apc.artifact import SUFFIX
 from apc.cli.options import PATH, model_options, open_artifact
 from apc.cli.terminal import show
-from apc.runtime.artifact import SUFFIX
 
 
 @click.command()

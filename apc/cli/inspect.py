@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import apc
+from apc.artifact import Artifact
 from apc.cli.options import PATH, is_compiled, model_options, open_artifact, threads_option
 from apc.cli.terminal import show
 from apc.inspection import pictures, summary
-from apc.runtime.artifact import Artifact
 
 
 @click.command()

@@ -8,8 +8,8 @@ import click
 
 import apc
 from apc.array_files import read_array
+from apc.artifact import SUFFIX, Artifact
 from apc.cli.terminal import progress_bar
-from apc.runtime.artifact import SUFFIX, Artifact
 from apc.runtime.memory import Array
 from apc.runtime.processor import TARGETS
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
-from apc.runtime.artifact import Artifact
+from apc.artifact import Artifact
 from apc.runtime.interface import Interface, Launch, TensorSpec
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from apc.runtime import pool_layout
-from apc.runtime.artifact import Artifact
+from apc.runtime.compiled import Compiled
 from apc.runtime.errors import InputError
 from apc.runtime.feeds import as_input, too_large, wrong_names
 from apc.runtime.memory import Array, address
@@ -18,12 +18,12 @@ from apc.runtime.sizes import compile_sizer, explain
 
 
 class CpuRunner:
-    def __init__(self, artifact: Artifact, threads: int) -> None:
-        self.interface, self.threads = artifact.signature, threads
+    def __init__(self, compiled: Compiled, threads: int) -> None:
+        self.interface, self.threads = compiled.signature, threads
         self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
-        self._constants = artifact.constants
+        self._constants = compiled.constants
         self._constants_at = address(self._constants)
-        self._library = Library(artifact.code)
+        self._library = Library(compiled.code)
         self._sizer = compile_sizer(self.interface, threads)
         words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
         self._pack = struct.Struct(f"{words}Q").pack

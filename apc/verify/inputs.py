@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ap_dialects.tensors import Array, DType, kind_of
+from apc.model import Model
 from apc.runtime.errors import InputError
-from apc.runtime.model import Model
 from apc.runtime.sizes import compile_sizer, evaluate
 
 _LENGTHS = (64, 48, 32, 96, 128, 224, 256, 320, *range(1, 513))

@@ -16,11 +16,11 @@ from xdsl.utils.exceptions import InterpretationError
 from ap_dialects.tensors import Array
 from apc import api
 from apc.compiler import public_errors
+from apc.model import Model
 from apc.model_files import combined_weights, find_graph, has_separate_weights
 from apc.modules import load_module
 from apc.reference import Reference
 from apc.runtime.errors import Error, InputError, UnsupportedError
-from apc.runtime.model import Model
 from apc.verify.inputs import run_on_some_input
 from apc.verify.paddle_process import PaddleFailure, run_paddle
 from apc.verify.probes import Probe, probe_files, probe_module, with_outputs

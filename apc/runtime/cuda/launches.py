@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from apc.runtime.artifact import Artifact
+from apc.runtime.compiled import Compiled
 from apc.runtime.cuda.driver import Device, Handle
 from apc.runtime.errors import DeviceError, InputError
 from apc.runtime.memory import address
@@ -34,11 +34,11 @@ class _Kernel:
 class Program:
     """Blocks of memory are numbered in the order: constants, arena, status, inputs, outputs."""
 
-    def __init__(self, device: Device, artifact: Artifact) -> None:
-        self.device, fields = device, json.loads(artifact.interface)
+    def __init__(self, device: Device, compiled: Compiled) -> None:
+        self.device, fields = device, json.loads(compiled.interface)
         driver, launches = device.driver, fields["launches"]
         self.module = device.own(
-            driver.cuModuleLoadData(artifact.code + b"\0"), driver.cuModuleUnload
+            driver.cuModuleLoadData(compiled.code + b"\0"), driver.cuModuleUnload
         )
         names = ["constants", "arena", "status"]
         names += [

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from apc.runtime.artifact import Artifact
+from apc.runtime.compiled import Compiled
 from apc.runtime.cuda import dlpack
 from apc.runtime.cuda.arrays import DeviceArray
 from apc.runtime.cuda.driver import (
@@ -85,14 +85,14 @@ def _drain(device: Device, pending: _Pending) -> None:
 
 
 class CudaRunner:
-    def __init__(self, artifact: Artifact, device: int) -> None:
-        self._interface, self._device = artifact.signature, open_device(device)
+    def __init__(self, compiled: Compiled, device: int) -> None:
+        self._interface, self._device = compiled.signature, open_device(device)
         self._sizer = compile_sizer(self._interface, 1)
         self._dtypes = {spec.name: spec.dtype.name for spec in self._interface.inputs}
         self._idle: list[_Workspace] = []
-        weights = artifact.constants
+        weights = compiled.constants
         with self._device:
-            self._program, self._pool = Program(self._device, artifact), Pool(self._device)
+            self._program, self._pool = Program(self._device, compiled), Pool(self._device)
             stream = self._device.stream()
             try:
                 self._constants = Allocation(self._pool, weights.size, stream).upload(weights)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from apc.runtime.artifact import Artifact
+from apc.artifact import Artifact
 from apc.runtime.cpu import CpuRunner
 from apc.runtime.errors import Error, UnsupportedError
 from apc.runtime.interface import Launch

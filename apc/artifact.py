@@ -1,4 +1,4 @@
-"""The result of compiling, before it is loaded, and its `.apc` file: see docs/apc-format.md."""
+"""A compiled model and its `.apc` file: see docs/apc-format.md."""
 
 import io
 import json
@@ -8,16 +8,15 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ap_dialects.files import atomic_write
-from apc.runtime.errors import Error, ModelError, UnsupportedError
-from apc.runtime.interface import Interface
-from apc.runtime.memory import Array, as_aligned
+from apc.array_files import output_file
+from apc.runtime.compiled import Compiled
+from apc.runtime.errors import ModelError, UnsupportedError
 from apc.runtime.processor import CUDA, Processor
 
 VERSION = 1
@@ -32,30 +31,13 @@ _ALIGNMENT_FIELD = 0xD935
 """The extra field that Android's `zipalign` pads with."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Artifact:
+class Artifact(Compiled):
     """Made by `apc.build`. It need not run on this machine."""
-
-    processor: Processor
-    interface: str
-    """JSON, which `Interface.parse` reads."""
-    code: bytes
-    """An object file, or PTX."""
-    constants: Array
-    """Bytes: every weight, packed as the kernels read it."""
-    signature: Interface = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "constants", as_aligned(self.constants))
-        object.__setattr__(self, "signature", Interface.parse(self.interface))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.apc` file, whole or not at all."""
-        try:
-            with atomic_write(Path(path)) as file:
-                self._write(file)
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from error
+        with output_file(Path(path)) as file:
+            self._write(file)
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "Artifact":
