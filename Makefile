@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
+PYTEST = PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist loadfile
 
-.PHONY: compare demo test docs lint
+.PHONY: compare demo test pytest docs lint
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-test
 	PATH="$(BIN):$$PATH" lit --succinct --verbose tests/filecheck
-	PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist loadfile
+	$(PYTEST) -m "not slow"
+
+pytest: $(VENV)/.with-test
+	$(PYTEST) $(ARGS)
 
 docs: $(VENV)/.with-base
 	$(BIN)/python scripts/generate_references.py

@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from ap_passes.extensions import temporary_entries
 
+pytest_plugins = ["pytester", "rounds"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

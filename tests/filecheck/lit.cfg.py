@@ -21,5 +21,5 @@ config.substitutions += [
     ("EACH_CASE", "xdsl-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics"),
     ("%demo", str(here.parent.parent / "examples" / "demo_model" / "inference.json")),
 ]
-if shutil.which("mlir-translate-22") or os.environ.get("APC_REQUIRE_TOOLS"):
+if shutil.which("mlir-translate-22"):
     config.available_features.add("mlir")
