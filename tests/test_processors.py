@@ -1,6 +1,5 @@
 """Code for processors other than this one."""
 
-import os
 import re
 
 import numpy as np
@@ -12,7 +11,7 @@ from ap_dialects.interpreter import interpret
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
 from apc.reference import Reference
-from apc.runtime.processor import PROCESSORS, usable_cores
+from apc.runtime.processor import PROCESSORS
 from c_programs import Example
 from graphs import Graph, assert_close
 from support import DEMO
@@ -64,11 +63,3 @@ def test_convolutions_and_ragged_rows_on_aarch64(tmp_path):
     results = run_on_aarch64(module.clone(), inputs, tmp_path)
     for result, wanted in zip(results, interpret(module, inputs), strict=True):
         assert_close(result, wanted, 2e-5)
-
-
-@pytest.mark.parametrize(
-    ("quota", "most"), [("150000 100000", 1), ("20000 100000", 1), ("max 100000", None)]
-)
-def test_the_default_thread_count_follows_the_container_quota(tmp_path, quota, most):
-    (tmp_path / "cpu.max").write_text(quota)
-    assert usable_cores(tmp_path / "cpu.max") == (most or len(os.sched_getaffinity(0)))

@@ -4,13 +4,12 @@ import os
 import platform
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
+from apc.runtime.cgroups import cpu_quota
 from apc.runtime.errors import UnsupportedError
 
 llvm: Any = import_module("llvmlite.binding")  # it has no type information
@@ -93,12 +92,9 @@ def resolve(target: str, among: Mapping[str, Processor] = PROCESSORS) -> Process
     raise UnsupportedError(f"{asked} is not supported; the targets are cpu, {', '.join(among)}")
 
 
-def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+def usable_cores() -> int:
     """Those that this process may run on, within its container's share of time."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    with suppress(OSError, ValueError):  # no such file, or the quota is "max"
-        quota, period = map(int, quota_file.read_text().split())
-        return max(min(cores, quota // period), 1)
-    return cores
+    return max(min(cores, int(cpu_quota() or cores)), 1)
