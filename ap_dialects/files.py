@@ -1,10 +1,14 @@
 """The cache folder and atomic writes. Imports no xDSL, so that a cache hit stays quick."""
 
+import errno
 import os
+import stat
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_ACL = "system.posix_acl_access"
 
 
 def cache_folder() -> Path:
@@ -19,22 +23,59 @@ def private_cache_folder(name: str) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError(f"other users can write to {folder}")
+        raise PermissionError(errno.EACCES, "Another user owns it or can write to it", str(folder))
     return folder
 
 
 @contextmanager
 def atomic_write(path: Path) -> Generator[BinaryIO]:
-    """Readers of `path` see its old content or all of the new, never a part."""
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+    """Readers of `path` see its old content or all of the new, never a part. A symbolic link is
+    followed, and a file that is replaced keeps its permissions."""
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    if old and not stat.S_ISREG(old.st_mode):  # a device or a pipe must not be replaced
         with path.open("wb") as file:
             yield file
         return
     path = path.resolve()
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    # Whoever opens a file may go on reading it, so it is private until it has the old one's group.
+    mode = old.st_mode & stat.S_IRWXU if old else 0o666
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old:
+                _copy_permissions(path, old, file.fileno())
             yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(path: Path, old: os.stat_result, descriptor: int) -> None:
+    """As far as this user and the file system allow. What fails leaves fewer readers, not more."""
+    with suppress(OSError):
+        os.fchown(descriptor, -1, old.st_gid)
+    mode = old.st_mode & 0o777
+    if os.fstat(descriptor).st_gid != old.st_gid:
+        common = mode & (mode >> 3) & 0o7  # what both the old group and the others could do
+        mode = mode & stat.S_IRWXU | common << 3 | common
+        acl = None
+    else:
+        acl = _acl_of(path)
+    with suppress(OSError):
+        if acl:
+            os.setxattr(descriptor, _ACL, acl)
+        elif _acl_of(descriptor):  # the folder's default
+            os.removexattr(descriptor, _ACL)
+        os.fchmod(descriptor, mode)
+    with suppress(OSError):
+        os.fchown(descriptor, old.st_uid, -1)
+
+
+def _acl_of(file: Path | int) -> bytes | None:
+    """Its access control list. With one, the group's bits of the mode are only an upper bound."""
+    with suppress(AttributeError, OSError):  # not Linux, or it has none
+        return os.getxattr(file, _ACL)
+    return None
