@@ -1,10 +1,12 @@
-"""Compiled models on disk. The cache is only ever a short cut: any trouble with it is a miss.
+"""Compiled models on disk. The cache is only ever a short cut: any trouble with it is a miss,
+and the first entry that cannot be stored gives a warning.
 
 An entry is an `.apc` file. What a killed writer leaves counts as one, and is evicted in its turn.
 """
 
 import hashlib
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -23,6 +25,8 @@ MAX_BYTES = 4 << 30
 
 _LIBRARIES = ("llvmlite", "numpy", "xdsl")
 """Those whose release may change the code or the folded weights."""
+
+_has_warned = False
 
 
 @dataclass(frozen=True)
@@ -74,11 +78,36 @@ def load(key: Key) -> Artifact | None:
 
 
 def store(key: Key, artifact: Artifact) -> None:
-    with suppress(Error, OSError, RuntimeError):
-        if _stamps(key.graph) != key.stamps:
-            return  # the model changed while it was compiled, so the key may be another model's
+    if _has_changed(key):
+        return  # while it was compiled, so the key may be another model's
+    try:
         artifact.save(path := private_cache_folder("models") / key.name)
-        _evict_beside(path)
+    except OSError as error:
+        _warn_once(f"cannot use {error.filename}: {error.strerror}")
+    except (Error, RuntimeError) as error:  # the latter if there is no home folder
+        _warn_once(str(error).rstrip("."))
+    else:
+        with suppress(OSError):
+            _evict_beside(path)
+
+
+def _has_changed(key: Key) -> bool:
+    try:
+        return _stamps(key.graph) != key.stamps
+    except OSError:
+        return True
+
+
+def _warn_once(reason: str) -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warnings.warn(
+            f"compiled models are not cached, so every start compiles them: {reason}. "
+            "Set APC_CACHE_DIR to a folder that only you can write to.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def _evict_beside(newest: Path) -> None:

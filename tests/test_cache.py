@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -24,10 +25,13 @@ from tiny_models import (
 )
 from version1 import NATIVE
 
+pytestmark = pytest.mark.filterwarnings("error:compiled models are not cached")
+
 
 @pytest.fixture(autouse=True)
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "_has_warned", False)
     return lambda: sorted((tmp_path / "cache" / "models").iterdir())
 
 
@@ -42,6 +46,13 @@ def is_hit(path, weight=WEIGHT, **options):
     model = apc.compile(path, progress=lambda *step: steps.append(step), **options)
     assert_same(model.run({"x": X}), [dense_layer(X, weight)])
     return not steps
+
+
+@contextmanager
+def one_warning(reason):
+    with pytest.warns(RuntimeWarning, match=f"not cached.*{reason}. Set APC_CACHE_DIR") as caught:
+        yield
+    assert len(caught) == 1
 
 
 def start_process(graph):
@@ -121,25 +132,30 @@ def test_an_entry_that_cannot_be_opened_is_a_miss(graph, entries):
     [entry] = entries()
     entry.unlink()
     entry.mkdir()
-    assert not is_hit(graph)
+    with one_warning("Is a directory"):
+        assert not is_hit(graph)
 
 
 def test_code_is_not_loaded_from_a_folder_that_others_can_write_to(graph, entries):
     assert not is_hit(graph)
     entries()[0].parent.chmod(0o777)
-    assert not is_hit(graph)
+    with one_warning("cache/models: Another user owns it or can write to it"):
+        assert not is_hit(graph)
 
 
-def test_a_home_that_is_absent_or_cannot_be_written_to_is_harmless(graph, monkeypatch):
+def test_a_home_that_is_absent_or_cannot_be_written_to_gives_one_warning(graph, monkeypatch):
     def no_home():
         raise RuntimeError("Could not determine home directory.")
 
     monkeypatch.delenv("APC_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(graph))  # not even root can make a folder in a file
-    assert [is_hit(graph), is_hit(graph)] == [False, False]
+    with one_warning("inference.json/.cache/apc/models: Not a directory"):
+        assert [is_hit(graph), is_hit(graph, keep=["relu"]), is_hit(graph)] == [False, False, False]
     monkeypatch.setattr(Path, "home", no_home)
-    assert not is_hit(graph)
+    monkeypatch.setattr(cache, "_has_warned", False)
+    with one_warning("Could not determine home directory"):
+        assert not is_hit(graph)
 
 
 def test_concurrent_compiles_leave_one_whole_entry(graph, entries):
@@ -171,7 +187,8 @@ def test_code_is_not_loaded_from_another_users_folder(graph, monkeypatch):
     assert not is_hit(graph)
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
-    assert not is_hit(graph)
+    with one_warning("Another user owns it or can write to it"):
+        assert not is_hit(graph)
 
 
 def test_every_option_and_target_has_its_own_entry(graph):
@@ -207,7 +224,8 @@ def test_a_full_disk_leaves_nothing_behind_and_spares_an_older_file(graph, entri
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
-        assert not is_hit(graph)
+        with one_warning("File too large"):
+            assert not is_hit(graph)
         with pytest.raises(apc.Error, match=r"cannot write .*model\.apc: File too large"):
             apc.build(graph).save(older)
     finally:

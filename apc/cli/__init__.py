@@ -1,6 +1,7 @@
 """The `apc` command, with a module for each subcommand."""
 
 import sys
+import warnings
 
 import click
 
@@ -22,8 +23,18 @@ def commands() -> None:
     """
 
 
+def _message(kind: str, text: object) -> str:
+    return "\n".join(map(printable, f"apc: {kind}: {text}".split("\n")))
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(_message("warning", message), err=True)
+
+
 def main() -> None:
     try:
-        commands()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            commands()
     except apc.Error as error:
-        sys.exit("\n".join(map(printable, f"apc: error: {error}".split("\n"))))
+        sys.exit(_message("error", error))
