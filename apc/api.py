@@ -99,9 +99,9 @@ def build(
 
     try:
         source = find_graph(Path(model)) if isinstance(model, str | os.PathLike) else model
-        if not isinstance(source, Path) or source.suffix == ".mlir":
+        if not isinstance(source, Path) or source.suffix.lower() == ".mlir":
             return afresh(source)
-        if source.suffix == SUFFIX:
+        if source.suffix.lower() == SUFFIX:
             raise ModelError(f"{source} is compiled already; open it with apc.load")
         if rules or observe or has_user_entries():
             return afresh(source)

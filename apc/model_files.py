@@ -1,5 +1,6 @@
 """Which files make up a model. Imports no xDSL, so that a cache hit stays quick."""
 
+import glob
 import json
 import os
 from pathlib import Path
@@ -34,16 +35,25 @@ def _locate(path: Path) -> Path:
     for name, weights in _OLD_LAYOUTS.items():
         if path.name in weights and path.is_file() and path.with_name(name).is_file():
             return path.with_name(name)
-    if path.is_file() and path.suffix not in (".pdiparams", ".pdparams"):
+    if path.is_file() and path.suffix.lower() not in (".pdiparams", ".pdparams"):
         return path
-    prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
-    named = [prefix.with_name(prefix.name + suffix) for suffix in _GRAPH_SUFFIXES]
+    prefix = path.with_suffix("") if path.suffix.lower() == ".pdiparams" else path
+    named = [_suffixed(prefix, suffix) for suffix in _GRAPH_SUFFIXES]
     if graphs := _graphs_among([file for file in named if file.is_file()]):
         return graphs[0]
-    _refuse_checkpoints([path, path.with_name(f"{path.name}.pdparams")])
+    _refuse_checkpoints([path, _suffixed(path, ".pdparams")])
     if path.is_file():
         raise ModelError(f"{path} holds only weights, and {_listed(named, ' or ')} is missing")
     raise ModelError(f"there is no model at {path}")
+
+
+def _suffixed(prefix: Path, suffix: str) -> Path:
+    """With the suffix in capitals or mixed case, if only such a file is there."""
+    usual = prefix.with_name(prefix.name + suffix)
+    if is_file(usual):
+        return usual
+    any_case = "".join(f"[{letter}{letter.upper()}]" for letter in suffix)
+    return min(prefix.parent.glob(glob.escape(prefix.name) + any_case), default=usual)
 
 
 def _graph_in(folder: Path) -> Path:
@@ -52,17 +62,17 @@ def _graph_in(folder: Path) -> Path:
     if len({graph.with_suffix("") for graph in graphs}) > 1:
         raise ModelError(f"{folder} holds several models ({_listed(graphs)}); name the one to use")
     if graphs:
-        return graphs[0]  # of one model in both formats, the newer
+        return min(graphs, key=lambda graph: graph.suffix.lower() != ".json")  # the newer format
     _refuse_checkpoints(entries)
     inner = [entry for entry in entries if any(map(_is_named_as_graph, entry.glob("*")))]
-    archives = [entry for entry in entries if entry.suffix in _ARCHIVE_SUFFIXES]
+    archives = [entry for entry in entries if entry.suffix.lower() in _ARCHIVE_SUFFIXES]
     hint = f"; unpack {_listed(archives, ' or ')} first" if archives else ""
     hint = f"; try one of the folders in it ({_listed(inner)})" if inner else hint
     raise ModelError(f"{folder} holds no Paddle graph (a .json, .pdmodel or __model__ file){hint}")
 
 
 def _is_named_as_graph(path: Path) -> bool:
-    return (path.suffix in _GRAPH_SUFFIXES or path.name in _OLD_LAYOUTS) and path.is_file()
+    return (path.suffix.lower() in _GRAPH_SUFFIXES or path.name in _OLD_LAYOUTS) and path.is_file()
 
 
 def _graphs_among(files: list[Path]) -> list[Path]:
@@ -70,9 +80,9 @@ def _graphs_among(files: list[Path]) -> list[Path]:
     JSON at all is kept, so that its reader can say what is wrong with it."""
 
     def is_graph(file: Path) -> bool:
-        if file.suffix != ".json":
+        if file.suffix.lower() != ".json":
             return True
-        if combined_weights(file) and file.with_suffix(".pdmodel") not in files:
+        if combined_weights(file) and _suffixed(file.with_suffix(""), ".pdmodel") not in files:
             return True
         if file.stat().st_size > MAX_GRAPH_BYTES:
             return len(files) == 1
@@ -88,7 +98,7 @@ def _graphs_among(files: list[Path]) -> list[Path]:
 
 def _refuse_checkpoints(paths: list[Path]) -> None:
     for path in paths:
-        if path.suffix == ".pdparams" and path.is_file():
+        if path.suffix.lower() == ".pdparams" and path.is_file():
             raise ModelError(
                 f"{path} is a training checkpoint; export a model with paddle.jit.save"
             )
@@ -103,7 +113,7 @@ def weights_path(graph: Path) -> Path:
     if graph.name in _OLD_LAYOUTS:
         paths = [graph.with_name(name) for name in _OLD_LAYOUTS[graph.name]]
         return next(filter(Path.is_file, paths), paths[0])
-    return graph.with_suffix(".pdiparams")
+    return _suffixed(graph.with_suffix(""), ".pdiparams")
 
 
 def combined_weights(graph: Path) -> Path | None:

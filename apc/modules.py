@@ -29,8 +29,8 @@ def load_module(source: str | os.PathLike[str] | ModuleOp) -> ModuleOp:
     """A `ModuleOp` is copied, since passes change it."""
     if isinstance(source, ModuleOp):
         module, name = source.clone(), "the module"
-    elif (graph := find_graph(Path(source))).suffix == ".mlir":
-        module, name = parse_module(graph.read_text("utf-8", "replace"), str(graph)), graph
+    elif (graph := find_graph(Path(source))).suffix.lower() == ".mlir":
+        module, name = parse_module(graph.read_text("utf-8-sig", "replace"), str(graph)), graph
     else:
         return import_model(graph)
     try:

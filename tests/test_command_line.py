@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 
 from apc import bench, cli, compile
+from apc.model_files import find_graph
 from support import DEMO, assert_same, need_program
-from tiny_models import Pir, X, dense_layer, write_pir
+from tiny_models import Pir, X, dense_layer, write_legacy, write_pir
 
 COMMAND = [sys.executable, "-m", "apc"]
 BRANCH = """
@@ -89,6 +90,65 @@ def test_any_output_name_is_saved_inside_the_archive(apc, folder):
     assert list(np.load("out.npz")) == ["file", "scale/输出", "..%2Fup"]
 
 
+def test_outputs_whose_names_collide_are_all_listed_and_saved(apc, folder):
+    names = ["y", "y", "y_1", "y.npy", "y", "../up", "..%2Fup", "", ""]
+    keys = ["y", "y_2", "y_1", "y.npy_1", "y_3", "..%2Fup_1", "..%2Fup", "", "_1"]
+    g = Pir()
+    total = x = g.input("x", -1, 3)
+    for column, name in enumerate(names):
+        total = g.op("add", total, x)
+        g.op("fetch", total, name=name, col=column)
+    g.save(folder / "names")
+    listed = [f"{name}: float32 [2, 3]" for name in names]
+    assert apc("run names -i x=x.npy")[0].splitlines() == listed
+    printed = apc("run names -i x=x.npy -o out.npz")[0].splitlines()
+    assert printed[:3] == [listed[0], f"{listed[1]}, saved as y_2", listed[2]]
+    saved = np.load("out.npz")
+    assert list(saved) == keys
+    assert_same([saved[key] for key in keys], [X * (2 + n) for n in range(len(keys))])
+    assert [spec["name"] for spec in json.loads(apc("inspect names --json")[0])["outputs"]] == names
+    assert apc("verify names --against interpreter")[0].count("\n  y: ") == 3
+
+
+def test_an_input_name_and_its_file_may_have_equals_signs(apc, folder):
+    g = Pir()
+    g.save(folder / "names", y=g.op("subtract", g.input("a=b", -1, 3), g.input("a", -1, 3)))
+    np.save("day=1.npy", 3 * X)
+    for first, second, wanted in [("x", "day=1", -2 * X), ("day=1", "x", 2 * X)]:
+        assert apc(f"run names -i a=b={first}.npy -i a={second}.npy -o out.npz")[1] == 0
+        assert_same([np.load("out.npz")["y"]], [wanted])
+    assert apc("bench names --shape a=b=2,3 --shape a=2,3 --runs 1")[1] == 0
+    assert "  a=b: float32 [rows, 3]" in apc("inspect names --dims a=b=rows,3")[0]
+    assert compile("names", dims={"a=b": ["rows", 3]}).inputs[0].shape == ("rows", 3)
+
+
+def test_suffixes_may_be_in_capitals(apc, folder):
+    write_legacy(folder / "old", "M[1].PDMODEL", "M[1].PDIPARAMS")
+    write_legacy(folder / "both", "M.PDMODEL", "M.pdiparams")
+    write_pir(folder / "both", "M")
+    assert apc("inspect net --dump ir --graph NET.DOT")[1] == 0
+    assert apc("build net -o NET.APC")[1] == 0
+    assert apc("build NET.APC -o NET.O")[0].endswith(": NET.O, NET.h, NET.weights\n")
+    (folder / "ir" / "00-import.mlir").rename("NET.MLIR")
+    write_pir(folder / "new", "M").rename("new/M.JSON")
+    (folder / "new" / "M.pdiparams").rename("new/M.PdiParams")
+    (folder / "x.npy").rename("X.NPY")
+    models = "NET.MLIR NET.APC new new/M new/M.JSON new/M.PdiParams old old/M[1] old/M[1].PDMODEL"
+    for model in models.split():
+        assert apc(f"run {model} -i x=X.NPY -o OUT.NPZ")[1] == 0, model
+        assert_same([np.load("OUT.NPZ")["y"]], [dense_layer(X)])
+    assert find_graph(folder / "both").name == "M.json"
+    assert apc("verify NET.MLIR")[1] == apc("verify new --against interpreter")[1] == 0
+
+
+def test_an_unusable_cache_is_one_line_of_warning(folder):
+    line = [*COMMAND, *"run net -i x=x.npy".split()]
+    variables = os.environ | {"APC_CACHE_DIR": "x.npy"}
+    done = subprocess.run(line, capture_output=True, text=True, env=variables)
+    assert (done.returncode, done.stdout) == (0, "y: float32 [2, 4]\n")
+    assert re.fullmatch("apc: warning: .* x.npy/models: Not a directory. Set .*\n", done.stderr)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -97,6 +157,7 @@ def test_any_output_name_is_saved_inside_the_archive(apc, folder):
         ("run net -i x=x.npy -i x=x.npy -o out.npz", "the input 'x' is given twice"),
         ("run net -i z=x.npy -o out.npz", "the model's inputs are 'x', but was given 'z'"),
         ("run net -i x=absent.npy -o out.npz", "input 'x': cannot read absent.npy: No such file"),
+        ("run net -i x=y=z.npy", "input 'x=y=z.npy': there is no file y=z.npy or z.npy"),
         ("run net -i x=cut.npy -o out.npz", "input 'x': cut.npy is not a whole .npy file"),
         ("run net -i x=objects.npy -o out.npz", "input 'x': objects.npy is not a whole .npy file"),
         ("run demo -i image=x.npy -o out.npz", "input 'image' has shape (2, 3), but"),

@@ -23,11 +23,11 @@ from apc.cli.terminal import show
 @model_options
 def build(output: Path, **options: Any) -> None:
     """Compile a model to files that you can ship."""
-    if output.suffix not in (SUFFIX, ".o"):
+    if output.suffix.lower() not in (SUFFIX, ".o"):
         raise apc.UnsupportedError(f"{output} must end in {SUFFIX}, or in .o for the C interface")
     if not output.parent.is_dir():  # known before the long part
         raise apc.Error(f"cannot write {output}: there is no folder {output.parent}")
-    if output.suffix == SUFFIX:
+    if output.suffix.lower() == SUFFIX:
         (artifact := open_artifact(**options)).save(output)
         written = [output]
     else:

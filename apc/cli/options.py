@@ -1,5 +1,6 @@
 """The options that commands share, and how their text is read."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,12 +19,29 @@ Command: TypeAlias = Callable[..., None]
 PATH = click.Path(path_type=Path)
 
 
-def _split(bindings: Sequence[str], form: str) -> dict[str, str]:
+def _at_last_equals(binding: str) -> tuple[str, str]:
+    name, _, value = binding.rpartition("=")
+    return name, value
+
+
+def _before_a_file(binding: str) -> tuple[str, str]:
+    """A name and a path may both have an `=` in them, so the path is the longest that exists."""
+    splits = [(binding[:at], binding[at + 1 :]) for at, sign in enumerate(binding) if sign == "="]
+    for name, file in splits:
+        if len(splits) == 1 or os.path.exists(os.path.expanduser(file)):  # noqa: PTH110, PTH111
+            return name, file
+    files = " or ".join(file for _, file in splits)
+    raise apc.InputError(f"input '{binding}': there is no file {files}")
+
+
+def _split(
+    bindings: Sequence[str], form: str, split: Callable[[str], tuple[str, str]] = _at_last_equals
+) -> dict[str, str]:
     found: dict[str, str] = {}
     for binding in bindings:
-        name, equals, value = binding.partition("=")
-        if not equals:
+        if "=" not in binding:
             raise apc.InputError(f"expected {form}, not '{binding}'")
+        name, value = split(binding)
         if name in found:
             raise apc.InputError(f"the input '{name}' is given twice")
         found[name] = value
@@ -36,7 +54,7 @@ def _read_dims(_: object, __: object, bindings: Sequence[str]) -> dict[str, list
 
 
 def _read_inputs(_: object, __: object, bindings: Sequence[str]) -> dict[str, Array]:
-    files = _split(bindings, "NAME=FILE.npy")
+    files = _split(bindings, "NAME=FILE.npy", _before_a_file)
     return {name: read_array(name, Path(file)) for name, file in files.items()}
 
 
@@ -99,7 +117,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_compiled(model: Path) -> bool:
-    return model.suffix == SUFFIX and not model.is_dir()
+    return model.suffix.lower() == SUFFIX and not model.is_dir()
 
 
 def open_artifact(model: Path, **options: Any) -> Artifact:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from apc.array_files import write_arrays
+from apc.array_files import archive_keys, write_arrays
 from apc.cli.options import PATH, input_option, model_options, open_model, threads_option
 from apc.cli.terminal import show
 from apc.runtime.memory import Array
@@ -19,7 +19,12 @@ from apc.runtime.memory import Array
 def run(inputs: dict[str, Array], output: Path | None, **options: Any) -> None:
     """Run a model once, and list its outputs."""
     model = open_model(**options)
-    results = dict(zip((spec.name for spec in model.outputs), model.run(inputs), strict=True))
+    results = model.run(inputs)
+    names = [spec.name for spec in model.outputs]
+    keys = names
     if output is not None:
-        write_arrays(output, results)
-    show(*(f"{name}: {array.dtype} {list(array.shape)}" for name, array in results.items()))
+        keys = archive_keys(names)
+        write_arrays(output, dict(zip(keys, results, strict=True)))
+    for name, key, array in zip(names, keys, results, strict=True):
+        note = "" if key == name else f", saved as {key}"
+        show(f"{name}: {array.dtype} {list(array.shape)}{note}")

@@ -60,7 +60,7 @@ def import_program(program: SourceProgram) -> ModuleOp:
 
 def _read(graph: Path, data: bytes) -> SourceProgram:
     refuse_non_model("it", data)
-    program = (read_pir if graph.suffix == ".json" else read_legacy)(graph, data)
+    program = (read_pir if graph.suffix.lower() == ".json" else read_legacy)(graph, data)
     backward = next((op for op in every_op(program.ops) if op.type.endswith("_grad")), None)
     if backward or not program.fetches:
         sign = f"it has the op {backward.type}" if backward else "it has no outputs"

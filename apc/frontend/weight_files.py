@@ -51,9 +51,9 @@ def locate_weights(program: SourceProgram) -> dict[str, FileAttr]:
 
 def _hint(graph: Path) -> str:
     others = [file.name for file in sorted(graph.parent.iterdir()) if file.name[:2] != "._"]
-    if names := [name for name in others if name.endswith(".pdiparams")]:
+    if names := [name for name in others if name.lower().endswith(".pdiparams")]:
         return f"; if they are {' or '.join(names)}, rename that"
-    if names := [name for name in others if name.endswith(".pdparams")]:
+    if names := [name for name in others if name.lower().endswith(".pdparams")]:
         return f"; {names[0]} is a training checkpoint, so export a model with paddle.jit.save"
     return ""
 

@@ -36,7 +36,9 @@ def probe_files(graph: Path, folder: Path) -> tuple[Path, list[Probe]]:
         link = folder / weights.relative_to(graph.parent)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(weights.absolute())
-    data, probes = (_probe_pir if graph.suffix == ".json" else _probe_legacy)(graph.read_bytes())
+    data, probes = (_probe_pir if graph.suffix.lower() == ".json" else _probe_legacy)(
+        graph.read_bytes()
+    )
     (folder / graph.name).write_bytes(data)
     return folder / graph.name, probes
 

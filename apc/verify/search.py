@@ -76,7 +76,7 @@ def verify(
 
 
 def _is_paddle_model(source: Path | ModuleOp) -> bool:
-    return isinstance(source, Path) and source.suffix != ".mlir"
+    return isinstance(source, Path) and source.suffix.lower() != ".mlir"
 
 
 def _first_opinion(
