@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import pickle
 import platform
 import subprocess
@@ -127,6 +128,37 @@ done.set()
 sys.exit(any(statuses))
 """
     python("-W", "ignore", "-c", script, demo_file)
+
+
+def test_exit_frees_nothing_that_a_hook_a_daemon_thread_or_a_worker_uses():
+    """The file has memory that grows in mid-run. Large blocks are unmapped as they are freed, and
+    the rest overwritten."""
+    script = """
+import atexit, os, sys, threading, numpy
+
+def check():
+    for _ in range(3):
+        print(all(map(numpy.array_equal, model.run(feed), before)))
+
+def repeat(work, started):
+    while True:
+        work()
+        started.set()
+
+atexit.register(check)  # before apc's, so it runs after them
+import apc
+model = apc.load(sys.argv[1], threads=2)
+feed = {"x": numpy.ones((50_000, 3), "float32"), "n": 9}
+before = model.run(feed)
+for work in (
+    lambda: model.run(feed),
+    lambda: apc.load(sys.argv[1], threads=2).run(feed | {"n": 1}),
+):
+    threading.Thread(target=repeat, args=[work, started := threading.Event()], daemon=True).start()
+    started.wait()
+"""
+    strict = os.environ | {"MALLOC_PERTURB_": "85", "MALLOC_MMAP_THRESHOLD_": "4096"}
+    assert python("-c", script, VERSION_1 / f"loop-{NATIVE}.apc", env=strict) == b"True\n" * 3
 
 
 def test_code_loads_where_the_free_pages_are_gigabytes_apart(demo_file):

@@ -3,13 +3,13 @@
 import ctypes
 import os
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from apc.runtime import pool_layout as layout
 from apc.runtime.errors import ModelError
 from apc.runtime.interface import TensorSpec
+from apc.runtime.lifetimes import keep_forever, when_dropped
 from apc.runtime.memory import Array, Recycler, address, aligned
 from apc.runtime.processor import llvm
 from apc.runtime.signals import SignalWatch
@@ -52,7 +52,7 @@ class Workspace:
         self.words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
         self.reserve(0)
         _in_use[self.pool] = library, self.words
-        weakref.finalize(self, _stop, self.pool, self.process)
+        when_dropped(self, _stop, self.pool, self.process)
         library.start(self.pool, threads)
 
     def recover(self) -> BaseException | None:
@@ -74,7 +74,8 @@ class Workspace:
 
 _in_use: dict[int, tuple[Library, Array]] = {}
 """Each pool's code and memory. They are freed only after its threads have ended, even if Ctrl-C
-comes in between."""
+comes in between, or Python exits."""
+keep_forever(_in_use)
 
 
 def _stop(pool: int, process: int) -> None:

@@ -1,7 +1,6 @@
 """NVIDIA's bindings with their statuses made exceptions, and a device with what is made on it."""
 
 import os
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -9,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from apc.runtime.errors import DeviceError
+from apc.runtime.lifetimes import when_dropped
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """The default streams' handles, to both the driver and DLPack."""
@@ -109,7 +109,7 @@ class Device:
 
     def when_dropped(self, owner: object, action: Callable[..., object], *held: object) -> None:
         """Calls `action(*held)`, on whichever thread drops the owner."""
-        weakref.finalize(owner, self._clean_up, action, held).atexit = False
+        when_dropped(owner, self._clean_up, action, held)
 
     def _clean_up(self, action: Callable[..., object], held: tuple[object, ...]) -> None:
         with suppress(DeviceError), self:  # after a fault or a fork, nothing is left to free
