@@ -3,6 +3,11 @@ VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 PYTEST = PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist loadfile
 
+# The tests start Python hundreds of times. Without bytecode, each start would compile the sources
+# again; and the threads of NumPy's BLAS would spin against the other workers.
+test pytest: export PYTHONDONTWRITEBYTECODE =
+test pytest: export OPENBLAS_NUM_THREADS = 1
+
 .PHONY: compare demo test pytest docs lint
 
 demo: $(VENV)/.with-base

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +15,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Each compile ends with a collection, which need not scan all the modules and tests."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 50)  # as in a compile, for the tests that run passes themselves
 
 
 @pytest.fixture(scope="session", autouse=True)
