@@ -1,7 +1,9 @@
 """What the tests share."""
 
+import multiprocessing
 import os
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,13 @@ def need_model(name):
     path = SHARED / "models" / name
     need(path.exists(), f"the model {name}")
     return path
+
+
+def in_child(function, *arguments):
+    """Call a module's function in a new Python. Paddle's conversion of Python to a graph can
+    crash, which must fail only the tests that wait for it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(function, *arguments).result()
 
 
 def assert_same(results, expected, tolerance=1e-5):

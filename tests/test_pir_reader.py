@@ -7,10 +7,11 @@ import pytest
 
 import apc
 from apc.frontend.pir_reader import read_pir
-from support import SHARED, assert_same, need_model, need_module
+from support import SHARED, assert_same, in_child, need_model, need_module
 from tiny_models import Pir, X
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64".split()
+CASTS = dict(zip(DTYPES, DTYPES[1:] + DTYPES[:1], strict=True))
 SPECIAL = [1.5, math.inf, -math.inf, math.nan, 0.1]
 
 
@@ -18,7 +19,6 @@ def export(path, function, dtypes):
     paddle = need_module("paddle")
     specs = [paddle.static.InputSpec([None, 3], dtype, name=dtype) for dtype in dtypes]
     paddle.jit.save(paddle.jit.to_static(function, specs, full_graph=True), str(path))
-    return path.with_suffix(".json")
 
 
 def cast_to(dtype):
@@ -28,9 +28,38 @@ def cast_to(dtype):
     return cast
 
 
-def test_the_dtypes_that_paddle_writes(tmp_path):
-    for source, target in zip(DTYPES, DTYPES[1:] + DTYPES[:1], strict=True):
-        graph = export(tmp_path / source, cast_to(target), [source])
+def constants(x):
+    import paddle
+
+    return [
+        paddle.nn.functional.leaky_relu(x, 0.1),
+        paddle.full([2], -math.inf),
+        paddle.full([2], math.nan),
+        paddle.full([2], True, "bool"),
+        paddle.full([2], 0.1, "float64"),
+        paddle.assign(np.array(SPECIAL, "float32")),
+        paddle.assign(np.array(SPECIAL, "float64")),
+        paddle.assign(np.array([2**53, -3])),
+        paddle.assign(np.array([True, False])),
+    ]
+
+
+def export_all(folder):
+    for source, target in CASTS.items():
+        export(folder / source, cast_to(target), [source])
+    export(folder / "constants", constants, ["float32"])
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    need_module("paddle")
+    in_child(export_all, folder := tmp_path_factory.mktemp("exported"))
+    return folder
+
+
+def test_the_dtypes_that_paddle_writes(exported):
+    for source, target in CASTS.items():
+        graph = exported / f"{source}.json"
         program = read_pir(graph, graph.read_bytes())
         assert [(name, *declared) for name, _, declared in program.feeds] == [
             (source, source, (-1, 3))
@@ -38,24 +67,9 @@ def test_the_dtypes_that_paddle_writes(tmp_path):
         assert [op.attributes["dtype"] for op in program.ops] == [target]
 
 
-def test_the_numbers_that_paddle_writes(tmp_path):
-    paddle = need_module("paddle")
-
-    def constants(x):
-        return [
-            paddle.nn.functional.leaky_relu(x, 0.1),
-            paddle.full([2], -math.inf),
-            paddle.full([2], math.nan),
-            paddle.full([2], True, "bool"),
-            paddle.full([2], 0.1, "float64"),
-            paddle.assign(np.array(SPECIAL, "float32")),
-            paddle.assign(np.array(SPECIAL, "float64")),
-            paddle.assign(np.array([2**53, -3])),
-            paddle.assign(np.array([True, False])),
-        ]
-
-    expected = [result.numpy() for result in constants(paddle.to_tensor(X))]
-    model = apc.compile(export(tmp_path / "m", constants, ["float32"]))
+def test_the_numbers_that_paddle_writes(exported):
+    expected = [result.numpy() for result in constants(need_module("paddle").to_tensor(X))]
+    model = apc.compile(exported / "constants.json")
     assert_same(model.run({"float32": X}), expected, tolerance=0)
 
 

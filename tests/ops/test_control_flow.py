@@ -6,7 +6,7 @@ from exporting import feeds, op, paddle, save_legacy, save_pir
 
 import apc
 from apc.reference import Reference
-from support import assert_same
+from support import assert_same, in_child
 
 while_loop, arrays = paddle.static.nn.while_loop, paddle.tensor.array
 
@@ -160,20 +160,22 @@ ROWS = [
 ]
 
 
-def compare(graph, function, feeds):
-    """With the same function in Paddle's eager mode."""
-    models = Reference(graph), apc.compile(graph)
-    for feed in feeds:
-        answers = function(**{name: paddle.to_tensor(x) for name, x in feed.items()})
-        answers = answers if isinstance(answers, list | tuple) else [answers]
-        for model in models:
-            assert_same(model.run(feed), [np.asarray(answer) for answer in answers])
+def eager_answers(function, feed):
+    answers = function(**{name: paddle.to_tensor(x) for name, x in feed.items()})
+    return [np.asarray(y) for y in (answers if isinstance(answers, list | tuple) else [answers])]
+
+
+def compare(graph, cases):
+    """A case is a feed and its answers."""
+    for model in (Reference(graph), apc.compile(graph)):
+        for feed, answers in cases:
+            assert_same(model.run(feed), answers)
 
 
 @pytest.mark.parametrize("save", [save_legacy, save_pir])
 @pytest.mark.parametrize("row", ROWS)
 def test_static_program(row, save, tmp_path):
-    compare(save([row], tmp_path), row, feeds([row]) * 2)
+    compare(save([row], tmp_path), [(feed, eager_answers(row, feed)) for feed in feeds([row])] * 2)
 
 
 def returns_early(x):
@@ -237,24 +239,33 @@ class Recurrent(paddle.nn.Layer):
         return self.by_steps(self.whole(x.unsqueeze(0))[0])
 
 
-def test_recurrent_layers_as_jit_saves_them(tmp_path):
+FUNCTIONS = returns_early, breaks_and_continues, fills_a_buffer, appends_and_pops, decodes_greedily
+
+
+def export_all(folder):
+    """For each name, the graph that `jit.save` writes and the cases from eager mode."""
+    paddle.seed(0)
     (layer := Recurrent()).eval()
-    x = np.random.default_rng(0).standard_normal((7, 4), "float32")
-    answers = [y.numpy() for y in layer(paddle.to_tensor(x))]
-    assert_same(apc.compile(saved(layer, tmp_path)).run({"x": x}), answers)
-
-
-def saved(function, folder):
-    spec = [paddle.static.InputSpec([None, 4], name="x")]
-    paddle.jit.save(paddle.jit.to_static(function, spec, full_graph=True), str(folder / "model"))
-    return folder / "model.json"
-
-
-@pytest.mark.parametrize(
-    "function",
-    [returns_early, breaks_and_continues, fills_a_buffer, appends_and_pops, decodes_greedily],
-)
-def test_python_function(function, tmp_path):
     rng = np.random.default_rng(1)
     inputs = [{"x": rng.standard_normal((rows, 4), "float32")} for rows in (2, 9, 3, 6, 1, 30)]
-    compare(saved(function, tmp_path), function, inputs)
+    exported = {}
+    for name, function in {"recurrent": layer, **{f.__name__: f for f in FUNCTIONS}}.items():
+        cases = [(feed, eager_answers(function, feed)) for feed in inputs]
+        spec = [paddle.static.InputSpec([None, 4], name="x")]
+        paddle.jit.save(paddle.jit.to_static(function, spec, full_graph=True), str(folder / name))
+        exported[name] = folder / f"{name}.json", cases
+    return exported
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    return in_child(export_all, tmp_path_factory.mktemp("exported"))
+
+
+def test_recurrent_layers_as_jit_saves_them(exported):
+    compare(*exported["recurrent"])
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_python_function(exported, function):
+    compare(*exported[function.__name__])
