@@ -141,6 +141,12 @@ def test_suffixes_may_be_in_capitals(apc, folder):
     assert apc("verify NET.MLIR")[1] == apc("verify new --against interpreter")[1] == 0
 
 
+def test_ir_may_come_from_any_editor(apc, folder):
+    text = f"// 分支{BRANCH}".replace("\n", "\r\n")
+    (folder / "branch.mlir").write_bytes(text.encode("utf-8-sig"))
+    assert "Outputs:\n  output0: float32 [S0]\n" in apc("inspect branch.mlir")[0]
+
+
 def test_an_unusable_cache_is_one_line_of_warning(folder):
     line = [*COMMAND, *"run net -i x=x.npy".split()]
     variables = os.environ | {"APC_CACHE_DIR": "x.npy"}
@@ -163,6 +169,7 @@ def test_an_unusable_cache_is_one_line_of_warning(folder):
         ("run demo -i image=x.npy -o out.npz", "input 'image' has shape (2, 3), but"),
         ("run net -i x=x.npy -o absent/out.npz", "cannot write absent/out.npz: No such file"),
         ("run net -i x=x.npy -o net", "cannot write net: Is a directory"),
+        ("run net --rules typo.py", "cannot load rules from typo.py: invalid syntax"),
         ("run net --threads 0", "threads is 0"),
         ("inspect net --target z80", "the target 'z80' is not supported"),
         ("run net --precision float16", "the precision 'float16' is only for the target cuda"),
@@ -191,6 +198,7 @@ def test_an_error_says_why_and_writes_nothing(apc, folder, line, cause):
     (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
     np.save("objects.npy", np.array([None]))
     (folder / "taken.h").mkdir()
+    (folder / "typo.py").write_text("x = = 1")
     before = set(folder.rglob("*"))
     printed, message = apc(line)
     assert printed == ""

@@ -32,7 +32,7 @@ def outside_rules(files: Iterable[str]) -> dict[str, type[Rule]]:
     for file in files:
         try:
             module = run_file(file)
-        except (OSError, MalformedRule) as error:
+        except (OSError, SyntaxError, MalformedRule) as error:
             raise InvalidProgram(f"cannot load rules from {file}: {error}") from error
         for rule in vars(module).values():
             is_rule = isinstance(rule, type) and issubclass(rule, Rule) and hasattr(rule, "graph")
