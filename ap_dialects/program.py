@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import (
     I64,
     ArrayAttr,
     DenseArrayBase,
+    DictionaryAttr,
     FunctionType,
     FusedLoc,
     LocationAttr,
@@ -17,11 +18,13 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.hints import isa
 
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.errors import InvalidProgram, blamed_on
+from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_dialects.text import text_attr, text_of
+from ap_dialects.weights import Contents, read_contents
 
 MAIN = "main"
 
@@ -79,6 +82,51 @@ def squeezed_axes(main: FuncOp) -> list[tuple[int, ...]]:
     if not isa(axes, ArrayAttr[DenseArrayBase[I64]]) or len(axes) != count:
         raise InvalidProgram(f"ap.squeezed must list the axes of {count} outputs")
     return [listed.get_values() for listed in axes]
+
+
+def set_state(main: FuncOp, initial: Sequence[tuple[Sequence[int], Contents]]) -> None:
+    """Each shape and value is that of a tensor that lasts from one run to the next. Those tensors
+    are the last arguments, and the last results are their values for the next run."""
+    if initial:
+        main.attributes["ap.state"] = ArrayAttr(
+            DictionaryAttr({"shape": DenseArrayBase.from_list(i64, shape), "value": value})
+            for shape, value in initial
+        )
+
+
+def _state_entries(main: FuncOp) -> Sequence[DictionaryAttr]:
+    entries = main.attributes.get("ap.state", ArrayAttr(()))
+    most = min(len(main.args), len(return_of(main).operands))
+    if not isa(entries, ArrayAttr[DictionaryAttr]) or len(entries) > most:
+        raise InvalidProgram(f"ap.state must list at most {most} initial values")
+    return entries.data
+
+
+def state_results(main: FuncOp) -> list[SSAValue]:
+    results = list(return_of(main).operands)
+    return results[len(results) - len(_state_entries(main)) :]
+
+
+def initial_state(main: FuncOp) -> dict[str, Array]:
+    """By the names of the arguments."""
+    entries = _state_entries(main)
+    first = len(main.args) - len(entries)
+    names = input_names(main)[first:]
+    initial: dict[str, Array] = {}
+    for name, entry, argument, result in zip(
+        names, entries, main.args[first:], state_results(main), strict=True
+    ):
+        shape = entry.data.get("shape")
+        has_value = isinstance(entry.data.get("value"), Contents)
+        with blamed_on(f"the state '{name}'"):
+            if not isa(shape, DenseArrayBase[I64]) or not has_value:
+                raise InvalidProgram("ap.state must give it a shape and a value")
+            if len({(dtype_of(v), len(shape_of(v))) for v in (argument, result)}) > 1:
+                raise InvalidProgram(f"it goes in as {argument.type}, and out as {result.type}")
+            initial[name] = read_contents(
+                entry.data["value"], shape.get_values(), dtype_of(argument)
+            )
+    return initial
 
 
 def named_location(name: str) -> LocationAttr:

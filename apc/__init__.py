@@ -8,7 +8,7 @@ from apc.runtime.errors import DeviceError, Error, InputError, ModelError, Unsup
 if TYPE_CHECKING:
     from apc.api import build, compile
     from apc.artifact import Artifact
-    from apc.model import Model, load
+    from apc.model import Model, Session, load
     from apc.runtime.interface import TensorSpec
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Session",
     "TensorSpec",
     "UnsupportedError",
     "build",
@@ -29,6 +30,7 @@ __all__ = [
 _LAZY = {
     "Artifact": "apc.artifact",
     "Model": "apc.model",
+    "Session": "apc.model",
     "TensorSpec": "apc.runtime.interface",
     "build": "apc.api",
     "compile": "apc.api",

@@ -17,6 +17,7 @@ import numpy as np
 from apc.array_files import output_file
 from apc.runtime.compiled import Compiled
 from apc.runtime.errors import ModelError, UnsupportedError
+from apc.runtime.memory import new_pages
 from apc.runtime.processor import CUDA, Processor
 
 VERSION = 1
@@ -40,14 +41,16 @@ class Artifact(Compiled):
             self._write(file)
 
     @staticmethod
-    def read(path: str | os.PathLike[str]) -> "Artifact":
-        """Check an `.apc` file and map its weights. None of its code is run."""
+    def read(path: str | os.PathLike[str], *, mapped: bool = False) -> "Artifact":
+        """Read and check an `.apc` file. None of its code is run. `mapped` is as for `apc.load`."""
         try:
             with Path(path).open("rb") as file:
                 if (start := file.read(len(_MEMBER_MAGIC))) != _MEMBER_MAGIC:
                     cause = "is not an .apc file" if start else "is empty"
                     raise ModelError(f"{path} {cause}; make one with apc build")
-                return _unpack(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path)
+                return _unpack(file, _mapping(file) if mapped else _copy(file), path)
+        except MemoryError:
+            raise ModelError(f"there is not enough memory to read {path}") from None
         except OSError as error:
             raise ModelError(f"cannot read {path}: {error.strerror}") from error
 
@@ -80,11 +83,22 @@ def from_bytes(data: bytes) -> Artifact:
     return _unpack(io.BytesIO(data), data, "the pickled model")
 
 
+def _mapping(file: BinaryIO) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _copy(file: io.BufferedReader) -> memoryview:
+    """It starts at a page, so the weights are aligned where they land."""
+    pages = memoryview(new_pages(os.fstat(file.fileno()).st_size))
+    file.seek(0)
+    return pages[: file.readinto(pages)].toreadonly()
+
+
 def _code_name(processor: Processor) -> str:
     return "code.ptx" if processor.architecture == CUDA.architecture else "code.o"
 
 
-def _unpack(file: BinaryIO, data: mmap.mmap | bytes, name: object) -> Artifact:
+def _unpack(file: BinaryIO, data: mmap.mmap | memoryview | bytes, name: object) -> Artifact:
     def damaged(cause: str) -> ModelError:
         return ModelError(f"{name} is damaged: {cause}")
 

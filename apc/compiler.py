@@ -11,16 +11,18 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ap_dialects.errors import InvalidProgram, Unsupported
-from ap_dialects.weights import StoredAttr
+from ap_dialects.weights import FileAttr, StoredAttr
 from ap_passes.kernel.host import CONSTANTS, INTERFACE
 from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
 from ap_passes.pipelines import CpuPipeline, GpuPipeline
 from apc.artifact import Artifact
 from apc.backend.native import emit_object
 from apc.backend.ptx import emit_ptx
+from apc.model_files import files_of
 from apc.modules import load_module
 from apc.runtime.errors import ModelError, UnsupportedError
 from apc.runtime.processor import CUDA, Processor
+from apc.stamps import file_stamps
 
 
 @contextmanager
@@ -63,12 +65,18 @@ def build(
             emit = partial(emit_object, processor=processor)
         steps = len(pipeline.passes()) + len(lowering)  # this runs the rule files, mappers and all
         report("import", 0, steps + 2)
-        show("import", module := load_module(source))
+        stamps = file_stamps(files_of(source) if isinstance(source, Path) else [])
+        module = load_module(source)
+        stamps = file_stamps(_weight_files(module)) | stamps
+        show("import", module)
         passes = [*pipeline.remaining(module), *lowering]
         for done, step in enumerate(passes, 1):
             report(step.name, done, len(passes) + 2)
             step.apply(Context(), module)
             show(step.name, module)
+        for file, stamp in file_stamps(stamps).items():
+            if stamp != stamps[file]:  # passes read each weight when they need it
+                raise ModelError(f"{file} changed while it was being compiled; compile it again")
         report("emit", len(passes) + 1, len(passes) + 2)
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
@@ -76,6 +84,12 @@ def build(
 
     with public_errors(), rare_collections():
         return run()  # so that the IR, and the weights that it holds, are garbage by the end
+
+
+def _weight_files(module: ModuleOp) -> set[Path]:
+    attributes = (value for op in module.walk() for value in op.properties.values())
+    paths = {value.path.data for value in attributes if isinstance(value, FileAttr)}
+    return set(map(Path, paths))
 
 
 def _emit_ptx(module: ModuleOp) -> bytes:

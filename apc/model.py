@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 from apc.artifact import Artifact
 from apc.runtime.cpu import CpuRunner
 from apc.runtime.errors import Error, UnsupportedError
+from apc.runtime.feeds import check_names
 from apc.runtime.interface import Launch
 from apc.runtime.pool_layout import MAX_THREADS
 from apc.runtime.processor import CUDA, Processor, usable_cores
+from apc.runtime.state import Run, State
 
 
 class Model:
@@ -19,63 +23,126 @@ class Model:
     def __init__(self, artifact: Artifact, threads: int | None = None, device: int = 0) -> None:
         check_runnable(artifact.processor, threads, device)
         self.artifact, self.interface = artifact, artifact.signature
-        self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
-        self.target, self.threads = artifact.processor.name, threads or usable_cores()
+        self.inputs, self.outputs = self.interface.public_inputs, self.interface.public_outputs
+        self.target = artifact.processor.name
+        self.threads = int(threads or usable_cores())
         self._settings = threads, device
         if artifact.processor == CUDA:
             from apc.runtime.cuda.runner import CudaRunner
 
-            self._runner = CudaRunner(artifact, device)
+            self._runner = CudaRunner(artifact, int(device))
         else:
             self._runner = CpuRunner(artifact, self.threads)
+        self._state = _new_state(artifact)
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """The outputs in the model's order. They are the caller's to keep, and are NumPy arrays
-        unless an input is on a GPU."""
-        return self._runner.run(feed)
+        unless an input is on a GPU. If the model has state, calls take turns to advance it."""
+        if self._state is None:
+            return self._runner.run(feed)
+        return self._run(self._state, feed)
 
     def enqueue(self, feed: Mapping[str, Any], stream: Any) -> list[Any]:
         """Put a run in a CUDA stream of the caller's, and give its outputs as arrays on the GPU.
         It waits only if an input is on the host, or the model checks its data for failures."""
-        if isinstance(self._runner, CpuRunner):
-            raise UnsupportedError(f"enqueue is for the target cuda, and this is {self.target}")
-        return self._runner.enqueue(feed, stream)
+        return self._enqueue(self._state, feed, stream)
+
+    def session(self) -> "Session":
+        """A state of its own, which starts as it is in the model's files."""
+        return Session(self)
 
     def profile(self, feed: Mapping[str, Any]) -> list[tuple[Launch, float]]:
-        """Run once, and give each launch with its time in seconds. On a CPU, the first one's time
-        includes the checks on entry."""
-        return list(zip(self.interface.launches, self._runner.profile(feed), strict=True))
+        """Run once from the initial state, and give each launch with its time in seconds. On a
+        CPU, the first one's time includes the checks on entry."""
+        check_names(self.inputs, feed)
+        seconds = self._runner.profile({**feed, **self.artifact.initial_state()})
+        return list(zip(self.interface.launches, seconds, strict=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.apc` file for `apc.load`, whole or not at all."""
+        """Write an `.apc` file for `apc.load`, whole or not at all. It holds the initial state."""
         self.artifact.save(path)
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type["Model"], tuple[object, ...], dict[str, object]]:
         """Threads that were left to the default are counted again on the other side."""
-        return Model, (self.artifact, *self._settings)
+        return Model, (self.artifact, *self._settings), {"_state": self._state}
+
+    def _run(self, state: State | None, feed: Mapping[str, Any]) -> list[Any]:
+        return self._advance(state, self._runner.run, feed)
+
+    def _enqueue(self, state: State | None, feed: Mapping[str, Any], stream: Any) -> list[Any]:
+        if isinstance(self._runner, CpuRunner):
+            raise UnsupportedError(f"enqueue is for the target cuda, and this is {self.target}")
+        return self._advance(state, partial(self._runner.enqueue, stream=stream), feed)
+
+    def _advance(self, state: State | None, run: Run, feed: Mapping[str, Any]) -> list[Any]:
+        if state is None:
+            return run(feed)
+        check_names(self.inputs, feed)
+        return state.advance(run, feed)
+
+
+class Session:
+    """Made by `Model.session`. Sessions share their model's code, weights and workspaces, and run
+    in parallel with it and with each other."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._state = _new_state(model.artifact)
+
+    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+        """As `Model.run`, on this session's state."""
+        return self.model._run(self._state, feed)  # pyright: ignore[reportPrivateUsage]
+
+    def enqueue(self, feed: Mapping[str, Any], stream: Any) -> list[Any]:
+        """As `Model.enqueue`, on this session's state."""
+        return self.model._enqueue(self._state, feed, stream)  # pyright: ignore[reportPrivateUsage]
+
+    def reset(self) -> None:
+        """Go back to the initial state."""
+        if self._state is not None:
+            self._state.reset()
+
+
+def _new_state(artifact: Artifact) -> State | None:
+    return State(artifact.initial_state()) if artifact.signature.state else None
 
 
 def check_runnable(processor: Processor, threads: int | None, device: int) -> None:
+    _check_integer("device", device)
+    if threads is not None:
+        _check_integer("threads", threads)
+        if not 1 <= threads <= MAX_THREADS:
+            raise UnsupportedError(f"threads is {threads}, but must be from 1 to {MAX_THREADS}")
     if processor == CUDA:
         from apc.runtime.cuda.driver import open_device
 
-        open_device(device)
+        open_device(int(device))
     elif obstacle := processor.obstacle():
         raise UnsupportedError(f"this machine cannot run code for {processor.name}: {obstacle}")
     elif device:
         raise UnsupportedError(f"device is {device}, but only the target cuda has devices")
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise UnsupportedError(f"threads is {threads}, but must be from 1 to {MAX_THREADS}")
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None, *, device: int = 0) -> Model:
+def _check_integer(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        kind = type(value).__name__
+        raise UnsupportedError(f"{name} is {value!r}, but must be an integer and not a {kind}")
+
+
+def load(
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    device: int = 0,
+    mapped: bool = False,
+) -> Model:
     """Load an `.apc` file. It is executable code, so load only one that you trust.
 
     `threads` defaults to the number of cores that this process may use, and `device` is the number
-    of a GPU. The weights are mapped from the file: replace it by renaming another over it, as
-    `save` does, and never write into it.
+    of a GPU. With `mapped`, processes share the file's pages instead of each reading it: then
+    replace it only by renaming another over it, as `save` does, and never write into it.
     """
-    artifact = Artifact.read(path)
+    artifact = Artifact.read(path, mapped=mapped)
     try:
         return Model(artifact, threads, device)
     except Error as error:

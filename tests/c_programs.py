@@ -25,7 +25,7 @@ class Example:
     """examples/c/run.c, linked with a model. One for another architecture runs under qemu-user."""
 
     def __init__(self, artifact, folder):
-        self.folder, self.outputs = folder, artifact.signature.outputs
+        self.folder, self.outputs = folder, artifact.signature.public_outputs
         c_export.export(artifact, folder / "model.o", "model")
         architecture, arguments = artifact.processor.architecture, ["-o", "run", "model.o"]
         if artifact.processor.runs_here():

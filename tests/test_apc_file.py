@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 
 import apc
+from apc.modules import load_module
+from apc.reference import Reference
 from apc.runtime import processor
 from support import DEMO, assert_same
-from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+from tiny_models import BIAS, WEIGHT, Pir, X, dense_layer, weight_bytes, write_pir
 from version1 import FOREIGN, NATIVE, VERSION_1
 
 
@@ -86,7 +88,7 @@ print([name for name in ("xdsl", "ap_passes", "google", "cuda") if name in sys.m
 
 
 def test_it_is_a_plain_zip_with_the_weights_at_a_page(path):
-    artifact = apc.Artifact.read(path)
+    artifact = apc.load(path, mapped=True).artifact
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is None
         assert archive.namelist() == ["weights.bin", "manifest.json", "interface.json", "code.o"]
@@ -112,6 +114,41 @@ def test_a_model_outlives_its_file_and_may_be_saved_over_it(path, tmp_path):
     assert_works(model)
     path.unlink()
     assert_works(model)
+
+
+def test_writing_into_its_file_or_its_sources_changes_no_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path / "cache"))
+    graph, path = write_pir(tmp_path), tmp_path / "model.apc"
+    (compiled := apc.compile(graph)).save(path)
+    models = compiled, apc.compile(graph), apc.load(path), Reference(graph)
+    [entry] = (tmp_path / "cache" / "models").iterdir()
+    for kept in (1, 0):
+        for file in (path, entry, graph.with_suffix(".pdiparams")):
+            file.write_bytes(bytes(kept * file.stat().st_size))
+        for model in models:
+            assert_works(model)
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_weights_that_change_in_mid_compile_are_refused(tmp_path, as_module):
+    def overwrite(step, done, total):
+        if step == "ap-fuse":
+            graph.with_suffix(".pdiparams").write_bytes(weight_bytes(-BIAS, -WEIGHT))
+
+    graph = write_pir(tmp_path, weight=3 * WEIGHT)
+    with pytest.raises(apc.ModelError, match="pdiparams changed while it was being compiled"):
+        apc.compile(load_module(graph) if as_module else graph, progress=overwrite)
+
+
+def test_threads_and_device_must_be_integers(path, graph):
+    for name in ("threads", "device"):
+        for value in (2.0, True, "2", np.float32(2), np.True_, [2]):
+            for open_model, source in (apc.load, path), (apc.compile, graph):
+                with pytest.raises(apc.UnsupportedError, match=f"{name} is .*must be an integer"):
+                    open_model(source, **{name: value})
+    model = apc.load(path, np.uint8(200), device=np.int64(0))
+    assert type(model.threads) is int and model.threads == 200
+    assert_works(apc.load(path, np.int8(2)))
 
 
 def test_a_model_without_weights(tmp_path):

@@ -1,10 +1,12 @@
 """A model as an object file, a header and weights."""
 
+import copy
 import ctypes
 import itertools
 import os
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +22,7 @@ from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c
 from graphs import Graph
 from support import DEMO, need, need_program
-from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
+from tiny_models import WEIGHT, Pir, X, after, dense_layer, write_pir, write_stateful
 
 DTYPES = "bool uint8 int8 int32 int64 float16 bfloat16 float32 float64".split()
 PLAIN_TARGET = "x86-64-v3" if PROCESSORS["x86-64-v3"].runs_here() else "cpu"
@@ -56,17 +58,18 @@ class Library:
         compile_c("cc", *flags.split(), "net.o", "-xc", "net.h", "-o", "net.so", folder=folder)
         self.c, self.error = ctypes.CDLL(folder / "net.so"), ctypes.create_string_buffer(1024)
         self.c.net_model.restype = self.c.apc_open.restype = ctypes.POINTER(ctypes.c_char)
+        self.c.apc_open_mapped.restype = self.c.apc_open.restype
         self.c.apc_run.restype = ctypes.POINTER(Tensor)
 
-    def open(self, weights=None, threads=2):
+    def open(self, weights=None, threads=2, function="apc_open"):
         path = os.fsencode(weights or self.weights)
-        self.context = self.c.apc_open(self.c.net_model(), path, threads, self.error)
+        self.context = getattr(self.c, function)(self.c.net_model(), path, threads, self.error)
         return self if self.context else self.error.value.decode()
 
     def run(self, *tensors):
         inputs = (Tensor * len(tensors))(*tensors)
         outputs = self.c.apc_run(self.context, inputs, len(tensors), self.error)
-        count = len(self.artifact.signature.outputs)
+        count = len(self.artifact.signature.public_outputs)
         return outputs[:count] if outputs else self.error.value.decode()
 
     def __enter__(self):
@@ -153,6 +156,57 @@ def test_files_of_another_build_are_refused(dense, tmp_path):
     (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return !net_model(); }')
     done = call("cc", "main.c", dense.weights.with_suffix(".o"), folder=tmp_path)
     assert re.search("undefined reference to `net_.*apc_main", done.stderr)
+
+
+def test_a_flipped_bit_anywhere_in_the_weights_is_refused(dense, tmp_path):
+    good, path = dense.weights.read_bytes(), tmp_path / "damaged"
+    size = dense.artifact.constants.size
+    flips = [[place] for place in range(0, 8 * size, 9)] + [[63, 63 + 128 * n] for n in (1, 2, 4)]
+    for number, places in enumerate(flips):
+        data = bytearray(good)
+        for place in places:
+            data[place // 8] ^= 1 << place % 8
+        path.write_bytes(data)
+        message = dense.open(path, function="apc_open_mapped" if number % 3 else "apc_open")
+        assert message == f"{path} is damaged: it does not match its checksum"
+
+
+@pytest.mark.parametrize("function", ["apc_open", "apc_open_mapped"])
+def test_only_a_mapped_context_needs_its_file(dense, tmp_path, function):
+    (path := tmp_path / "copy").write_bytes(dense.weights.read_bytes())
+    with copy.copy(dense).open(path, function=function) as net:
+        dense.c.apc_close(dense.open().context)
+        is_mapped = str(path) in Path("/proc/self/maps").read_text()
+        assert is_mapped == (function == "apc_open_mapped")
+        if not is_mapped:
+            path.write_bytes(b"")
+        np.testing.assert_array_equal(net.run(Tensor.of(X))[0].read(), dense_layer(X))
+
+
+def test_a_context_is_a_session_and_contexts_share_their_weights(tmp_path):
+    c_export.export(apc.build(write_stateful(tmp_path), PLAIN_TARGET), tmp_path / "net.o", "net")
+    (tmp_path / "main.c").write_text("""
+        #include "net.h"
+        static void step(apc_context *context, int64_t id) {
+          const apc_tensor x = {&id, APC_INT64, 1, {1}}, *y = apc_run(context, &x, 1, NULL);
+          for (int i = 0; y && i < net_model()->output_count; i++)
+            for (int n = 0; n < y[i].shape[0]; n++) printf("%g ", ((const float *)y[i].data)[n]);
+          puts("");
+        }
+        int main(void) {
+          apc_context *a = apc_open(net_model(), "net.weights", 2, NULL);
+          apc_context *b = apc_open(net_model(), "net.weights", 1, NULL);
+          bool shares = a->weights == b->weights;
+          step(a, 2), step(b, 1), step(a, 7), step(a, 1), step(a, 0), step(a, 2);
+          apc_reset(a), step(a, 2), apc_close(a), step(b, 2), apc_close(b);
+          return !shares;
+        }""")
+    compile_c("cc", "main.c", "net.o", folder=tmp_path)
+    done = call(*valgrind(), "./a.out", folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    histories = [2], [1], None, [2, 1], [2, 1, 0], [2, 1, 0, 2], [2], [1, 2]
+    expected = [np.concatenate(after(ids)).tolist() if ids else [] for ids in histories]
+    assert [list(map(float, line.split())) for line in done.stdout.splitlines()] == expected
 
 
 def test_a_context_has_the_threads_that_it_is_asked_for(dense):

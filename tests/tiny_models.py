@@ -103,6 +103,26 @@ def write_pir(folder, stem="inference", weight=WEIGHT):
     return g.save(folder, stem, y=g.op("add", product, g.weight("b", BIAS)))
 
 
+def write_stateful(folder):
+    """Adds the rows of WEIGHT at `ids` to `total`, and appends their positive elements
+    to `log`. It gives both, which `after` computes."""
+    g = Pir()
+    axis = g.op("full_int_array", value={"#": "0.a_array", "D": [{"#": "0.a_i64", "D": 0}]})
+    total, log = g.weight("total", BIAS), g.weight("log", BIAS[:1])
+    rows = g.op("embedding", g.input("ids", -1, dtype="int64"), g.weight("w", WEIGHT))
+    g.op("add_", total, g.op("sum", rows, axis))
+    positive = g.op("greater_than", rows, g.weight("zero", np.zeros(1, np.float32)))
+    pieces = g.op("combine", log, g.op("masked_select", rows, positive))
+    g.ops[-1]["#"] = "0.combine"
+    g.op("assign_out_", g.op("concat", pieces, axis), log)
+    return g.save(folder, total=total, log=log)
+
+
+def after(ids):
+    rows = WEIGHT[list(ids)]
+    return [BIAS + rows.sum(0), np.append(BIAS[:1], rows[rows > 0])]
+
+
 def legacy_program(weight_name="w"):
     """As a protobuf message, for a test to change."""
     program = schema.parse("Program", b"")

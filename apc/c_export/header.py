@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Sequence
 from importlib.resources import files
 
+import numpy as np
+
 from ap_dialects.tensors import MAX_RANK
 from ap_passes.lower.to_llvm import ENTRY
 from apc.artifact import Artifact
@@ -11,10 +13,13 @@ from apc.c_export.literals import braces, string
 from apc.c_export.plan import plan_body
 from apc.runtime import pool_layout
 from apc.runtime.interface import TensorSpec
-from apc.runtime.memory import ALIGNMENT
+from apc.runtime.memory import ALIGNMENT, Array
 from apc.runtime.sizes import MAX_ELEMENTS
 
+_LANES = 2
+"""Of the checksum: 16 bytes, which every target holds in a register."""
 _LIMITS = {
+    "LANES": _LANES,
     "MAX_RANK": MAX_RANK,
     "MAX_ELEMENTS": MAX_ELEMENTS,
     "MAX_THREADS": pool_layout.MAX_THREADS,
@@ -39,10 +44,12 @@ def header(artifact: Artifact, name: str, identity: str, prefix: str) -> str:
     # As literals, names cannot end the comment.
     signature = "\n".join(
         f"//   {role:3} {string(str(spec))}"
-        for role, specs in (("in", interface.inputs), ("out", interface.outputs))
+        for role, specs in (("in", interface.public_inputs), ("out", interface.public_outputs))
         for spec in specs
     )
-    inputs, plan = len(interface.inputs), "\n  ".join(plan_body(interface))
+    plan = "\n  ".join(plan_body(interface))
+    state = [braces([spec.offset, braces(spec.initial_shape)]) for spec in interface.state]
+    sums = [braces(f"{word}u" for word in row) for row in _checksum(artifact.constants)]
     return f"""\
 // {name}_model(), compiled by apc for {string(processor.name)}. Link with its .o, -lm and -pthread.
 {signature}
@@ -81,13 +88,17 @@ APC_API const apc_model *{name}_model(void) {{
   }};
   static const struct apc_output outputs[] = {braces(map(_output, interface.outputs))};
   static const char *const failures[] = {braces(map(string, interface.failures))};
+  static const struct apc_state state[] = {braces(state or ["{0, {0}}"])};
+  static struct apc_shared shared = {{PTHREAD_MUTEX_INITIALIZER, NULL, 0}};
   static const struct apc_code code = {{
-    "{identity}", {artifact.constants.size}, {len(interface.symbols)}, outputs, failures,
+    "{identity}", {artifact.constants.size}, {braces(sums)}, &shared,
+    {len(interface.symbols)}, {len(state)}, state, outputs, failures,
     {prefix}missing_feature, {prefix}plan,
     {prefix}{pool_layout.START}, {prefix}{pool_layout.STOP}, {prefix}{ENTRY},
   }};
   static const apc_model model = {{
-    {inputs}, {len(interface.outputs)}, specs, specs + {inputs}, &code,
+    {len(interface.public_inputs)}, {len(interface.public_outputs)},
+    specs, specs + {len(interface.inputs)}, &code,
   }};
   return &model;
 }}
@@ -111,6 +122,16 @@ def _runtime() -> str:
 #elif APC_RUNTIME != {version}
 #error "these models come from different releases of apc: build them again with one"
 #endif"""
+
+
+def _checksum(weights: Array) -> list[list[int]]:
+    """What `apc_is_intact` computes."""
+    words = weights.view(np.uint64).reshape(-1, _LANES)
+    folded = words >> 32
+    folded ^= words
+    first = folded.sum(0)
+    second = np.cumsum(folded, 0, out=folded).sum(0)
+    return [first.tolist(), second.tolist()]
 
 
 def _feature_tests(features: Sequence[str]) -> str:

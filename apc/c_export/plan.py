@@ -102,7 +102,7 @@ def plan_body(interface: Interface) -> list[str]:
         for axis, size in enumerate(spec.shape):
             sizes = code.let(f"inputs[{number}].shape[{axis}]"), code.value(size)
             if sizes[0] != sizes[1]:
-                subject = f"axis {axis} of input '{spec.name}'"
+                subject = f"axis {axis} of {spec.label}"
                 code.require(code.fold(ast.Eq, sizes), subject, " must be {}", sizes[1])
     for condition in interface.conditions:
         sizes = code.value(condition.left), code.value(condition.right)

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -49,19 +50,26 @@ typedef struct {
   char message[1024];
 } apc_error;
 
-/* Owns threads, scratch memory and outputs, for one run at a time. */
+/* Owns threads, scratch memory, outputs and the model's state, for one run at a time. */
 typedef struct apc_context apc_context;
 
-/* Maps the weights file and starts the threads; the caller's counts as one. On failure this gives
- * NULL, and says why in `error` unless that is NULL. */
+/* Reads and checks the weights file, and starts the threads; the caller's counts as one. On failure
+ * this gives NULL, and says why in `error` unless that is NULL. */
 APC_API apc_context *apc_open(const apc_model *model, const char *weights, int threads,
                               apc_error *error);
 
+/* As apc_open, but processes share the file's pages. Nothing may write into it until the close. */
+APC_API apc_context *apc_open_mapped(const apc_model *model, const char *weights, int threads,
+                                     apc_error *error);
+
 /* Takes the inputs in the model's order, and gives its `output_count` outputs, which are valid
  * until the context's next run or its close. They may be inputs of that run. On failure this gives
- * NULL, and the context stays usable. */
+ * NULL, and the context stays usable, with its state as it was. */
 APC_API const apc_tensor *apc_run(apc_context *context, const apc_tensor *inputs, int input_count,
                                   apc_error *error);
+
+/* Goes back to the state that the context was opened with. */
+APC_API void apc_reset(apc_context *context);
 
 /* Ends the threads and frees everything. NULL is ignored. */
 APC_API void apc_close(apc_context *context);
@@ -78,9 +86,14 @@ typedef struct {
   size_t capacity;
 } apc_buffer;
 
+/* How a context holds its weights. */
+typedef enum { APC_OWN, APC_SHARED, APC_MAPPED } apc_holding;
+
 struct apc_context {
   const apc_model *model;
+  int input_count, tensor_count; /* with the state, which ends both the inputs and the outputs */
   void *weights, *pool;
+  apc_holding holding;
   int64_t threads;
   int64_t *frame;      /* pool, weights, arena, inputs..., outputs..., threads, symbols... */
   apc_tensor *tensors; /* the inputs, then the outputs */
@@ -98,10 +111,25 @@ struct apc_output {
   unsigned squeezed; /* a bit for each axis that it loses where that is 1 */
 };
 
+struct apc_state {
+  size_t offset; /* of its initial value in the weights */
+  int64_t shape[APC_MAX_RANK];
+};
+
+/* The one copy of a model's weights that its contexts use. */
+struct apc_shared {
+  pthread_mutex_t lock;
+  void *weights;
+  int users;
+};
+
 struct apc_code {
   const char *id; /* which the weights file ends with */
   size_t weight_bytes;
-  int symbol_count;
+  uint64_t checksum[2][APC_LANES];
+  struct apc_shared *shared;
+  int symbol_count, state_count;
+  const struct apc_state *state;
   const struct apc_output *outputs;
   const char *const *failures;
   const char *(*missing_feature)(void);
@@ -132,8 +160,9 @@ APC_FORMAT(2, 3) static inline bool apc_refuse(apc_context *c, const char *forma
   if (c->overflowed) apc_say(c->error, "a size in the model would be out of range");
   else apc_append_list(c->error, format, values);
   va_end(values);
-  for (int i = 0; i < c->model->input_count; i++) {
-    apc_say(c->error, "%s input '%s' has shape (", i ? " and" : ";", c->model->inputs[i].name);
+  for (int i = 0; i < c->input_count; i++) {
+    const char *role = i < c->model->input_count ? "input" : "state";
+    apc_say(c->error, "%s %s '%s' has shape (", i ? " and" : ";", role, c->model->inputs[i].name);
     for (int axis = 0; axis < c->tensors[i].rank; axis++)
       apc_say(c->error, "%s%lld", axis ? ", " : "", (long long)c->tensors[i].shape[axis]);
     apc_say(c->error, ")");
@@ -205,27 +234,102 @@ static inline size_t apc_file_bytes(const struct apc_code *code) {
   return code->weight_bytes + strlen(code->id);
 }
 
-static inline bool apc_map_weights(apc_context *c, const char *path, apc_error *error) {
+/* Fletcher's two sums, in lanes. Each word's high half is folded into its low half first, or a
+ * change in a top bit would soon be carried out of the second sum. */
+static inline bool apc_is_intact(const struct apc_code *code, const void *weights) {
+  typedef uint64_t lanes __attribute__((vector_size(8 * APC_LANES), may_alias));
+  const lanes *words = (const lanes *)weights;
+  lanes sums[2] = {{0}, {0}};
+  for (size_t i = 0; i < code->weight_bytes / sizeof(lanes); i++) {
+    sums[0] += words[i] ^ (words[i] >> 32);
+    sums[1] += sums[0];
+  }
+  return !memcmp(sums, code->checksum, sizeof sums);
+}
+
+/* These two give 0, or an errno. They leave the weights NULL if the file ends early. */
+
+static inline int apc_map_file(apc_context *c, int file, size_t bytes) {
+  void *mapped = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, file, 0);
+  if (mapped == MAP_FAILED) return errno;
+  c->weights = mapped;
+  return 0;
+}
+
+static inline int apc_read_file(apc_context *c, int file, size_t bytes) {
+  apc_buffer copy = {NULL, 0};
+  if (!apc_reserve(&copy, bytes)) return ENOMEM;
+  for (size_t done = 0; done < bytes;) {
+    ssize_t count = read(file, (char *)copy.data + done, bytes - done);
+    if (count > 0) {
+      done += (size_t)count;
+    } else if (count == 0 || errno != EINTR) {
+      int problem = count ? errno : 0;
+      free(copy.data);
+      return problem;
+    }
+  }
+  c->weights = copy.data;
+  return 0;
+}
+
+/* Checked weights are all the same. In a forked child the lock may be held for ever, so a context
+ * that does not get it keeps its own. */
+static inline void apc_share_weights(apc_context *c) {
+  struct apc_shared *shared = c->model->code->shared;
+  void *own = c->weights;
+  if (pthread_mutex_trylock(&shared->lock)) return;
+  if (shared->users++ == 0) shared->weights = own;
+  c->weights = shared->weights;
+  pthread_mutex_unlock(&shared->lock);
+  c->holding = APC_SHARED;
+  if (own != c->weights) free(own);
+}
+
+static inline void apc_drop_weights(apc_context *c) {
+  struct apc_shared *shared = c->model->code->shared;
+  int others = 0;
+  if (c->holding == APC_SHARED) {
+    pthread_mutex_lock(&shared->lock);
+    others = --shared->users;
+    pthread_mutex_unlock(&shared->lock);
+  }
+  if (c->holding == APC_MAPPED) munmap(c->weights, apc_file_bytes(c->model->code));
+  else if (!others) free(c->weights);
+}
+
+static inline bool apc_load_weights(apc_context *c, const char *path, apc_error *error) {
   const struct apc_code *code = c->model->code;
   struct stat status;
+  size_t bytes = apc_file_bytes(code);
   int file = open(path, O_RDONLY), problem = 0;
-  if (file < 0 || fstat(file, &status)) {
-    problem = errno;
-  } else if ((size_t)status.st_size == apc_file_bytes(code)) {
-    void *mapped = mmap(NULL, apc_file_bytes(code), PROT_READ, MAP_PRIVATE, file, 0);
-    if (mapped == MAP_FAILED) problem = errno;
-    else c->weights = mapped;
-  }
+  if (file < 0 || fstat(file, &status)) problem = errno;
+  else if ((size_t)status.st_size == bytes)
+    problem = (c->holding == APC_MAPPED ? apc_map_file : apc_read_file)(c, file, bytes);
   if (file >= 0) close(file);
   if (problem) return apc_say(error, "cannot read %s: %s", path, strerror(problem));
-  if (c->weights && !memcmp((char *)c->weights + code->weight_bytes, code->id, strlen(code->id)))
-    return true;
-  return apc_say(error, "%s is cut short, or is not the weights of this build", path);
+  if (!c->weights || memcmp((char *)c->weights + code->weight_bytes, code->id, strlen(code->id)))
+    return apc_say(error, "%s is cut short, or is not the weights of this build", path);
+  if (!apc_is_intact(code, c->weights))
+    return apc_say(error, "%s is damaged: it does not match its checksum", path);
+  if (c->holding == APC_OWN) apc_share_weights(c);
+  return true;
+}
+
+APC_API void apc_reset(apc_context *c) {
+  for (int i = c->model->input_count; i < c->input_count; i++) {
+    const struct apc_state *initial = &c->model->code->state[i - c->model->input_count];
+    apc_tensor *x = &c->tensors[i];
+    x->data = (char *)c->weights + initial->offset;
+    x->dtype = c->model->inputs[i].dtype;
+    x->rank = c->model->inputs[i].rank;
+    memcpy(x->shape, initial->shape, sizeof x->shape);
+  }
 }
 
 static inline bool apc_start(apc_context *c, apc_error *error) {
   const apc_model *model = c->model;
-  size_t tensors = (size_t)(model->input_count + model->output_count);
+  size_t tensors = (size_t)c->tensor_count;
   size_t pool_bytes = (size_t)(APC_POOL_BYTES + c->threads * APC_THREAD_BYTES);
   apc_buffer pool = {NULL, 0};
   c->frame = (int64_t *)calloc(4 + tensors + (size_t)model->code->symbol_count, sizeof(int64_t));
@@ -236,11 +340,12 @@ static inline bool apc_start(apc_context *c, apc_error *error) {
     return apc_say(error, "there is not enough memory");
   c->pool = memset(pool.data, 0, pool_bytes);
   model->code->start(c->pool, c->threads);
+  apc_reset(c);
   return true;
 }
 
-APC_API apc_context *apc_open(const apc_model *model, const char *weights, int threads,
-                              apc_error *error) {
+static inline apc_context *apc_create(const apc_model *model, const char *weights, int threads,
+                                      bool mapped, apc_error *error) {
   const char *feature = model->code->missing_feature();
   apc_context *c = NULL;
   if (error) error->message[0] = '\0';
@@ -252,19 +357,31 @@ APC_API apc_context *apc_open(const apc_model *model, const char *weights, int t
     apc_say(error, "there is not enough memory");
   } else {
     c->model = model;
+    c->input_count = model->input_count + model->code->state_count;
+    c->tensor_count = c->input_count + model->output_count + model->code->state_count;
+    c->holding = mapped ? APC_MAPPED : APC_OWN;
     c->threads = threads;
-    if (apc_map_weights(c, weights, error) && apc_start(c, error)) return c;
+    if (apc_load_weights(c, weights, error) && apc_start(c, error)) return c;
   }
   apc_close(c);
   return NULL;
 }
 
+APC_API apc_context *apc_open(const apc_model *model, const char *weights, int threads,
+                              apc_error *error) {
+  return apc_create(model, weights, threads, false, error);
+}
+
+APC_API apc_context *apc_open_mapped(const apc_model *model, const char *weights, int threads,
+                                     apc_error *error) {
+  return apc_create(model, weights, threads, true, error);
+}
+
 APC_API void apc_close(apc_context *c) {
   if (!c) return;
   if (c->pool) c->model->code->stop(c->pool);
-  if (c->weights) munmap(c->weights, apc_file_bytes(c->model->code));
-  for (int i = 0; c->buffers && i < c->model->input_count + c->model->output_count; i++)
-    free(c->buffers[i].data);
+  if (c->weights) apc_drop_weights(c);
+  for (int i = 0; c->buffers && i < c->tensor_count; i++) free(c->buffers[i].data);
   free(c->arena.data);
   free(c->lent);
   free(c->buffers);
@@ -303,10 +420,10 @@ static inline bool apc_needs_copy(const apc_context *c, const apc_tensor *x) {
 
 /* Gives each tensor its memory, the inputs first. */
 static inline bool apc_place(apc_context *c) {
-  for (int i = 0; i < c->model->input_count + c->model->output_count; i++) {
+  for (int i = 0; i < c->tensor_count; i++) {
     apc_tensor *x = &c->tensors[i];
-    bool is_input = i < c->model->input_count;
-    if (!is_input || apc_needs_copy(c, x)) {
+    bool is_input = i < c->input_count;
+    if (!is_input || (i < c->model->input_count && apc_needs_copy(c, x))) {
       if (!apc_has_at_most(x, INT64_MAX / 8) || !apc_reserve(&c->buffers[i], apc_bytes(x)))
         return false;
       if (is_input) memcpy(c->buffers[i].data, x->data, apc_bytes(x));
@@ -318,7 +435,7 @@ static inline bool apc_place(apc_context *c) {
 }
 
 static inline bool apc_prepare(apc_context *c) {
-  int inputs = c->model->input_count, tensors = inputs + c->model->output_count;
+  int inputs = c->input_count, tensors = c->tensor_count;
   c->overflowed = false;
   if (!c->model->code->plan(c, c->tensors, c->tensors + inputs, c->frame + 4 + tensors))
     return false;
@@ -338,10 +455,9 @@ static inline void apc_squeeze(apc_tensor *y, unsigned axes) {
 }
 
 /* For a late output, the run has left the number of the cell that holds it, and then its sizes. */
-static inline const apc_tensor *apc_collect(apc_context *c) {
-  apc_tensor *outputs = c->tensors + c->model->input_count;
-  for (int i = 0; i < c->model->output_count; i++) {
-    apc_tensor *y = &outputs[i];
+static inline void apc_collect(apc_context *c) {
+  for (int i = 0; i < c->tensor_count - c->input_count; i++) {
+    apc_tensor *y = &c->tensors[c->input_count + i];
     if (c->model->code->outputs[i].is_late) {
       const int64_t *found = (const int64_t *)y->data;
       const void *cell = ((void **)c->pool)[APC_CELLS + 2 * found[0]];
@@ -354,7 +470,27 @@ static inline const apc_tensor *apc_collect(apc_context *c) {
     c->lent[i].data = (void *)(uintptr_t)y->data;
     c->lent[i].capacity = apc_bytes(y);
   }
-  return outputs;
+}
+
+/* The state that the run gave becomes the next one's input: all of it, or none. */
+static inline bool apc_keep_state(apc_context *c) {
+  int count = c->model->code->state_count;
+  int first_output = c->tensor_count - count;
+  for (int i = first_output; i < c->tensor_count; i++) {
+    apc_tensor *y = &c->tensors[i];
+    if (y->data == c->buffers[i].data) continue; /* else it is in a cell, which the next run uses */
+    if (!apc_reserve(&c->buffers[i], apc_bytes(y)))
+      return apc_refuse(c, "there is not enough memory");
+    y->data = memcpy(c->buffers[i].data, y->data, apc_bytes(y));
+  }
+  for (int i = 0; i < count; i++) {
+    int input = c->model->input_count + i;
+    apc_buffer spare = c->buffers[input];
+    c->tensors[input] = c->tensors[first_output + i];
+    c->buffers[input] = c->buffers[first_output + i];
+    c->buffers[first_output + i] = spare;
+  }
+  return true;
 }
 
 APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int input_count,
@@ -362,7 +498,10 @@ APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int 
   if ((c->error = error)) error->message[0] = '\0';
   if (!apc_accept(c, inputs, input_count) || !apc_prepare(c)) return NULL;
   int64_t failure = c->model->code->main(c->frame);
-  if (!failure) return apc_collect(c);
-  apc_say(error, "%s", c->model->code->failures[failure - 1]);
-  return NULL;
+  if (failure) {
+    apc_say(error, "%s", c->model->code->failures[failure - 1]);
+    return NULL;
+  }
+  apc_collect(c);
+  return apc_keep_state(c) ? c->tensors + c->input_count : NULL;
 }

@@ -14,16 +14,18 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
 from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp, coerce
-from ap_dialects.program import make_main, named_location, set_squeezed_axes
+from ap_dialects.program import make_main, named_location, set_squeezed_axes, set_state
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, named_dtype, shape_of, tensor_type
 from ap_dialects.text import text_attr
 from ap_dialects.weights import FileAttr
 from ap_passes.shapes.inference import Inference
+from apc.frontend.schema import Declaration
 from apc.frontend.source import SourceOp, SourceProgram, every_op
 from apc.frontend.variables import Maybe, Variable
 
 INPLACE_SUFFIX = "@InplaceOut"
+NEXT_SUFFIX = "@Next"
 OpT = TypeVar("OpT", bound=Operation)
 
 
@@ -53,25 +55,36 @@ class Scope:
 
 
 class MappingContext:
-    def __init__(self, program: SourceProgram, weights: Mapping[str, FileAttr]) -> None:
+    def __init__(
+        self,
+        program: SourceProgram,
+        weights: Mapping[str, FileAttr],
+        state: Mapping[str, Declaration] = {},
+    ) -> None:
+        """`state` has the weights that are arguments, since their values last into the next run."""
         self.program = program
         self.record: dict[str, SSAValue] = {}
         """For debugging: a name's first value, and its last under `name@InplaceOut`."""
         self.ops_mapped = 0
         self.squeezed: dict[str, list[int]] = {}
         """Of some variables, the axes that are dropped if they turn out to be 1."""
+        self.given: dict[str, SSAValue] = {}
+        """The value that each weight has as a run starts, if anything reads that."""
         self._weights = weights
+        self._state = state
         shapes = ShapeManager()
         self._label = "a feed"
         types: dict[str, Attribute] = {}
-        for name, _, (dtype, declared) in program.feeds:
+        feeds = [*program.feeds, *((name, name, declared) for name, declared in state.items())]
+        for name, _, (dtype, declared) in feeds:
             if name in types:
                 raise InvalidProgram(f"the input '{name}' is declared twice")
             shape = [shapes.fresh() if size < 0 else size for size in declared]
             types[name] = tensor_type(shape, named_dtype(dtype))
         self.scope = self._main = Scope(Block(arg_types=types.values()), Inference(shapes))
-        for (_, variable, _), argument in zip(program.feeds, self._main.block.args, strict=True):
+        for (_, variable, _), argument in zip(feeds, self._main.block.args, strict=True):
             self.bind(variable, argument)
+        self.given.update((name, self.record[name]) for name in state)
 
     def begin(self, label: str) -> None:
         """What follows is made for the op that messages call `label`."""
@@ -109,7 +122,7 @@ class MappingContext:
                 properties={"name": text_attr(name), "value": self._weights[name]},
             )
             self._main.block.add_op(parameter)
-            self.record[name] = self._main.variables[name] = parameter.result
+            self.given[name] = self.record[name] = self._main.variables[name] = parameter.result
         return self.scope.find(name)
 
     def assigned(self, name: str) -> Variable:
@@ -193,11 +206,13 @@ class MappingContext:
 
     def finish(self) -> ModuleOp:
         self.begin("a fetch")
-        feeds, fetches = self.program.feeds, self.program.fetches
+        fetches = [*self.program.fetches, *((name + NEXT_SUFFIX, name) for name in self._state)]
         results = [self.lookup(variable) for _, variable in fetches]
         self._main.block.add_op(ReturnOp(*results))
-        names = ([entry[0] for entry in entries] for entries in (feeds, fetches))
-        module = ModuleOp([main := make_main(self._main.block, *names)])
+        inputs = [*(name for name, _, _ in self.program.feeds), *self._state]
+        main = make_main(self._main.block, inputs, [name for name, _ in fetches])
+        module = ModuleOp([main])
+        set_state(main, [(self.program.weights[n].shape, self._weights[n]) for n in self._state])
         set_squeezed_axes(main, [self.squeezed.get(variable, []) for _, variable in fetches])
         self._main.inference.shapes.save(module)
         return module

@@ -105,6 +105,7 @@ def branch(context: MappingContext, op: SourceOp) -> Sequence[Variable]:
             map_ops(context, block)
     forms, pairs = dict[str, Variable](), list[tuple[SSAValue, SSAValue]]()
     for name in _changed(context, op, scopes):
+        context.variable(name)  # a weight keeps its value in the branch that does not assign it
         first, second = (Side(scope, scope.find(name)) for scope in scopes)
         with blamed_on(f"{op.label} assigns '{name}'"):
             forms[name], other = agree(context, (first, second), known)

@@ -18,12 +18,13 @@ from apc.frontend import (
     pir_mappers,
     sequence_mappers,
 )
-from apc.frontend.context import MappingContext
+from apc.frontend.aliases import with_shared_writes
 from apc.frontend.legacy_reader import read_legacy
-from apc.frontend.mappers import MAPPERS, map_ops
+from apc.frontend.mappers import MAPPERS
 from apc.frontend.non_models import refuse_non_model
 from apc.frontend.pir_reader import read_pir
 from apc.frontend.source import MAX_OPS, SourceOp, SourceProgram, every_op
+from apc.frontend.state import map_with_state
 from apc.frontend.weight_files import locate_weights
 
 _REGISTERING_MODULES = (
@@ -53,9 +54,8 @@ def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
 
 def import_program(program: SourceProgram) -> ModuleOp:
     _refuse_unknown_ops(program)
-    context = MappingContext(program, locate_weights(program))
-    map_ops(context, program.ops)
-    return context.finish()
+    weights = locate_weights(program)
+    return map_with_state(with_shared_writes(program), weights)
 
 
 def _read(graph: Path, data: bytes) -> SourceProgram:

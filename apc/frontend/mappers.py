@@ -25,6 +25,10 @@ _IRRELEVANT = frozenset(
     fuse_brelu_threshold activation_bits weight_bits quantization_type""".split()
 )
 _RECORDED_RANGE = re.compile(r"[A-Z][A-Za-z]*\d+_threshold")  # quantisation's note on a slot
+_KEPT_IN_INFERENCE = frozenset(
+    "MeanOut VarianceOut OutScale OutScales OutAccum OutState DropoutState".split()
+)
+"""Outputs that are running statistics, which only training updates."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Mapper:
 
     def apply(self, context: MappingContext, op: SourceOp) -> None:
         context.begin(op.label)
+        unbound = {
+            (slot, name): context.scope.peek(name)
+            for slot, names in op.outputs.items()
+            if slot != self.output and slot not in _KEPT_IN_INFERENCE
+            for name in names
+            if name in context.program.weights
+        }
         made = self.function(context, op)
         results, names = (
             [made] if isinstance(made, Variable) else made,
@@ -44,6 +55,11 @@ class Mapper:
             raise InvalidProgram(f"{op.label} has {len(names)} outputs for {len(results)} results")
         for name, result in zip(names, results, strict=True):
             context.bind(name, result, inplace=self.inplace)
+        for (slot, name), before in unbound.items():
+            if context.scope.peek(name) is before and name in context.readers:
+                raise Unsupported(
+                    f"{op.label}: the output {slot}, which is the weight '{name}', is not supported"
+                )
         _refuse_leftovers(op)
 
 

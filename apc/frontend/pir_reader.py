@@ -30,6 +30,8 @@ _STATEFUL = """batch_norm_ sync_batch_norm_ rnn_ quantize_linear_ dequantize_lin
 """These overwrite only their statistics, and only in training."""
 _OVERWRITTEN = {"assign_out_": 1, "where_": 1} | dict.fromkeys(_STATEFUL)
 """The operand that an in-place op's first result is, where that is not the first."""
+_RESHAPES = ("reshape_", "squeeze_", "unsqueeze_", "flatten_")
+"""Their results share the operand's memory, and a weight keeps its own shape."""
 _SPECIAL_FLOATS = ("NaN", "INF", "-INF")
 
 
@@ -58,6 +60,8 @@ class _Reader:
         self.variables: dict[int, list[str]] = {0: []}
         """A value is a list of variables, most often of one."""
         self.fetches: list[tuple[int, str, str]] = []
+        self.views: set[str] = set()
+        """The results of `_RESHAPES` on weights."""
 
     def block(self, region: Any, prefix: str) -> tuple[list[SourceOp], list[str]]:
         """The ops, and the variables that they yield."""
@@ -100,15 +104,30 @@ class _Reader:
                 case "1.while":
                     ops += self.loop(op, number, _flat(inputs), _flat(outputs))
                 case kind:
-                    overwritten = _OVERWRITTEN.get(kind := kind.removeprefix("1."), 0)
-                    if kind.endswith("_") and overwritten is not None:
-                        outputs[0] = inputs[overwritten]
+                    if (kind := kind.removeprefix("1.")).endswith("_"):
+                        outputs[0] = self.overwritten(kind, number, inputs, outputs[0])
                     ins, outs = (
                         {str(i): v for i, v in enumerate(s) if v} for s in (inputs, outputs)
                     )
                     ops.append(SourceOp(kind, number, ins, outs, attributes))
             variables.update(zip((result["%"] for result in op["O"]), outputs, strict=True))
         return ops, yielded
+
+    def overwritten(
+        self, kind: str, number: str, inputs: list[list[str]], own: list[str]
+    ) -> list[str]:
+        """The variables of an in-place op's first result."""
+        if (operand := _OVERWRITTEN.get(kind, 0)) is None:
+            return own
+        names = inputs[operand]
+        if kind in _RESHAPES and any(n in self.program.weights or n in self.views for n in names):
+            self.views.update(own)
+            return own
+        if not self.views.isdisjoint(names):
+            raise Unsupported(
+                f"{kind} (op {number}) overwrites a weight that was reshaped in place"
+            )
+        return names
 
     def branch(self, op: Any, number: str, condition: list[str], results: list[str]) -> SourceOp:
         blocks: list[list[SourceOp]] = [[], []]

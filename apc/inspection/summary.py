@@ -29,7 +29,7 @@ def _kernel_counts(interface: Interface) -> dict[str, int]:
 
 def _found_sizes(interface: Interface) -> list[str]:
     """The symbols in the outputs' shapes that depend on the data."""
-    sizes = " ".join(str(size) for spec in interface.outputs for size in spec.shape)
+    sizes = " ".join(str(size) for spec in interface.public_outputs for size in spec.shape)
     names = re.findall(r"\b[^\W\d]\w*\b(?!\()", sizes)
     return [name for name in dict.fromkeys(names) if name not in interface.symbols]
 
@@ -41,8 +41,9 @@ def as_json(artifact: Artifact) -> dict[str, object]:
 
     interface = artifact.signature
     return {
-        "inputs": list(map(described, interface.inputs)),
-        "outputs": list(map(described, interface.outputs)),
+        "inputs": list(map(described, interface.public_inputs)),
+        "outputs": list(map(described, interface.public_outputs)),
+        "state": [described(spec.input) for spec in interface.state],
         "definitions": interface.definitions,
         "found_sizes": _found_sizes(interface),
         "conditions": list(map(asdict, interface.conditions)),
@@ -62,9 +63,9 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
     interface = artifact.signature
     sizes = f"{len(artifact.code):,} bytes of code, {artifact.constants.size:,} of weights"
     sections: dict[str, Iterable[object]] = {
-        "Inputs": interface.inputs,
+        "Inputs": interface.public_inputs,
         "Outputs": [
-            *interface.outputs,
+            *interface.public_outputs,
             *(
                 f"{spec.name} loses axis {axis} where that is 1"
                 for spec in interface.outputs
@@ -72,6 +73,7 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
             ),
             *(f"{symbol} depends on the data" for symbol in _found_sizes(interface)),
         ],
+        **({"State": [spec.input for spec in interface.state]} if interface.state else {}),
         "Conditions": [
             *(f"{symbol} stands for {size}" for symbol, size in interface.definitions.items()),
             *(f"{condition}: for {condition.origin}" for condition in interface.conditions),

@@ -18,6 +18,11 @@ def wrong_names(specs: Sequence[TensorSpec], feed: object) -> InputError:
     return InputError(f"the model's inputs are {wanted}, but was given {given}")
 
 
+def check_names(specs: Sequence[TensorSpec], feed: Mapping[str, Any] | None) -> None:
+    if not isinstance(feed, Mapping) or set(feed) != {spec.name for spec in specs}:
+        raise wrong_names(specs, feed)
+
+
 def wrong_dtype(spec: TensorSpec, given: object, way_out: str = "") -> InputError:
     return InputError(
         f"input '{spec.name}' has dtype {given}, but the model needs {spec.dtype}{way_out}"

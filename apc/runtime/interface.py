@@ -28,6 +28,12 @@ class TensorSpec:
     the data."""
     squeezed: tuple[int, ...] = ()
     """The axes that an output loses where they are 1."""
+    is_state: bool = False
+
+    @property
+    def label(self) -> str:
+        """What messages call an input."""
+        return f"{'state' if self.is_state else 'input'} '{self.name}'"
 
     def squeeze(self, shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in self.squeezed)
@@ -68,9 +74,20 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class StateSpec:
+    """A tensor that lasts from one run to the next."""
+
+    input: TensorSpec
+    initial_shape: tuple[int, ...]
+    offset: int
+    """Of its initial value in the weights, in bytes."""
+
+
+@dataclass(frozen=True)
 class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    """Both are as the code has them, so both end with the state."""
     symbols: tuple[str, ...]
     definitions: dict[str, str]
     """The symbols that no input gives, each computed from earlier ones."""
@@ -78,12 +95,22 @@ class Interface:
     arena_bytes: str
     launches: tuple[Launch, ...]
     failures: tuple[str, ...]
+    state: tuple[StateSpec, ...]
+
+    @property
+    def public_inputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.inputs if not spec.is_state)
+
+    @property
+    def public_outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.outputs if not spec.is_state)
 
     @staticmethod
     def parse(text: str) -> "Interface":
         fields = json.loads(text)
 
         names = fields["names"]
+        state = fields.get("state", [])
 
         def named(size: str) -> str:
             return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size) if names else size
@@ -96,12 +123,14 @@ class Interface:
                     tuple(int(s) if s.isdigit() else named(s) for s in e["shape"]),
                     e.get("is_late", False),
                     tuple(e.get("squeezed", ())),
+                    number >= len(entries) - len(state),
                 )
-                for e in entries
+                for number, e in enumerate(entries)
             )
 
+        inputs = specs(fields["inputs"])
         return Interface(
-            specs(fields["inputs"]),
+            inputs,
             specs(fields["outputs"]),
             tuple(map(named, fields["symbols"])),
             {named(symbol): named(size) for symbol, size in fields["definitions"].items()},
@@ -115,4 +144,8 @@ class Interface:
                 for e in fields["launches"]
             ),
             tuple(fields["failures"]),
+            tuple(
+                StateSpec(spec, tuple(e["shape"]), e["offset"])
+                for spec, e in zip(inputs[len(inputs) - len(state) :], state, strict=True)
+            ),
         )

@@ -49,14 +49,20 @@ def _references(block: "tuple[Array, int, int]") -> int:
 _UNSHARED = _references((np.empty(0), 0, 0))
 
 
+def new_pages(size: int) -> mmap.mmap:
+    """Memory that goes back to the system when it is dropped."""
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError:
+        raise MemoryError from None
+    with suppress(AttributeError, OSError):  # not every system has huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 class _Pages:
     def __init__(self, size: int) -> None:
-        try:
-            self._mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        except OSError:
-            raise MemoryError from None
-        with suppress(AttributeError, OSError):  # not every system has huge pages
-            self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        self._mapping = new_pages(size)
         self.block, self.used = (np.frombuffer(self._mapping, np.uint8), 0, 0), size
 
     def trim(self) -> None:

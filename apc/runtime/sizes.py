@@ -85,7 +85,7 @@ NEEDS = {
 
 
 class _Place(NamedTuple):
-    name: str
+    spec: TensorSpec
     shape: Shape
     axis: int
 
@@ -102,7 +102,7 @@ def first_places(interface: Interface) -> dict[str, tuple[int, int]]:
 
 def _places(interface: Interface, shapes: Sequence[Shape]) -> dict[str, _Place]:
     return {
-        symbol: _Place(interface.inputs[number].name, shapes[number], axis)
+        symbol: _Place(interface.inputs[number], shapes[number], axis)
         for symbol, (number, axis) in first_places(interface).items()
     }
 
@@ -142,13 +142,13 @@ def explain(interface: Interface, shapes: Sequence[Shape]) -> InputError:
         for axis, (size, actual) in enumerate(zip(spec.shape, shape, strict=True)):
             if actual != (needed := evaluate(str(size), values)):
                 other = places.get(str(size))
-                like = f", like axis {other.axis} of input '{other.name}'" if other else f": {spec}"
+                like = f", like axis {other.axis} of {other.spec.label}" if other else f": {spec}"
                 return _misfit(spec, shape, f"the model needs axis {axis} to be {needed}{like}")
     return _broken_condition(interface, places, values)
 
 
 def _misfit(spec: TensorSpec, shape: Shape, reason: str) -> InputError:
-    return InputError(f"input '{spec.name}' has shape {shape}, but {reason}")
+    return InputError(f"{spec.label} has shape {shape}, but {reason}")
 
 
 def _broken_condition(
@@ -157,14 +157,16 @@ def _broken_condition(
     broken = next(c for c in interface.conditions if not evaluate(c.test, values))
     names = _names(interface, broken)
     involved = {symbol: place for symbol, place in places.items() if symbol in names}
-    subjects = dict.fromkeys(f"input '{p.name}' has shape {p.shape}" for p in involved.values())
+    subjects = dict.fromkeys(f"{p.spec.label} has shape {p.shape}" for p in involved.values())
     need = NEEDS[broken.relation].format(
         evaluate(broken.left, values), evaluate(broken.right, values)
     )
     message = f"{' and '.join(subjects)}, but {broken.origin} {need}."
     for symbol, place in involved.items():
+        if place.spec.is_state:
+            continue
         if fitting := " or ".join(map(str, _nearest(interface, values, symbol))):
-            way_out = f"For axis {place.axis} of '{place.name}', {fitting} would do."
+            way_out = f"For axis {place.axis} of '{place.spec.name}', {fitting} would do."
             return InputError(f"{message} {way_out}")
     return InputError(message)
 

@@ -17,22 +17,24 @@ _TRIES = 4
 
 
 def run_on_some_input(
-    model: Model, given: Mapping[str, ArrayLike], shapes: Mapping[str, Sequence[int]]
-) -> tuple[dict[str, Array], list[Array]]:
-    """The first feed that the model accepts, in its own types, and the outputs."""
+    model: Model, given: Mapping[str, ArrayLike], shapes: Mapping[str, Sequence[int]], runs: int
+) -> tuple[dict[str, Array], list[list[Array]]]:
+    """The first feed that the model accepts, in its own types, and the outputs of each run."""
     names = [spec.name for spec in model.inputs]
     for name in shapes:
         if name in given or name not in names:
             raise InputError(f"'{name}' is not an input that still needs a shape")
     choices = list(_choices(model, {**shapes, **{k: _shape(k, x) for k, x in given.items()}}))
     sizer, refusals = compile_sizer(model.interface, 1), list[InputError]()
-    fitting = (choice for choice in choices if sizer(*map(tuple, choice.values())))
+    state = [spec.initial_shape for spec in model.interface.state]
+    fitting = (choice for choice in choices if sizer(*map(tuple, choice.values()), *state))
     for choice in list(islice(fitting, _TRIES)) or choices[:1]:
         rng = np.random.default_rng(0)
         missing = [spec for spec in model.inputs if spec.name not in given]
         feed = {**given, **{s.name: _drawn(rng, choice[s.name], s.dtype) for s in missing}}
+        session = model.session()
         try:
-            outputs = model.run(feed)
+            outputs = [session.run(feed) for _ in range(runs)]
         except InputError as error:
             refusals.append(error)
         else:

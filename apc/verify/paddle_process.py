@@ -18,18 +18,22 @@ class PaddleFailure(Exception):
     pass
 
 
-def run_paddle(locations: list[str], feed: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-    """`locations` are the arguments of Paddle's `Config`."""
+def run_paddle(
+    locations: list[str], feed: Mapping[str, NDArray[Any]], runs: int
+) -> list[list[NDArray[Any]]]:
+    """The outputs of each run of one predictor. `locations` are the arguments of its `Config`."""
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "arrays.npz"
         np.savez(exchange, np.array(list(feed), str), *feed.values())
-        command = [sys.executable, "-P", __file__, str(exchange), *locations]
+        command = [sys.executable, "-P", __file__, str(exchange), str(runs), *locations]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             causes = re.findall(r"^\s*\w*Error: *(\S.*)", done.stderr, re.MULTILINE)
             cause = causes[-1] if causes else f"exit status {done.returncode}"
             raise PaddleFailure(cause[:300])
-        return _load(exchange)
+        outputs = _load(exchange)
+    count = len(outputs) // runs
+    return [outputs[run * count : (run + 1) * count] for run in range(runs)]
 
 
 def _load(path: Path) -> list[NDArray[Any]]:
@@ -37,7 +41,7 @@ def _load(path: Path) -> list[NDArray[Any]]:
         return [arrays[f"arr_{number}"] for number in range(len(arrays))]
 
 
-def _main(exchange: str, *locations: str) -> None:
+def _main(exchange: str, runs: str, *locations: str) -> None:
     inference = import_module("paddle.inference")
     config = inference.Config(*locations)
     config.disable_glog_info()
@@ -48,11 +52,14 @@ def _main(exchange: str, *locations: str) -> None:
         config.delete_pass(step)
     predictor = inference.create_predictor(config)
     names, *inputs = _load(Path(exchange))
-    for name, array in zip(names.tolist(), inputs, strict=True):
-        predictor.get_input_handle(name).copy_from_cpu(array)
-    predictor.run()
-    handles = map(predictor.get_output_handle, predictor.get_output_names())
-    np.savez(exchange, *(handle.copy_to_cpu() for handle in handles))
+    outputs: list[NDArray[Any]] = []
+    for _ in range(int(runs)):
+        for name, array in zip(names.tolist(), inputs, strict=True):
+            predictor.get_input_handle(name).copy_from_cpu(array)
+        predictor.run()
+        handles = map(predictor.get_output_handle, predictor.get_output_names())
+        outputs += [handle.copy_to_cpu() for handle in handles]
+    np.savez(exchange, *outputs)
 
 
 if __name__ == "__main__":

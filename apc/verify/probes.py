@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from ap_dialects import pd_op
-from ap_dialects.program import main_of, origin, return_of, update_type
+from ap_dialects.program import main_of, origin, return_of, state_results, update_type
 from apc.frontend import schema
 from apc.frontend.source import SourceOp
 from apc.model_files import files_of
@@ -31,7 +33,8 @@ class Probe:
 
 
 def probe_files(graph: Path, folder: Path) -> tuple[Path, list[Probe]]:
-    """Write the model to an empty folder. Only values that something reads are probed."""
+    """Write the model to a new folder. Only values that something reads are probed."""
+    folder.mkdir()
     for weights in files_of(graph)[1:]:
         link = folder / weights.relative_to(graph.parent)
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -146,17 +149,19 @@ def probe_module(module: ModuleOp) -> list[Probe]:
         Probe(origin(op), positions[op], max(positions.get(u.operation, 0) for u in value.uses))
         for op, value in values
     ]
-    return_of(main).operands = [value for _, value in values]
-    main.attributes.pop("ap.outputs", None)
-    update_type(main)
+    _set_outputs(main, [value for _, value in values])
     return probes
 
 
 def with_outputs(module: ModuleOp, picks: Sequence[int]) -> ModuleOp:
     """A copy that returns only some of the outputs."""
     main = main_of(module := module.clone())
-    end = return_of(main)
-    end.operands = [end.operands[pick] for pick in picks]
-    main.attributes.pop("ap.outputs", None)
-    update_type(main)
+    _set_outputs(main, [return_of(main).operands[pick] for pick in picks])
     return module
+
+
+def _set_outputs(main: FuncOp, values: Sequence[SSAValue]) -> None:
+    return_of(main).operands = [*values, *state_results(main)]
+    for name in ("ap.outputs", "ap.squeezed"):
+        main.attributes.pop(name, None)
+    update_type(main)

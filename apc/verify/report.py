@@ -68,6 +68,8 @@ class Report:
     divergence: Divergence | None = None
     """The first op that differs, if an output does."""
     notes: tuple[str, ...] = ()
+    run: int = 1
+    """The run that this describes, counting from 1: the first that differs, or else the last."""
 
     @property
     def agrees(self) -> bool:
@@ -76,7 +78,9 @@ class Report:
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in self.inputs.items())
         verdict = "agrees with" if self.agrees else "differs from"
-        lines = [f"The compiled model {verdict} {_JUDGES[self.judge]} on {shapes or 'no inputs'}."]
+        later = f", in run {self.run}" if self.run > 1 and not self.agrees else ""
+        subject = f"{_JUDGES[self.judge]} on {shapes or 'no inputs'}{later}"
+        lines = [f"The compiled model {verdict} {subject}."]
         for output in self.outputs:
             mark = "" if output.agrees else "  <- differs"
             lines.append(f"  {output.name}: {output.difference.description}{mark}")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import InterpretationError
 
+from ap_dialects.program import main_of, state_results
 from ap_dialects.tensors import Array
 from apc import api
 from apc.compiler import public_errors
@@ -26,6 +27,8 @@ from apc.verify.paddle_process import PaddleFailure, run_paddle
 from apc.verify.probes import Probe, probe_files, probe_module, with_outputs
 from apc.verify.report import Difference, Divergence, Judge, Output, Report, difference
 
+RUNS = 3
+"""State that is lost shows in the second run, or in the third if it passes through other state."""
 TOLERANCE = 1e-4
 _COARSER = {"tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2}
 """For results of these types, and for models that are run in these precisions."""
@@ -54,20 +57,30 @@ def verify(
         raise InputError(f"the tolerance is {tolerance}, but must not be negative")
     compile = partial(api.compile, target=target, threads=threads, **options)
     compiled = compile(model)
-    inputs, results = run_on_some_input(compiled, feed or {}, shapes or {})
+    inputs, results = run_on_some_input(compiled, feed or {}, shapes or {}, RUNS)
     source = model if isinstance(model, ModuleOp) else find_graph(Path(model))
     judge, wanted, notes = _first_opinion(source, inputs, against)
     check = _Check(judge, inputs, compile, tolerance, options.get("precision", "float32"))
-    outputs = [
-        Output(spec.name, found := difference(x, y), found.error <= check.limit(y))
-        for spec, x, y in zip(compiled.outputs, results, wanted, strict=True)
-    ]
-    report = Report(judge, inputs, outputs, notes=notes)
+
+    def report_on(run: int) -> Report:
+        outputs = [
+            Output(spec.name, found := difference(x, y), found.error <= check.limit(y))
+            for spec, x, y in zip(compiled.outputs, results[run], wanted[run], strict=True)
+        ]
+        return Report(judge, inputs, outputs, notes=notes, run=run + 1)
+
+    reports = list(map(report_on, range(RUNS)))
+    report = next((report for report in reports if not report.agrees), reports[-1])
     if report.agrees:
         return report
     try:
         with tempfile.TemporaryDirectory() as folder:
-            found = check.first_divergence(source, Path(folder))
+            # State carries a fault into later runs, so the op may differ before an output does.
+            searches = (
+                check.first_divergence(source, Path(folder, str(n)), n)
+                for n in range(1, report.run + 1)
+            )
+            found = next(filter(None, searches), None)
         cause = "each op agrees once the model is changed to show its results"
     except Error as error:
         found, cause = None, str(error)
@@ -81,22 +94,28 @@ def _is_paddle_model(source: Path | ModuleOp) -> bool:
 
 def _first_opinion(
     source: Path | ModuleOp, inputs: dict[str, Array], against: Judge | None
-) -> tuple[Judge, list[Array], tuple[str, ...]]:
+) -> tuple[Judge, list[list[Array]], tuple[str, ...]]:
     notes: tuple[str, ...] = ()
     if against == "paddle" or (not against and _is_paddle_model(source) and find_spec("paddle")):
         try:
-            return "paddle", _answers("paddle", source, inputs), ()
+            return "paddle", _answers("paddle", source, inputs, RUNS), ()
         except UnsupportedError as error:
             if against:
                 raise
             notes = (str(error),)
-    return "interpreter", _answers("interpreter", source, inputs), notes
+    return "interpreter", _answers("interpreter", source, inputs, RUNS), notes
 
 
-def _answers(judge: Judge, source: Path | ModuleOp, inputs: dict[str, Array]) -> list[Array]:
+def _answers(
+    judge: Judge, source: Path | ModuleOp, inputs: dict[str, Array], runs: int
+) -> list[list[Array]]:
+    """The outputs of each run."""
     if judge == "interpreter":
+        reference = Reference(source)
         try:
-            return Reference(source).run(inputs)
+            if not state_results(main_of(reference.module)):
+                return [reference.run(inputs)] * runs  # it is slow, and gives the same each time
+            return [reference.run(inputs) for _ in range(runs)]
         except InterpretationError as error:
             raise UnsupportedError(f"the interpreter cannot run the model: {error}") from None
     if not isinstance(source, Path) or not _is_paddle_model(source):
@@ -105,7 +124,7 @@ def _answers(judge: Judge, source: Path | ModuleOp, inputs: dict[str, Array]) ->
         raise UnsupportedError("Paddle is not installed; its package is paddlepaddle")
     files = [source.parent] if has_separate_weights(source) else [source, combined_weights(source)]
     try:
-        return run_paddle([str(file or "") for file in files], inputs)
+        return run_paddle([str(file or "") for file in files], inputs, runs)
     except PaddleFailure as failure:
         raise UnsupportedError(f"Paddle cannot run the model: {failure}") from None
 
@@ -123,22 +142,28 @@ class _Check:
             return self.tolerance
         return max(_COARSER.get(name, TOLERANCE) for name in (wanted.dtype.name, self.precision))
 
-    def first_divergence(self, source: Path | ModuleOp, folder: Path) -> Divergence | None:
+    def first_divergence(
+        self, source: Path | ModuleOp, folder: Path, runs: int
+    ) -> Divergence | None:
         """One compile that keeps every result finds most faults. One that takes a fusion or a fold
-        is gone by that, so then the model is cut short, at a point that is found by bisection."""
+        is gone by that, so then the model is cut short, at a point that is found by bisection.
+        Results are those of the last of `runs` runs."""
         with public_errors():
             if isinstance(source, Path) and _is_paddle_model(source):
                 source, probes = probe_files(source, folder)
                 module = load_module(source)
             else:
                 probes = probe_module(source := (module := load_module(source)))
-        wanted = _answers(self.judge, source, self.inputs)
+        wanted = _answers(self.judge, source, self.inputs, runs)[-1]
 
         def compare(picks: Sequence[int], results: list[Array]) -> dict[int, Difference]:
             return {p: _loosely(x, wanted[p]) for p, x in zip(picks, results, strict=True)}
 
         def compiled(picks: Sequence[int]) -> dict[int, Difference]:
-            return compare(picks, self.compile(with_outputs(module, picks)).run(self.inputs))
+            model = self.compile(with_outputs(module, picks))
+            for _ in range(runs - 1):
+                model.run(self.inputs)
+            return compare(picks, model.run(self.inputs))
 
         def first_wrong(found: dict[int, Difference]) -> int | None:
             return next((p for p in found if found[p].error > self.limit(wanted[p])), None)
@@ -150,7 +175,8 @@ class _Check:
         if (first := first_wrong(apart)) is not None:
             is_shared = self.judge == "paddle" and first == first_wrong(
                 compare(
-                    [first], _answers("interpreter", with_outputs(module, [first]), self.inputs)
+                    [first],
+                    _answers("interpreter", with_outputs(module, [first]), self.inputs, runs)[-1],
                 )
             )
             cause = "decomposition" if is_shared else "code"

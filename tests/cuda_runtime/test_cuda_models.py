@@ -54,6 +54,25 @@ def test_a_failure_in_a_kernel_leaves_the_model_usable(compile_for_mock, tmp_pat
         assert_same(model.run({"ids": ids}), [WEIGHT[ids]])
 
 
+def test_state_stays_on_the_gpu_across_streams_and_failures(compile_for_mock, gpu, tmp_path):
+    g = Pir()
+    rows = g.op("embedding", g.input("ids", 1, dtype="int64"), g.weight("table", WEIGHT))
+    model = compile_for_mock(g.save(tmp_path, y=g.op("add_", g.weight("sum", WEIGHT[:1]), rows)))
+    session, on_gpu = model.session(), {"ids": Foreign(gpu, np.array([1]), LEGACY)}
+    results = model.run({"ids": [2]}) + model.enqueue(on_gpu, 0) + model.run(on_gpu)
+    with pytest.raises(apc.InputError, match="embedding"):
+        model.run({"ids": [3]})
+    uploads = gpu.calls["cuMemcpyHtoDAsync"]
+    results += model.run({"ids": [2]})
+    assert gpu.calls["cuMemcpyHtoDAsync"] == uploads + 1
+    assert [type(y) is np.ndarray for y in results] == [True, False, False, True]
+    results += pickle.loads(pickle.dumps(model)).run({"ids": [0]})
+    assert_same(
+        list(map(np.asarray, results)), list(WEIGHT[[0, 2, 1, 1, 2, 0], None].cumsum(0)[1:])
+    )
+    assert_same([np.asarray(*session.enqueue(on_gpu, 0))], [WEIGHT[:1] + WEIGHT[1]])
+
+
 def test_a_precision_is_cached_saved_pickled_and_profiled(compile_for_mock, tmp_path):
     weight = np.random.default_rng(0).standard_normal((3, 4), np.float32)
     graph, x = write_pir(tmp_path, weight=weight), np.resize(X, (40, 3))

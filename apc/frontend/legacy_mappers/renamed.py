@@ -328,8 +328,6 @@ for name in ("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max"):
 row("dequantize_abs_max", pd_op.DequantizeAbsMaxOp, "X", "Scale")
 row("fake_channel_wise_dequantize_max_abs", pd_op.FakeChannelWiseDequantizeMaxAbsOp, "X", "Scales")
 row("fake_dequantize_max_abs", pd_op.FakeDequantizeMaxAbsOp, "X", "Scale")
-for name in ("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max"):
-    row(name, pd_op.OPS[name])
 for name in ("fake_quantize", "fake_quantize_dequantize"):
     name += "_moving_average_abs_max"
     row(name, pd_op.OPS[name], "X", "InScale", **_RUNNING)

@@ -188,6 +188,19 @@ def pad2d(context: MappingContext, op: SourceOp) -> SSAValue:
     return context.emit(pd_op.SqueezeOp, padded, depth)
 
 
+def quantize_dequantize(prefix: str, context: MappingContext, op: SourceOp) -> SSAValue:
+    """It also gives the scale that it found, which few programs read."""
+    kind, x = pd_op.OPS[f"{prefix}_dequantize_abs_max"], context.input(op, "X")
+    attributes = {name: op.take(name, value) for name, value in kind.SIGNATURE.defaults.items()}
+    for name in context.readers.keys() & op.outputs.get("OutScale", []):
+        _, scale = context.emit_all(pd_op.OPS[f"{prefix}_abs_max"], [x], attributes)
+        context.bind(name, scale, inplace=True)
+    return context.emit(kind, x, **attributes)
+
+
+for name in ("fake_quantize", "fake_channel_wise_quantize"):
+    legacy(f"{name}_dequantize_abs_max")(partial(quantize_dequantize, name))
+
 legacy("moving_average_abs_max_scale")(partial(pass_on, "X", "Out"))
 legacy("print")(partial(pass_on, "In", "Out"))
 

@@ -23,7 +23,7 @@ from apc.runtime.cuda.driver import (
 from apc.runtime.cuda.launches import Plan, Program
 from apc.runtime.cuda.memory import ALIGNMENT, Allocation, Pool
 from apc.runtime.errors import DeviceError, InputError
-from apc.runtime.feeds import as_input, too_large, wrong_dtype, wrong_names
+from apc.runtime.feeds import as_input, check_names, too_large, wrong_dtype
 from apc.runtime.interface import TensorSpec
 from apc.runtime.memory import Array, Recycler
 from apc.runtime.sizes import compile_sizer, explain
@@ -123,8 +123,7 @@ class CudaRunner:
 
     def _run(self, feed: Any, theirs: Handle | None, launch: _Launcher) -> list[Any]:
         interface = self._interface
-        if not isinstance(feed, Mapping) or feed.keys() != self._dtypes.keys():
-            raise wrong_names(interface.inputs, feed)  # pyright: ignore[reportUnknownArgumentType]
+        check_names(interface.inputs, feed)
         with self._device:
             try:
                 space = self._idle.pop()
@@ -187,9 +186,10 @@ class CudaRunner:
 
         from_host = [isinstance(x, np.ndarray) for x in inputs]
         is_own, ready, arrays = stream is space.stream, None, list[Array]()
-        if to_host := is_own and all(from_host):
+        if is_own and all(from_host[: len(inputs) - len(interface.state)]):
+            public = results[: len(results) - len(interface.state)]  # the state stays on the GPU
             for result, recycler, shape in zip(
-                results, space.recyclers, output_shapes, strict=True
+                public, space.recyclers, output_shapes, strict=False
             ):
                 arrays.append(result.download(recycler.empty(shape)[0]))
         if status:
@@ -200,10 +200,11 @@ class CudaRunner:
             ready = space.hold(stream, (inputs, arena, self._constants, self._program))
         if number := failure.item():
             raise InputError(interface.failures[int(number) - 1])
-        if to_host:
-            return arrays
-        pairs = zip(results, specs, strict=True)
-        return [DeviceArray(result, shape, spec.dtype, ready) for result, (spec, shape) in pairs]
+        rest = list(zip(results, specs, strict=True))[len(arrays) :]
+        on_device = [
+            DeviceArray(result, shape, spec.dtype, ready) for result, (spec, shape) in rest
+        ]
+        return [*arrays, *on_device]
 
     def _allocate(self, spec: TensorSpec, shape: tuple[int, ...], stream: Handle) -> Allocation:
         return Allocation(self._pool, math.prod(shape) * spec.dtype.itemsize, stream)

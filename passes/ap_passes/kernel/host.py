@@ -15,6 +15,7 @@ from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Atom, Expr, Int, expr, round_up, symbol
 from ap_dialects.index import INDEX
 from ap_dialects.program import (
+    initial_state,
     input_names,
     main_of,
     origin,
@@ -87,6 +88,10 @@ class BaseHost:
         self._launches: list[dict[str, object]] = []
         self._failures: dict[str, int] = {}
         self._defined: dict[Expr, Expr] = {}
+        self._state = [
+            {"shape": array.shape, "offset": int(self._pooled(array).start)}
+            for array in initial_state(self.main).values()
+        ]
 
     def begin(self, fusion: ap.FusionOp) -> None:
         """Kernels and scratch memory are from now on this fusion's."""
@@ -201,6 +206,7 @@ class BaseHost:
             "arena_bytes": (self._planned + largest(self._scratch)).python(),
             "launches": self._launches,
             "failures": list(self._failures),
+            **({"state": self._state} if self._state else {}),
         }
 
 

@@ -1,0 +1,10 @@
+"""Whether files have changed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def file_stamps(files: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
+    """For each file, something that any write to it or replacement of it changes."""
+    statuses = {file: file.stat() for file in files}
+    return {file: (s.st_ino, s.st_size, s.st_ctime_ns) for file, s in statuses.items()}
