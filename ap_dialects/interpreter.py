@@ -171,6 +171,21 @@ class PrimitiveFunctions(InterpreterFunctions):
             order = np.argsort(args[0], op.axis, kind="stable")
         return (np.take(order, np.arange(self.concrete(op.shape)[op.axis]), op.axis),)
 
+    @impl(ap.SearchOp)
+    def search(self, _: Interpreter, op: ap.SearchOp, args: PythonValues) -> PythonValues:
+        bounds, keys = args
+        length = bounds.shape[-1]
+        first = np.zeros(keys.shape, np.int64)
+        count = np.full(keys.shape, length)
+        while count.any():
+            half = count // 2
+            probes = np.minimum(first + half, length - 1)
+            bound = np.take_along_axis(bounds, probes, -1).astype(keys.dtype)
+            is_before = (~(keys < bound) if op.right else bound < keys) & (count > 0)
+            first = np.where(is_before, first + half + 1, first)
+            count = np.where(is_before, count - half - 1, half)
+        return (first,)
+
     @impl(ap.ScatterOp)
     def scatter(self, _: Interpreter, op: ap.ScatterOp, args: PythonValues) -> PythonValues:
         base, positions, updates = args

@@ -1,9 +1,10 @@
-"""The kernels of sort, scan and scatter, at the sizes where they change their method."""
+"""The kernels of sort, search, scan and scatter, at the sizes where they change their method."""
 
 import numpy as np
 import pytest
 
 import apc
+from ap_dialects import ap
 from ap_dialects.expr import minimum
 from ap_dialects.indexing import replaced
 from ap_dialects.interpreter import interpret
@@ -63,6 +64,21 @@ def test_sort_takes_in_the_ops_around_it():
     order = (g.input(g.size(), 3, 50) * 2).merge_axes(1, 3).argsort(1, True, 20)
     outputs = [order.cast(np.dtype("int32")), (order * 3).transpose(1, 0)]
     assert kernels(g.check(outputs, [0], [1], [70])) == ["sort"]
+
+
+@pytest.mark.parametrize(("dtype", "side"), [("float32", "left"), ("int64", "right")])
+def test_search(dtype, side):
+    g = Graph()
+    bounds, keys = (g.input(2, g.size(), dtype=dtype) for _ in range(2))
+    found = bounds.tracer.emit(ap.SearchOp(bounds.flip(1).value, (keys + 1).value, side == "right"))
+    model = compile_module(g.module([found * 2]))
+    assert kernels(model) == ["search"]
+    for length, count in (0, 3), (1, 17), (5, 0), (64, 256), (1000, 300):
+        rows = np.sort(g.rng.integers(-99, 99, (2, length))).astype(dtype)
+        values = g.rng.integers(-110, 110, (2, count)).astype(dtype)
+        expected = [2 * np.searchsorted(*pair, side) for pair in zip(rows, values + 1, strict=True)]
+        [result] = run_guarded(model, [rows[:, ::-1].copy(), values])
+        np.testing.assert_array_equal(result, expected)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -50,7 +50,7 @@ from ap_dialects.ap.elementwise import (
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
 from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp, StopOp
-from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SortOp, Update
+from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SearchOp, SortOp, Update
 from ap_dialects.ap.suppression import SuppressOp
 from ap_dialects.weights import FileAttr, StoredAttr
 
@@ -108,6 +108,7 @@ __all__ = [
     "RoundOp",
     "ScanOp",
     "ScatterOp",
+    "SearchOp",
     "SelectOp",
     "SinOp",
     "Slide",

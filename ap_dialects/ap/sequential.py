@@ -45,6 +45,30 @@ class SortOp(AlongAxisOp, AnchorOp):
 
 
 @irdl_op_definition
+class SearchOp(AnchorOp):
+    """For each of [..., m] keys, how many in its row of the sorted [..., n] bounds are less, or
+    with `right` not greater. It is a binary search, which casts a bound to the type of the keys."""
+
+    name = "ap.search"
+    bounds = operand_def(TensorType[Attribute])
+    keys = operand_def(TensorType[Attribute])
+    after_equals = prop_def(BoolAttr, prop_name="right")
+
+    def __init__(self, bounds: SSAValue, keys: SSAValue, right: bool) -> None:
+        self._define([bounds, keys], shape_of(keys), INT64, right=BoolAttr.from_bool(right))
+
+    @property
+    def right(self) -> bool:
+        return bool(self.after_equals.value.data)
+
+    def verify_(self) -> None:
+        bounds, keys = shape_of(self.bounds), shape_of(self.keys)
+        check(bool(bounds and keys), "the bounds and the keys need an axis")
+        check(bounds[:-1] == keys[:-1], "expected a row of bounds for each row of keys")
+        self.expect_result(keys, INT64)
+
+
+@irdl_op_definition
 class ScanOp(AlongAxisOp, AnchorOp):
     """Each element combined with all before it along an axis, one after another. The kind is one
     of `ap.reduce`, or logaddexp."""

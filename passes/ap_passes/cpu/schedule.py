@@ -18,7 +18,7 @@ from ap_passes.kernel.body import Body, needs_kernel
 
 # The general schedules come first, since a later one is asked before an earlier one.
 for _module in """loops reduction matmul attention convolution winograd windows sorting scans
-        scatters suppression""".split():
+        scatters search suppression""".split():
     import_module(f"ap_passes.cpu.{_module}")
 
 

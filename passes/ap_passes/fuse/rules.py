@@ -73,6 +73,14 @@ class SortOrScan(Rule):
         t.results = o.epilogue.optional_packed(t.ordered, *t.extras, downstream=Epilogue)
 
 
+class Search(Rule):
+    def source(self, o: Ops, t: Values) -> None:
+        t.bounds = o.for_bounds.optional_packed(*t.tables, upstream=moves_only)
+        t.keys = o.prologue.optional_packed(*t.inputs)
+        t.found = o.search.native(ap.SearchOp, t.bounds, t.keys)
+        t.results = o.epilogue.optional_packed(t.found, *t.extras, downstream=Epilogue)
+
+
 class Scatter(Rule):
     """It has no epilogue, since no element is final before the last update."""
 
@@ -103,6 +111,6 @@ SWEEPS = (
     Sweep((Attention,)),
     Sweep((Reduction,)),
     # In program order, so that an epilogue has first pick of the ops before the next anchor.
-    Sweep((Matmul, Depthwise, Convolution, Pooling, SortOrScan, Scatter)),
+    Sweep((Matmul, Depthwise, Convolution, Pooling, SortOrScan, Search, Scatter)),
     Sweep((TrivialChain, Lookup), reverse=True),
 )

@@ -49,6 +49,8 @@ func.func @sequential(%x: tensor<2x8xf32>, %at: tensor<2xi64>) {
   %sums = ap.scan %x {axis = 1, kind = "add"} : tensor<2x8xf32>
   // CHECK-NEXT: ap.scatter %x, %at, %sums {axis = 0 : i64, kind = "replace"} : tensor<2x8xf32>
   %put = ap.scatter %x, %at, %sums {axis = 0, kind = "replace"} : tensor<2x8xf32>
+  // CHECK-NEXT: ap.search %sums, %x {right = true} : tensor<2x8xi64>
+  %found = ap.search %sums, %x {right = true} : tensor<2x8xi64>
   func.return
 }
 

@@ -59,6 +59,14 @@ func.func @untied(%x: tensor<?xf32>) {
 
 // -----
 
+// CHECK: expected a row of bounds for each row of keys
+func.func @other_rows(%bounds: tensor<2x3xf32>, %keys: tensor<3x3xf32>) {
+  %y = ap.search %bounds, %keys {right = false} : tensor<3x3xi64>
+  func.return
+}
+
+// -----
+
 // CHECK: 3 elements have no first 4
 func.func @too_many(%x: tensor<3xf32>) {
   %y = ap.sort %x {axis = 0, descending = false} : tensor<4xi64>

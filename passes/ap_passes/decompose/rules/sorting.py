@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from ap_dialects import pd_op
+from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Int
-from ap_dialects.tensors import INT32, INT64
+from ap_dialects.tensors import INT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import FLOAT64
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.rules.logic import isfinite
 from ap_passes.decompose.rules.reductions import reduction
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.decompose.tensor import Tensor
 
 _TIES = "Equal elements keep their order, which Paddle leaves open."
 
@@ -59,15 +58,16 @@ def median(x: Tensor, *, axis: Sequence[int], keepdim: bool, mode: str) -> Tenso
     return reduction(middle, x, axis, keepdim=keepdim)
 
 
+def _common_dtype(a: DType, b: DType) -> DType:
+    """As in C, a float wins over any integer, and else the wider type."""
+    return max(a, b, key=lambda dtype: (dtype.kind == "f", dtype.itemsize))
+
+
 @decomposes(pd_op.SearchsortedOp)
 def searchsorted(bounds: Tensor, values: Tensor, *, out_int32: bool, right: bool) -> Tensor:
-    """Both are sorted together, and each value counts the bounds that come before it."""
     flat = values.merge_axes(0, values.rank) if bounds.rank == 1 else values
-    if bounds.dtype != flat.dtype:
-        bounds, flat = (x.cast(FLOAT64) for x in (bounds, flat))
-    length, count = bounds.shape[-1], flat.shape[-1]
-    order = concat([bounds, flat] if right else [flat, bounds], -1).argsort(-1)
-    passed = (order < length if right else order >= count).cast(INT64).scan("add", -1)
-    found = passed.take_along(order.argsort(-1).part(-1, length * right, count), -1)
-    found = isfinite(flat).where(found, length)  # Paddle puts even -inf at the end
+    flat = flat.with_shape([*bounds.shape[:-1], flat.shape[-1]])
+    keys = flat.cast(_common_dtype(bounds.dtype, flat.dtype))
+    found = bounds.tracer.emit(ap.SearchOp(bounds.value, keys.value, right))
+    found = isfinite(flat).where(found, bounds.shape[-1])  # Paddle puts even -inf at the end
     return found.reshape(values.shape).cast(INT32 if out_int32 else INT64)
