@@ -12,6 +12,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import sigmoid
 from ap_passes.decompose.rules.arithmetic import floor, power
 from ap_passes.decompose.rules.elementary import exp, log
+from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.tensor import Operand, Tensor, concat, stack
 
 MAX_DENSITY = 64
@@ -23,6 +24,11 @@ def _pair(like: Tensor, x: Operand, y: Operand) -> Tensor:
 
 def _constant(like: Tensor, values: Sequence[float] | Sequence[Sequence[float]]) -> Tensor:
     return like.tracer.constant(np.array(values, like.dtype))
+
+
+def _single(value: float) -> float:
+    """Paddle works on attributes in float32."""
+    return float(np.float32(value))
 
 
 def _cells(like: Tensor, height: Expr, width: Expr) -> Tensor:
@@ -64,18 +70,19 @@ def prior_box(
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
+            ratios += [ratio, _single(1 / ratio)] if flip else [ratio]
+    roots = [_single(math.sqrt(ratio)) for ratio in ratios]
     extents: list[tuple[float, float]] = []
     for number, size in enumerate(min_sizes):
-        shapes = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+        shapes = [(size * root, size / root) for root in roots]
         if max_sizes:
-            side = math.sqrt(size * max_sizes[number])
+            side = math.sqrt(_single(size * max_sizes[number]))
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
         extents += shapes
 
     frame, _, centres = _grid(x, image, step_w, step_h, offset)
     reach = _constant(x, extents) * 0.5
-    boxes = concat([(centres - reach) / frame, (centres + reach) / frame], 3)
+    boxes = concat([(centres - reach) / frame, unfused_sum(centres, reach) / frame], 3)
     return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
 
 
@@ -130,11 +137,12 @@ def anchor_generator(
 ) -> list[Tensor]:
     extents: list[tuple[float, float]] = []
     for ratio in aspect_ratios:
-        width = math.floor(math.sqrt(stride[0] * stride[1] / ratio) + 0.5)
-        height = math.floor(width * ratio + 0.5)
-        extents += [(size / stride[0] * width, size / stride[1] * height) for size in anchor_sizes]
+        width = math.floor(math.sqrt(_single(_single(stride[0] * stride[1]) / ratio)) + 0.5)
+        height = math.floor(_single(width * ratio) + 0.5)
+        for size in anchor_sizes:
+            extents.append((_single(size / stride[0]) * width, _single(size / stride[1]) * height))
     step, reach = _constant(x, stride), (_constant(x, extents) - 1) * 0.5
-    centres = (_cells(x, *x.shape[2:]) * step + (step - 1) * offset).unsqueeze(2)
+    centres = unfused_sum(_cells(x, *x.shape[2:]) * step, (step - 1) * offset).unsqueeze(2)
     boxes = concat([centres - reach, centres + reach], 3)
     return [boxes, _constant(x, variances).expand(boxes.shape)]
 
@@ -163,7 +171,8 @@ def box_coder(
     if code_type != "decode_center_size":
         raise Unsupported(f"the code type {code_type}")
     shift, growth = _halves(targets * variances)
-    centre, reach = shift * size + centre, exp(growth) * size * 0.5
+    centre = unfused_sum(shift * size, centre)
+    reach = exp(growth) * size * 0.5
     return concat([centre - reach, centre + reach - pixel], 2)
 
 
@@ -191,11 +200,16 @@ def yolo_box(
         confidence = power(confidence, y=1 - iou_aware_factor) * power(overlap, y=iou_aware_factor)
 
     frame = img_size.with_shape([batch, 2]).flip(1).cast(x.dtype).reshape([batch, 1, 1, 1, 2])
-    cell, (shift, growth) = frame / _pair(x, width, height), _halves(fields.part(-1, 0, 4))
-    centre = (_cells(x, height, width) + (sigmoid(shift) - 0.5) * scale_x_y + 0.5) * cell
-    reach = exp(growth) * _constant(x, anchors).reshape([count, 1, 1, 2]) * cell
-    reach *= 0.5 / downsample_ratio
+    cells = _pair(x, width, height)
+    shift, growth = _halves(fields.part(-1, 0, 4))
+    bias = -0.5 * _single(scale_x_y - 1)
+    centre = unfused_sum(_cells(x, height, width), sigmoid(shift) * scale_x_y, bias) * frame / cells
+    size = exp(growth) * _constant(x, anchors).reshape([count, 1, 1, 2])
+    reach = size * frame / (cells * downsample_ratio) * 0.5
     low, high = centre - reach, centre + reach
-    boxes = concat([low.maximum(0), high.minimum(frame - 1)] if clip_bbox else [low, high], 4)
+    if clip_bbox:  # which also puts NaN at the edge
+        low = (low > 0).where(low, 0)
+        high = (high < frame - 1).where(high, frame - 1)
+    boxes = concat([low, high], 4)
     scores = sigmoid(fields.part(-1, 5, class_num)) * confidence
     return [(confidence < conf_thresh).where(0, y).merge_axes(1, 4) for y in (boxes, scores)]

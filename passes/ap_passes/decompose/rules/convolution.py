@@ -1,15 +1,17 @@
 """Convolution, its transpose, and the matrix of its windows."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
-from ap_dialects.indexing import Index, Shape, exprs, flatten
+from ap_dialects.indexing import Index, Shape, exprs
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.decompose.tensor import Tensor, concat
 
 
 def padded_slides(
@@ -107,6 +109,55 @@ def conv(
     return from_channels_last(result, data_format)
 
 
+class _Phases(NamedTuple):
+    """Neighbouring phases along an axis of a transposed convolution, which read the same inputs."""
+
+    number: int
+    taps: range
+    """The first phase's, in the filter. Those of the next are each one further."""
+    slide: ap.Slide | None
+    """Over the input, which meets the taps in their order. Phases with no taps have none."""
+
+
+def _phases(slide: ap.Slide) -> list[_Phases]:
+    """Input i reaches output `stride * i + dilation * tap`."""
+    common = math.gcd(slide.stride, slide.dilation)
+    runs: list[_Phases] = []
+    for phase in range(slide.stride):
+        own = [tap for tap in range(slide.size) if tap * slide.dilation % slide.stride == phase]
+        taps, inputs = range(0), None
+        if own:
+            taps = range(own[-1], own[0] - 1, -slide.stride // common)
+            before = own[-1] * slide.dilation // slide.stride
+            inputs = ap.Slide(len(own), 1, slide.dilation // common, expr(before))
+        if runs and runs[-1].slide == inputs:
+            runs[-1] = runs[-1]._replace(number=runs[-1].number + 1)
+        else:
+            runs.append(_Phases(1, taps, inputs))
+    return runs
+
+
+def _convolve_phases(x: Tensor, filter: Tensor, phases: Sequence[_Phases], steps: Shape) -> Tensor:
+    """The filter is [group, input, output, window...], and the result
+    [batch, steps..., group, phases..., output]."""
+    groups, inputs, outputs = filter.shape[:3]
+    rank = len(phases)
+    channels = [groups, *(run.number for run in phases), outputs]
+    slides = [run.slide for run in phases if run.slide]
+    if len(slides) < rank:
+        return x.tracer.full(0, [x.shape[0], *steps, *channels], x.dtype)
+
+    def source(i: Index) -> list[Int]:
+        channel, group, *numbers, output = i[rank:]
+        columns = zip(phases, i, numbers, strict=False)
+        taps = [run.taps.start + tap * run.taps.step + number for run, tap, number in columns]
+        return [group, channel, output, *taps]
+
+    phased = filter.view(source, [*(slide.size for slide in slides), inputs, *channels])
+    result = convolve(x, phased.merge_axes(rank + 1, phased.rank), slides, steps, int(groups))
+    return result.split_axis(-1, *channels)
+
+
 @decomposes(
     pd_op.Conv2dTransposeOp,
     pd_op.Conv3dTransposeOp,
@@ -127,52 +178,42 @@ def conv_transpose(
     output_padding: Sequence[int],
 ) -> Tensor:
     """Output `stride * q + phase` is an ordinary convolution at q with the taps of that phase.
-    So one convolution computes all the phases as channels, and a view interleaves them."""
+    Phases with as many taps are the channels of one convolution, and a view interleaves them all.
+    No filter is padded with zeros, which would let a NaN out of its window."""
     x, window = to_channels_last(x, data_format), [int(size) for size in filter.shape[2:]]
+    x = x.with_shape([*x.shape[:-1], filter.shape[0]])
     padded = padded_slides(x, window, strides, dilations, paddings, padding_algorithm)
     asked = output_size.sizes() if isinstance(output_size, Tensor) else exprs(output_size or ())
     sizes: list[Expr] = []
     steps: list[Expr] = []
-    slides: list[ap.Slide] = []
     for axis, (slide, after) in enumerate(padded):
-        length, reach = x.shape[axis + 1], _reach(slide)
+        length = x.shape[axis + 1]
         x.tracer.at_least(length, 1)
-        least = (length - 1) * slide.stride + reach - slide.before - after
+        least = (length - 1) * slide.stride + _reach(slide) - slide.before - after
         size = asked[axis] if asked else least + (output_padding[axis] if output_padding else 0)
         x.tracer.at_least(size, least)
         x.tracer.at_least(size, 1)
-        taps = -(-reach // slide.stride)
-        filter = _dilated(filter, axis + 2, slide.dilation)
-        filter = filter.pad(axis + 2, 0, taps * slide.stride - reach)
         sizes.append(size)
         steps.append(ceil_div(size + slide.before, slide.stride))
-        slides.append(ap.Slide(taps, 1, 1, expr(taps - 1)))
 
-    outputs, rank = filter.shape[1], len(slides)
-    for axis, slide in reversed(list(enumerate(slides, 2))):
-        filter = filter.split_axis(axis, slide.size, strides[axis - 2]).flip(axis)
-    grouped = filter.split_axis(0, groups, -1)  # group, input, output, then (tap, phase) pairs
-    taps, phases = range(3, grouped.rank, 2), range(4, grouped.rank, 2)
-    phased = grouped.transpose(*taps, 1, 0, *phases, 2).merge_axes(rank + 1, grouped.rank)
+    rank, outputs = len(window), filter.shape[1]
+    grouped = filter.split_axis(0, groups, -1)
+
+    def joined(chosen: Sequence[_Phases]) -> Tensor:
+        """Of these phases along the first axes, and all along the others."""
+        if len(chosen) == rank:
+            return _convolve_phases(x, grouped, chosen, tuple(steps))
+        parts = [joined([*chosen, phases]) for phases in _phases(padded[len(chosen)][0])]
+        return concat(parts, rank + 2 + len(chosen))
 
     def interleave(i: Index) -> list[Int]:
         places = [(c + s.before, s.stride) for c, (s, _) in zip(i[1:-1], padded, strict=True)]
-        parts = [i[-1] // outputs, *(place % stride for place, stride in places), i[-1] % outputs]
-        channel = flatten(parts, [groups, *strides, outputs])
-        return [i[0], *(place // stride for place, stride in places), channel]
+        phases = [place % stride for place, stride in places]
+        quotients = [place // stride for place, stride in places]
+        return [i[0], *quotients, i[-1] // outputs, *phases, i[-1] % outputs]
 
-    result = convolve(x, phased, slides, tuple(steps), groups)
-    result = result.view(interleave, [x.shape[0], *sizes, outputs * groups])
+    result = joined([]).view(interleave, [x.shape[0], *sizes, outputs * groups])
     return from_channels_last(result, data_format)
-
-
-def _dilated(x: Tensor, axis: int, dilation: int) -> Tensor:
-    """x with `dilation - 1` zeros between neighbours."""
-    if dilation == 1:
-        return x
-    spaced = x.unsqueeze(axis + 1).pad(axis + 1, 0, dilation - 1)
-    merged = spaced.merge_axes(axis, axis + 2)
-    return merged.part(axis, 0, merged.shape[axis] - dilation + 1)
 
 
 @decomposes(pd_op.UnfoldOp)

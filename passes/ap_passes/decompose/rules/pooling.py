@@ -19,6 +19,8 @@ from ap_passes.decompose.rules.reductions import first_extreme
 from ap_passes.decompose.tensor import Tensor
 
 _COMBINERS: dict[str, ap.Combiner] = {"max": "max", "avg": "add", "sum": "add"}
+_LOWEST = float(np.finfo(np.float32).min)
+"""Where Paddle starts a maximum, in any type. So none is minus infinity."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class _Windows:
         return self.x.view(lambda i: [i[0], *self.places, i[-1]], self.shape)
 
     def greatest(self) -> Tensor:
-        return self.elements().reduce("max", self.axes).squeeze(self.axes)
+        return self.elements().reduce("max", self.axes).squeeze(self.axes).maximum(_LOWEST)
 
     def mean(self) -> Tensor:
         tracer = self.x.tracer
@@ -74,12 +76,9 @@ class _Windows:
         return sums / counts.cast(sums.dtype)
 
     def place_of_greatest(self) -> Tensor:
-        """Its offset in the plane, or -1 for a window that is wholly outside."""
-        tracer = self.x.tracer
-        offsets = tracer.iota(flatten(self.places, self.x.shape[1:-1]), self.shape)
-        found = first_extreme("max", self.elements(), offsets, self.axes).squeeze(self.axes)
-        narrowest = tracer.iota(minimum(*(span.width for span in self.spans)), found.shape)
-        return (narrowest > 0).where(found, -1)
+        """Its offset in the plane."""
+        offsets = self.x.tracer.iota(flatten(self.places, self.x.shape[1:-1]), self.shape)
+        return first_extreme("max", self.elements(), offsets, self.axes).squeeze(self.axes)
 
 
 def _adaptive_spans(x: Tensor, sizes: Shape) -> list[_Span]:
@@ -104,7 +103,8 @@ def _sliding_span(x: Tensor, axis: int, slide: ap.Slide, after: Expr, ceil_mode:
 @decomposes(
     pd_op.Pool2dOp,
     pd_op.Pool3dOp,
-    limits="No `adaptive` maxima, which Paddle gets right only in `max_pool2d_with_index`.",
+    limits="No `adaptive` maxima, which Paddle gets right only in `max_pool2d_with_index`. "
+    "A window with NaN has the maximum NaN, where Paddle has that of the elements after it.",
 )
 def pool(
     x: Tensor,
@@ -132,6 +132,7 @@ def pool(
         set(kernel) == {expr(1)} if adaptive else is_unpadded and kernel == lengths
     ):
         result = x.mean(axes) if pooling_type == "avg" else x.reduce(combiner, axes)
+        result = result.maximum(_LOWEST) if combiner == "max" else result
         return from_channels_last(result, data_format)
     if adaptive:
         return from_channels_last(_Windows(x, _adaptive_spans(x, kernel)).mean(), data_format)
@@ -147,10 +148,9 @@ def pool(
             # Paddle counts as much padding behind as there is in front.
             start = slide.position(coordinates(x.rank)[axis + 1], 0)
             counts[axis] = minimum(slide.size, lengths[axis] + slide.before - start)
-        result *= 1 / x.tracer.iota(product(counts), result.shape).cast(x.dtype)
-    elif combiner == "max" and (ceil_mode or max(paddings) >= min(window)):
-        # A window may lie wholly outside.
-        result = result.maximum(float(np.finfo(np.float32).min))
+        result /= x.tracer.iota(product(counts), result.shape).cast(x.dtype)
+    elif combiner == "max":
+        result = result.maximum(_LOWEST)
     return from_channels_last(result, data_format)
 
 
@@ -176,7 +176,9 @@ def max_pool_with_index(
     global_pooling: bool,
     adaptive: bool,
 ) -> list[Tensor]:
+    """NaN is passed over. A window with nothing above the lowest number has the position -1."""
     x = x.move_axis(1, -1)
+    x = x.is_nan().where(_LOWEST, x)
     if adaptive and not global_pooling:
         windows = _Windows(x, _adaptive_spans(x, exprs(kernel_size)))
         greatest = windows.greatest()
@@ -195,4 +197,5 @@ def max_pool_with_index(
         else:
             spans = [_sliding_span(x, a, *slide, ceil_mode) for a, slide in enumerate(padded, 1)]
         windows = _Windows(x, spans)
-    return [y.move_axis(-1, 1) for y in (greatest, windows.place_of_greatest().cast(INT32))]
+    places = (greatest > _LOWEST).where(windows.place_of_greatest(), -1).cast(INT32)
+    return [y.move_axis(-1, 1) for y in (greatest, places)]

@@ -8,9 +8,10 @@ from ap_dialects.expr import minimum, total
 from ap_dialects.tensors import INT32, INT64
 from ap_passes.decompose.contents import MAX_ELEMENTS
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import floor
+from ap_passes.decompose.rules.arithmetic import FLOAT64, floor
 from ap_passes.decompose.rules.elementary import exp, log2, sqrt
 from ap_passes.decompose.rules.regions import images_of
+from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.rules.selection import true_positions
 from ap_passes.decompose.tensor import Tensor, concat
 
@@ -52,7 +53,7 @@ def generate_proposals(
     anchors, variances = (x.reshape([cells, 4]).take(order, 0) for x in (anchors, variances))
     code = deltas.move_axis(1, -1).reshape([images * cells, 4]).take(rows, 0) * variances
     size = anchors.part(2, 2, 2) - anchors.part(2, 0, 2) + pixel
-    centre = code.part(2, 0, 2) * size + (anchors.part(2, 0, 2) + size * 0.5)
+    centre = unfused_sum(code.part(2, 0, 2) * size, anchors.part(2, 0, 2) + size * 0.5)
     reach = exp(code.part(2, 2, 2).minimum(_GREATEST_GROWTH)) * size * 0.5
     frame = im_shape.with_shape([images, im_shape.shape[1]]).part(1, 0, 2).flip(1).unsqueeze(1)
     low, high = (
@@ -96,8 +97,10 @@ def distribute_fpn_proposals(
     area = _both(size >= 0).where(
         (size.at(1, 0) + pixel_offset) * (size.at(1, 1) + pixel_offset), 0
     )
-    level = floor(log2(sqrt(area) / refer_scale + 1e-6) + refer_level)
-    level = level.clamp(min_level, max_level).cast(INT64) - min_level
+    # The logarithm is rounded once, so that a box next to a level's limit stays on its side.
+    octaves = log2((sqrt(area) / refer_scale + 1e-6).cast(FLOAT64)).cast(rois.dtype)
+    level = floor(octaves + refer_level)
+    level = (level > min_level).where(level.minimum(max_level), min_level).cast(INT64) - min_level
     places, one = level * images + images_of(rois, rois_num), tracer.full(1, (), INT32)
     counts = tracer.full(0, [levels * images], INT32).scatter(places, one, 0, "add")
     counts = counts.split_axis(0, levels, images)

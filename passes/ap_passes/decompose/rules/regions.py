@@ -3,12 +3,13 @@
 import numpy as np
 
 from ap_dialects import pd_op
-from ap_dialects.expr import maximum
+from ap_dialects.expr import Expr, maximum
 from ap_dialects.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import ceil, floor, floor_divide, round_away
-from ap_passes.decompose.rules.sampling import interpolated, pixels
+from ap_passes.decompose.rules.rounding import unfused_sum
+from ap_passes.decompose.rules.sampling import OUTSIDE, bilinear, pixels
 from ap_passes.decompose.rules.scattering import owners
 from ap_passes.decompose.tensor import Tensor, stack
 
@@ -56,6 +57,11 @@ def _side(pairs: Tensor, axis: int) -> Tensor:
     return pairs.at(1, axis).reshape([pairs.shape[0], 1, 1])
 
 
+def _aligned_weight(place: Tensor, side: Tensor, _: Expr) -> Tensor:
+    share = floor(place) + 1 - place
+    return (place >= 0).where((side > 0).where(1 - share, share), OUTSIDE)
+
+
 @decomposes(pd_op.RoiAlignOp, limits=_ONE_IMAGE)
 def roi_align(
     x: Tensor,
@@ -77,19 +83,19 @@ def roi_align(
     grid = x.tracer.full(fixed, step.shape, x.dtype) if fixed else (step > 0).where(ceil(step), 0)
     box, tap = _taps(grid, fixed)
     start, step, tap = start.take(box, 0), step.take(box, 0), (tap + 0.5) / grid.take(box, 0)
-    places, inside = list[Tensor](), list[Tensor]()
-    for axis, size in enumerate(x.shape[1:3]):
-        place = _side(start, axis) + _side(step, axis) * (
-            _bins(x, axis, bins[axis]) + _side(tap, axis)
-        )
-        places.append(place.clamp(0, size - 1))
-        inside.append((place >= -1) & (place <= size))
-    samples = interpolated(x, places, images.take(box, 0).reshape([*box.shape, 1, 1]))
-    samples = (inside[0] & inside[1]).unsqueeze(-1).where(samples, 0)
+    places: list[Tensor] = []
+    for axis, count in enumerate(bins):
+        distance = _side(step, axis) * (_bins(x, axis, count) + _side(tap, axis))
+        place = unfused_sum(_side(start, axis), distance)
+        size = x.shape[axis + 1]
+        is_near = (place >= -1) & (place <= size)  # the image's border goes on for a pixel
+        places.append(is_near.where(place.clamp(0, size - 1), -1))
+    samples = bilinear(x, places, images.take(box, 0).reshape([*box.shape, 1, 1]), _aligned_weight)
     sums = x.tracer.full(0, [boxes.shape[0], *bins, x.shape[3]], x.dtype).scatter(
         box, samples, 0, "add"
     )
-    return sums.move_axis(-1, 1) / grid.reduce("mul", [1]).reshape([boxes.shape[0], 1, 1, 1])
+    shares = 1 / grid.reduce("mul", [1])  # Paddle does not divide the sums
+    return sums.move_axis(-1, 1) * shares.reshape([boxes.shape[0], 1, 1, 1])
 
 
 @decomposes(pd_op.RoiPoolOp, limits=f"{_ONE_IMAGE} It gives no positions.")
@@ -102,7 +108,7 @@ def roi_pool(
     pooled_width: int,
     spatial_scale: float,
 ) -> Tensor:
-    """The greatest pixel of each bin, or 0 for a bin outside the image."""
+    """The greatest pixel of each bin, NaN aside, or 0 for a bin outside the image."""
     (x, boxes, images), bins = _prepared(x, boxes, boxes_num), (pooled_height, pooled_width)
     corners = round_away(boxes * spatial_scale)
     extent = (corners.at(1, 1) - corners.at(1, 0) + 1).maximum(1)
@@ -115,5 +121,6 @@ def roi_pool(
         high = (ceil((number + 1) * _side(step, axis)) + first).clamp(0, size)
         places.append((low < high).where((low + _side(tap, axis)).minimum(high - 1), -1))
     samples = pixels(x, places, images.take(box, 0).reshape([*box.shape, 1, 1]))
-    lowest = x.tracer.full(-np.inf, [boxes.shape[0], *bins, x.shape[3]], x.dtype)
-    return lowest.scatter(box, samples, 0, "max").move_axis(-1, 1)
+    lowest = float(np.finfo(x.dtype).min)
+    greatest = x.tracer.full(lowest, [boxes.shape[0], *bins, x.shape[3]], x.dtype)
+    return greatest.scatter(box, samples.is_nan().where(lowest, samples), 0, "max").move_axis(-1, 1)

@@ -1,16 +1,19 @@
 """Reading an image between its pixels, at places that a tensor gives."""
 
-from collections.abc import Sequence
-from functools import partial
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from ap_dialects import ap, pd_op
-from ap_dialects.expr import Expr, expr, maximum
+from ap_dialects.expr import Expr, maximum
 from ap_dialects.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import add_n, floor
+from ap_passes.decompose.rules.arithmetic import floor
 from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.products import matmul
+from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.tensor import Tensor, concat
 
 
@@ -26,36 +29,78 @@ def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) ->
     return inside.unsqueeze(-1).where(x.merge_axes(0, x.rank - 1).take(row, 0), 0)
 
 
-def interpolated(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
-    """As `pixels`, but linear between the corners around each place. The corners' rows and weights
-    come first, in one tensor each, so that the work on the channels is one short kernel."""
-    tracer, corners = x.tracer, 2 ** len(places)
-    shape = (expr(corners), *tracer.broadcast(*(place.shape for place in places)))
-    rows, weights = images or tracer.iota(coordinates(2)[1], shape), tracer.full(1, shape, x.dtype)
+OUTSIDE = -1
+"""The weight of a corner that counts as 0. A weight of 0 would not do, as a pixel may be NaN."""
+
+
+def _sides(place: Tensor, count: int = 2, period: int = 1) -> Tensor:
+    """[count, ...], which is 0 for the pixel before each place and 1 for that after it, in turn."""
+    side = coordinates(1)[0] // period % 2
+    return place.tracer.iota(side, [count, *place.shape])
+
+
+def _is_inside(place: Tensor, side: Tensor, size: Expr) -> Tensor:
+    pixel = floor(place) + side.cast(place.dtype)
+    return (pixel >= 0) & (pixel < size)
+
+
+def interpolated(
+    x: Tensor, places: Sequence[Tensor], images: Tensor | None, weights: Sequence[Sequence[Tensor]]
+) -> Tensor:
+    """As `pixels`, but the sum over the corners around each place, where the last axis alternates
+    fastest. Each corner is multiplied by its weights, one after another. The corners' rows come
+    first, in one tensor, so that the work on the channels is one short kernel."""
+    rank, count = len(places), len(weights)
+    rows = images or places[0].coordinate(0)
     for axis, (place, size) in enumerate(zip(places, x.shape[1:-1], strict=True)):
-        tracer.at_least(size, 1)
-        side, low = tracer.iota(coordinates(1)[0] // 2**axis % 2, shape), floor(place)
+        x.tracer.at_least(size, 1)
+        low = floor(place)
         whole = (low > -2).where(low.minimum(size), -2).cast(INT64)
-        rows = rows * size + (side + whole).clamp(0, size - 1)
-        corner = side.cast(x.dtype) + low
-        weights *= ((corner >= 0) & (corner < size)).where(1 - abs(corner - place), 0)
+        rows = rows * size + (_sides(place, count, 2 ** (rank - 1 - axis)) + whole).clamp(
+            0, size - 1
+        )
     terms: list[Tensor] = []
-    for number in range(corners):
-        values = x.merge_axes(0, x.rank - 1).take(rows.at(0, number), 0)
-        weight = weights.at(0, number).unsqueeze(-1).broadcast_to(values.shape)
-        terms.append(weight.equals(0).where(0, values * weight))  # a value may be infinite
-    return add_n(terms)
+    for corner, own in enumerate(weights):
+        values = x.merge_axes(0, x.rank - 1).take(rows.at(0, corner), 0)
+        factors = [weight.unsqueeze(-1).broadcast_to(values.shape) for weight in own]
+        is_outside = reduce(Tensor.__or__, (factor.equals(OUTSIDE) for factor in factors))
+        terms.append(reduce(operator.mul, factors, is_outside.where(0, values)))
+    return unfused_sum(*terms)
+
+
+def bilinear(
+    x: Tensor,
+    places: Sequence[Tensor],
+    images: Tensor,
+    weight: Callable[[Tensor, Tensor, Expr], Tensor],
+) -> Tensor:
+    """`interpolated` in an image, with the product of a corner's two weights. `weight` is given the
+    places, the sides and the size along an axis, and may give `OUTSIDE`."""
+    down, across = (
+        weight(place, _sides(place, 4, period), size)
+        for place, period, size in zip(places, (2, 1), x.shape[1:3], strict=True)
+    )
+    products = (down.equals(OUTSIDE) | across.equals(OUTSIDE)).where(OUTSIDE, down * across)
+    return interpolated(x, places, images, [[products.at(0, corner)] for corner in range(4)])
+
+
+def _grid_weights(place: Tensor, size: Expr) -> list[Tensor]:
+    """Of the pixel before and of the one after. A place that is not finite has NaN."""
+    side = _sides(place)
+    weights = (side > 0).where(place - floor(place), floor(place) + 1 - place)
+    weights = (_is_inside(place, side, size) | weights.is_nan()).where(weights, OUTSIDE)
+    return [weights.at(0, 0), weights.at(0, 1)]
 
 
 def _place(grid: Tensor, size: Expr, padding_mode: str, align_corners: bool) -> Tensor:
     """The grid runs from -1 to 1 between the outer pixels' centres, or between their edges."""
     span, margin = (size - 1, 0) if align_corners else (size, 0.5)
-    place = (grid + 1) * (grid.tracer.full(span, (), grid.dtype) * 0.5)
+    place = (grid + 1) * (grid.tracer.full(span, (), grid.dtype) * 0.5) - margin
     if padding_mode == "reflection":
         period = maximum(2 * span, 1)
-        phase = abs(place) - floor(abs(place) / period) * period
-        place = phase.minimum(-phase + period)
-    place -= margin
+        distance = abs(place + margin)
+        phase = distance - floor(distance / period) * period
+        place = phase.minimum(-phase + period) - margin
     is_clamped = {"zeros": False, "border": True, "reflection": True}[padding_mode]
     return place.clamp(0, size - 1) if is_clamped else place
 
@@ -70,21 +115,37 @@ def grid_sample(
         for axis, size in enumerate(x.shape[1:-1])
     ]
     if {"bilinear": True, "nearest": False}[mode]:
-        return interpolated(x, places).move_axis(-1, 1)
+        corners = itertools.product(*map(_grid_weights, places, x.shape[1:-1]))
+        return interpolated(x, places, None, [own[::-1] for own in corners]).move_axis(-1, 1)
     return pixels(x, [place.apply(ap.RoundOp) for place in places]).move_axis(-1, 1)
+
+
+def _grid_line(like: Tensor, size: Expr, align_corners: bool) -> Tensor:
+    """From -1 to 1, between the outer pixels' centres or between their edges."""
+    count = like.tracer.full(size, (), like.dtype)
+    start = -1 if align_corners else -((count - 1) / count)
+    step = 2 / (count - 1 if align_corners else count)
+    return unfused_sum(like.tracer.arange(size, like.dtype) * step, start)
 
 
 @decomposes(pd_op.AffineGridOp)
 def affine_grid(theta: Tensor, output_shape: Tensor, *, align_corners: bool) -> Tensor:
-    tracer, sizes = theta.tracer, tuple(map(theta.tracer.size, output_shape.sizes()[2:]))
+    """theta's columns start from the last axis, and end in the shift."""
+    sizes = tuple(map(theta.tracer.size, output_shape.sizes()[2:]))
     rank = len(sizes)
     theta = theta.reshape([theta.shape[0], *[1] * rank, rank, rank + 1])
-    grid = theta.at(-1, rank)
-    for axis, size in enumerate(sizes):  # theta's columns start from the last axis
-        doubled = 2 * coordinates(rank)[axis] + 1 - size
-        steps = tracer.iota(doubled, [*sizes, 1]).cast(theta.dtype)
-        grid += theta.at(-1, rank - 1 - axis) * (steps / (size - 1 if align_corners else size))
-    return grid
+    terms = [
+        theta.at(-1, column)
+        * _grid_line(theta, size, align_corners).reshape([size, *[1] * (column + 1)])
+        for column, size in enumerate(reversed(sizes))
+    ]
+    return unfused_sum(*terms, theta.at(-1, rank))
+
+
+def _deformed_weight(place: Tensor, side: Tensor, size: Expr) -> Tensor:
+    share = place - floor(place)
+    is_read = _is_inside(place, side, size) & (place > -1)
+    return is_read.where((side > 0).where(share, 1 - share), OUTSIDE)
 
 
 @decomposes(pd_op.DeformableConvOp, limits="The window is static, and no padding is negative.")
@@ -117,7 +178,8 @@ def deformable_conv(
         for axis, slide in enumerate(slides)
     ]
     images = x.split_axis(3, deformable_groups, -1).move_axis(3, 1).merge_axes(0, 2)
-    samples = interpolated(images, places, tabulate(index[0] * deformable_groups + index[5]))
+    numbers = tabulate(index[0] * deformable_groups + index[5])
+    samples = bilinear(images, places, numbers, _deformed_weight)
     samples = samples * by_output(mask, 1).at(0, 0).unsqueeze(-1) if mask else samples
     patches = samples.merge_axes(5, 7).split_axis(5, groups, -1)
     weights = filter.transpose(2, 3, 1, 0).merge_axes(0, 3).split_axis(1, groups, -1)
