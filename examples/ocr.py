@@ -11,6 +11,7 @@ import itertools
 import math
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,15 +24,20 @@ import apc
 
 Array: TypeAlias = NDArray[Any]
 
-LONGEST_SIDE = 1920
-"""A larger page is scaled down for detection. Its lines are still read at full size."""
+TILE, TILE_MARGIN = 1920, 96
+"""Detection sees at most a tile at once, whose margins are there only for context."""
+ZOOM, LARGEST_FINAL_SCALE = 4, 1.5
+"""A large page is searched scaled down to one tile, for its large text, and then again, this many
+times closer each time, until it is near its full size."""
+LEAST_COARSE_HEIGHT = 20
+"""A line that is lower than this on a scaled-down page is left to the closer look."""
 STRIDE = 32
 """Detection needs sizes that are multiples of this."""
 TEXT_PIXEL, TEXT_REGION, LEGIBLE = 0.3, 0.5, 0.5
 """The least probabilities that count."""
 GROWTH = 2.0
 """Detection marks a line's core, which grows on each side by this times area over perimeter."""
-LINE_HEIGHT, DIRECTION_WIDTH, LONGEST_LINE = 48, 192, 8192
+LINE_HEIGHT, DIRECTION_WIDTH, LONGEST_LINE = 48, 192, 32768
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,10 @@ class Box:
     def facing(self, direction: complex) -> "Box":
         return max(map(self.turned, range(4)), key=lambda box: (box.direction / direction).real)
 
+    def holds(self, point: complex) -> bool:
+        offset = (point - self.centre) / self.direction
+        return abs(offset.real) <= self.width / 2 and abs(offset.imag) <= self.height / 2
+
     def crop(self, page: Image.Image) -> Image.Image:
         """Upright, and as high as recognition expects."""
         corners = [
@@ -63,6 +73,17 @@ class Box:
         line = page.transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
         width = min(math.ceil(LINE_HEIGHT * self.width / self.height), LONGEST_LINE)
         return line.resize((width, LINE_HEIGHT), Image.Resampling.BILINEAR)
+
+
+@dataclass(frozen=True)
+class Line:
+    box: Box
+    text: str
+    worth: float
+    """How many of its characters should be right, less how many should be wrong."""
+
+    def overlaps(self, other: "Line") -> bool:
+        return self.box.holds(other.box.centre) or other.box.holds(self.box.centre)
 
 
 def open_page(path: Path) -> Image.Image:
@@ -86,6 +107,21 @@ def open_page(path: Path) -> Image.Image:
 def planes(image: Image.Image) -> Array:
     """Blue, green and red, from -1 to 1."""
     return np.asarray(image, np.float32).transpose(2, 0, 1)[::-1] / 127.5 - 1
+
+
+def scales_for(page: Image.Image) -> list[float]:
+    """What to scale it down by, the most first."""
+    scales = [max(max(page.size) / TILE, 1)]
+    while scales[-1] > LARGEST_FINAL_SCALE:
+        scales.append(max(scales[-1] / ZOOM, 1))
+    return scales
+
+
+def tiles(length: int) -> Iterator[tuple[int, int, int]]:
+    """Along one side: each tile's start, where its margin ends, and its stop."""
+    yield 0, 0, min(length, TILE)
+    for start in range(TILE - 2 * TILE_MARGIN, length - 2 * TILE_MARGIN, TILE - 2 * TILE_MARGIN):
+        yield start, start + TILE_MARGIN, min(length, start + TILE)
 
 
 def regions(mask: Array) -> list[Array]:
@@ -113,10 +149,15 @@ def regions(mask: Array) -> list[Array]:
 
 
 def tightest_box(runs: Array) -> Box:
-    """Tries every quarter of a degree."""
+    """Tries every quarter of a degree, and then finer angles, which a long line needs."""
     y, start, stop = runs.T
     points = np.concatenate([start, stop]) + (np.tile(y, 2) + 0.5) * 1j
-    directions = np.exp(1j * np.radians(np.arange(-45, 45, 0.25)))
+    rough = _tightest_among(points, np.arange(-45, 45, 0.25))
+    return _tightest_among(points, np.angle(rough.direction, deg=True) + np.arange(-25, 26) / 100)
+
+
+def _tightest_among(points: Array, degrees: Array) -> Box:
+    directions = np.exp(1j * np.radians(degrees))
     turned = points / directions[:, None]
     widths, heights = np.ptp(turned.real, axis=1), np.ptp(turned.imag, axis=1) + 1
     best = int(np.argmin(widths * heights))
@@ -125,9 +166,20 @@ def tightest_box(runs: Array) -> Box:
     return Box((low + complex(width, height) / 2) * direction, direction, width, height)
 
 
-def reading_order(lines: list[tuple[Box, str]], along: complex) -> list[str]:
+def merged(coarse: list[Line], fine: list[Line]) -> list[Line]:
+    """Where two scales have read the same place, the better reading. From afar small lines run
+    together, and from near a large one falls into pieces, which may repeat a character each."""
+    kept: list[Line] = []
+    for line in coarse:
+        rivals = [other for other in fine if line.overlaps(other)]
+        if not rivals or line.worth > sum(rival.worth for rival in rivals) - (len(rivals) - 1):
+            kept.append(line)
+    return [*kept, *(line for line in fine if not any(map(line.overlaps, kept)))]
+
+
+def reading_order(lines: list[Line], along: complex) -> list[str]:
     """Row by row, on a page whose text runs in the direction `along`."""
-    placed = [(box.centre / along * abs(along), box.height, text) for box, text in lines]
+    placed = [(line.box.centre / along * abs(along), line.box.height, line.text) for line in lines]
     rows: list[list[tuple[float, str]]] = []
     bottom = -np.inf
     for centre, height, text in sorted(placed, key=lambda line: line[0].imag):
@@ -157,24 +209,48 @@ class Reader:
             )
 
     def read(self, path: Path) -> list[str]:
-        page, long, short = open_page(path), list[Box](), list[Box]()
-        for box in self.detect(page):
+        page = open_page(path)
+        *coarse, final = scales_for(page)
+        levels = [
+            *(self.find_lines(page, scale, LEAST_COARSE_HEIGHT * scale) for scale in coarse),
+            self.find_lines(page, final, least_height=0),
+        ]
+        along = sum(box.direction * box.width for long, _ in levels for box in long) or 1
+        lines: list[Line] = []
+        for long, short in levels:
+            boxes = [*long, *(box.facing(along) for box in short)]
+            lines = merged(lines, [line for box in boxes if (line := self.recognise(page, box))])
+        return reading_order(lines, along)
+
+    def find_lines(
+        self, page: Image.Image, scale: float, least_height: float
+    ) -> tuple[list[Box], list[Box]]:
+        """The long ones, each the right way up, and the short ones."""
+        long, short = list[Box](), list[Box]()
+        for box in self.detect(page, scale):
             wide = box.turned(box.height > box.width)
+            if wide.height < least_height:
+                continue
             if wide.width < 2 * wide.height:
                 short.append(box)  # a 6 or a 9: only the rest of the page can tell
             else:
                 long.append(wide.turned(2 * self.is_upside_down(planes(wide.crop(page)))))
-        along = sum(box.direction * box.width for box in long) or 1
-        boxes = [*long, *(box.facing(along) for box in short)]
-        lines = [(box, self.recognise(planes(box.crop(page)))) for box in boxes]
-        return reading_order([(box, text) for box, text in lines if text], along)
+        return long, short
 
-    def detect(self, page: Image.Image) -> list[Box]:
-        scale = max(max(page.size) / LONGEST_SIDE, 1)
+    def heat_map(self, page: Image.Image) -> Array:
+        """How likely each pixel is to be in a line's core."""
+        heat = np.empty((page.height, page.width), np.float32)
+        for (top, y, bottom), (left, x, right) in itertools.product(*map(tiles, heat.shape)):
+            pixels = planes(page.crop((left, top, right, bottom)))
+            padding = [(0, 0), (0, (top - bottom) % STRIDE), (0, (left - right) % STRIDE)]
+            tile = _run(self.detector, np.pad(pixels, padding, "edge")[None])[0, 0]
+            heat[y:bottom, x:right] = tile[y - top : bottom - top, x - left : right - left]
+        return heat
+
+    def detect(self, page: Image.Image, scale: float) -> list[Box]:
         width, height = (max(round(side / scale), 1) for side in page.size)
-        pixels = planes(page.resize((width, height), Image.Resampling.BILINEAR))
-        padded = np.pad(pixels, [(0, 0), (0, -height % STRIDE), (0, -width % STRIDE)], "edge")
-        heat, boxes = _run(self.detector, padded[None])[0, 0, :height, :width], list[Box]()
+        heat = self.heat_map(page.resize((width, height), Image.Resampling.BILINEAR))
+        boxes: list[Box] = []
         for runs in regions(heat > TEXT_PIXEL):
             box = tightest_box(runs)
             score = np.concatenate([heat[y, start:stop] for y, start, stop in runs]).mean()
@@ -193,14 +269,16 @@ class Reader:
         votes = _run(self.classifier, np.concatenate([pieces, pieces[:, :, ::-1, ::-1]]))[:, 1]
         return bool(votes[: len(pieces)].mean() > votes[len(pieces) :].mean() + 0.5)
 
-    def recognise(self, line: Array) -> str:
+    def recognise(self, page: Image.Image, box: Box) -> Line | None:
         """CTC: the best class at each step, without repeats and blanks."""
-        [scores] = _run(self.recogniser, _at_least(line, LINE_HEIGHT)[None])
+        [scores] = _run(self.recogniser, _at_least(planes(box.crop(page)), LINE_HEIGHT)[None])
         best = scores.argmax(axis=1)
-        if not best.any() or scores.max(axis=1)[best > 0].mean() < LEGIBLE:
-            return ""
+        if not best.any() or (certainty := scores.max(axis=1)[best > 0].mean()) < LEGIBLE:
+            return None
         steps: list[int] = best.tolist()
-        return "".join(self.alphabet[index] for index, _ in itertools.groupby(steps)).strip()
+        text = "".join(self.alphabet[index] for index, _ in itertools.groupby(steps)).strip()
+        worth = len(text.replace(" ", "")) * (2 * float(certainty) - 1)
+        return Line(box, text, worth) if text else None
 
 
 def _run(model: apc.Model, batch: Array) -> Array:
@@ -224,10 +302,12 @@ def main() -> None:
     parser.add_argument("models", type=Path, help="a folder with *det*, *cls* and *rec* models")
     arguments = parser.parse_args()
     try:
-        for line in Reader(arguments.models).read(arguments.image):
-            print(line)
+        lines = Reader(arguments.models).read(arguments.image)
     except (apc.Error, OSError, UnicodeError, Image.DecompressionBombError) as error:
         sys.exit(f"ocr: error: {error}")
+    if not lines:
+        sys.exit(f"ocr: found no text in {arguments.image}")
+    print(*lines, sep="\n")
 
 
 if __name__ == "__main__":
