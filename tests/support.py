@@ -35,6 +35,15 @@ def need_model(name):
     return path
 
 
+def slow(*values, **options):
+    """A case that `make test` leaves to `.ci/run`."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def slow_after(count, values):
+    return [value if number < count else slow(value) for number, value in enumerate(values)]
+
+
 def in_child(function, *arguments):
     """Call a module's function in a new Python. Paddle's conversion of Python to a graph can
     crash, which must fail only the tests that wait for it."""

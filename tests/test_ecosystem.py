@@ -18,7 +18,7 @@ from apc.frontend.source import Declaration, SourceOp, SourceProgram
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
 from apc.runtime.processor import resolve
-from support import DEMO, assert_same, need_model, need_program
+from support import DEMO, assert_same, need_model, need_program, slow
 
 FEED = {"image": np.random.default_rng(0).standard_normal((2, 3, 9, 21), np.float32)}
 PIPELINE = CpuPipeline(processor=resolve("cpu").name)
@@ -56,12 +56,15 @@ def test_the_interpreter_runs_every_level(stages, expected, stage):
     assert_same(Reference(parse_module(stages[stage])).run(FEED), expected)
 
 
-@pytest.mark.parametrize("stage", ["ap-decompose", "ap-plan-memory", "ap-lower-to-llvm"])
+@pytest.mark.parametrize(
+    "stage", [slow("ap-decompose"), "ap-plan-memory", slow("ap-lower-to-llvm")]
+)
 def test_a_file_from_any_stage_compiles(stages, expected, stage, tmp_path):
     (path := tmp_path / "model.mlir").write_text(stages[stage])
     assert_same(apc.compile(path).run(FEED), expected)
 
 
+@pytest.mark.slow
 def test_a_trained_model_piped_through_xdsl_opt_gives_the_same_numbers(tmp_path):
     tool, graph = need_program("xdsl-opt"), need_model("ocr_cls") / "inference.pdmodel"
     command, text = [tool, "--print-debuginfo"], None

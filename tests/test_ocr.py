@@ -12,7 +12,7 @@ import pytest
 from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 import apc
-from support import ROOT, need_model, need_module
+from support import ROOT, need_model, need_module, slow
 
 EXAMPLE = ROOT / "examples" / "ocr.py"
 ROWS = ["Invoice 2027 Page 7", "Three boxes of green paper", "Total due 408.50 on 12 March", "6"]
@@ -85,7 +85,7 @@ PAGES = {
     "16_bits.png": Image.fromarray(np.asarray(page(), np.uint16) * 200 + 9000),
     "black_on_glass.png": ink_on_glass(0).convert("RGBA"),
     "white_on_glass.png": ink_on_glass(255),
-    "large.png": page().resize((2480, 1200)),
+    "large.png": page().resize((3100, 1500)),
 }
 
 
@@ -93,6 +93,41 @@ PAGES = {
 def test_the_example_reads_a_page_in_order(reader, tmp_path, name):
     PAGES[name].save(tmp_path / name)
     assert letters(reader.read(tmp_path / name)) == letters(ROWS)
+
+
+WORDS = "green paper total March boxes 408 window garden 2027 number seven".split()
+
+
+def words(count, seed):
+    return " ".join(np.random.default_rng(seed).choice(WORDS, count))
+
+
+def paragraph(left, top, rows):
+    return [((left, top + 28 * row), 20, words(5, top + row)) for row in range(rows)]
+
+
+LONG_PAGES = [
+    pytest.param(
+        (600, 9000),
+        [*paragraph(20, 10, 3), *paragraph(20, 1760, 5), *paragraph(20, 8965, 1)],
+        id="tall",
+    ),
+    pytest.param((9000, 100), [((20, 40), 20, words(145, 0))], id="wide"),
+    slow(
+        (4000, 3000),
+        [((100, 100), 500, "Big Title 27"), *paragraph(1650, 1740, 6)],
+        id="large",
+    ),
+]
+
+
+@pytest.mark.parametrize(("size", "lines"), LONG_PAGES)
+def test_small_text_is_read_across_the_tiles_of_a_long_page(reader, tmp_path, size, lines):
+    image = Image.new("L", size, "white")
+    for place, height, text in lines:
+        ImageDraw.Draw(image).text(place, text, "black", ImageFont.load_default(height))
+    image.save(tmp_path / "page.png")
+    assert letters(reader.read(tmp_path / "page.png")) == letters(text for *_, text in lines)
 
 
 def test_the_example_follows_the_cameras_orientation(reader, tmp_path):
@@ -130,10 +165,14 @@ def test_the_example_as_a_command(models, tmp_path):
     page().save(tmp_path / "page.png")
     done = run_example("ocr.py", "page.png", models, folder=tmp_path)
     assert (done.returncode, letters(done.stdout.splitlines())) == (0, letters(ROWS))
+    Image.new("L", (40, 40), "white").save(tmp_path / "blank.png")
+    done = run_example("ocr.py", "blank.png", models, folder=tmp_path)
+    assert (done.returncode, done.stderr) == (1, "ocr: found no text in blank.png\n")
     done = run_example("ocr.py", "page.png", ".", folder=tmp_path)
     assert done.stderr == "ocr: error: . needs one folder named like *det*, not 0\n"
 
 
+@pytest.mark.slow
 def test_a_batch_on_a_local_dask_cluster(models, reader, tmp_path):
     need_module("distributed")
     names = ["turned_7.png", "broken.png", "palette.gif", "turned_180.png"]

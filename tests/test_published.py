@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import apc
-from support import assert_same, need_model, need_module
+from support import assert_same, need_model, need_module, slow
 
 RNG = np.random.default_rng(0)
 
@@ -29,7 +29,7 @@ FEEDS = {
 }
 
 
-@pytest.mark.parametrize("name", FEEDS)
+@pytest.mark.parametrize("name", [name if name == "mtcnn-pnet" else slow(name) for name in FEEDS])
 def test_paddles_answers(name):
     inference, folder = need_module("paddle.inference"), need_model(f"published/{name}")
     config = inference.Config(

@@ -13,6 +13,7 @@ from apc.frontend.schema import Declaration
 from apc.frontend.source import SourceOp, SourceProgram
 from apc.reference import Reference
 from graphs import run_guarded
+from support import slow_after
 
 SEEDS = range(*map(int, os.environ.get("APC_RANDOM_PROGRAMS", "0:8").split(":")))
 TENSORS = ["a", "b", "c"]
@@ -165,7 +166,7 @@ def execute(ops, variables):
     return variables
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(4, SEEDS))
 def test_random_program(seed):
     program, rng = Writer(seed).program(), np.random.default_rng(seed)
     reference, model = Reference(import_program(program)), apc.compile(import_program(program))

@@ -11,8 +11,11 @@ from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
 from ap_passes.decompose.tensor import concat, elementwise
 from graphs import EVERY_SCHEDULE, Graph, assert_close, compile_module, run_guarded
+from support import slow_after
 
-every_processor = pytest.mark.parametrize("processor", EVERY_SCHEDULE, ids=lambda p: p.name)
+every_processor = pytest.mark.parametrize(
+    "processor", slow_after(1, EVERY_SCHEDULE), ids=lambda p: p.name
+)
 
 
 def kernels(model):

@@ -15,9 +15,10 @@ from ap_passes.gpu.warps import PRECISIONS
 from gpu.checking import ARCHITECTURES, assert_assembles, check, kinds, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
+from support import slow, slow_after
 
 every_precision = pytest.mark.parametrize("precision", PRECISIONS)
-every_unit = pytest.mark.parametrize("precision", PRECISIONS[:3])
+every_unit = pytest.mark.parametrize("precision", ["float32", slow("tf32"), "float16"])
 FLOAT32 = np.dtype("float32")
 ROUNDING = {"float32": 2e-5, "tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-7}
 """For what is not exact: a half result, and the weights of attention."""
@@ -35,7 +36,7 @@ def few_blocks(monkeypatch):
 
 
 @every_precision
-@pytest.mark.parametrize(("depth", "columns"), [(5, 3), (72, 58), (300, 120)])
+@pytest.mark.parametrize(("depth", "columns"), [(5, 3), slow(72, 58), (300, 120)])
 def test_layer_with_two_results(few_blocks, precision, depth, columns):
     g = ExactGraph()
     rows = g.size()
@@ -48,7 +49,7 @@ def test_layer_with_two_results(few_blocks, precision, depth, columns):
 
 
 @every_unit
-@pytest.mark.parametrize("turned", [(), (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("turned", slow_after(1, [(0, 1), (), (0,), (1,)]))
 def test_product_of_two_inputs(few_blocks, precision, turned):
     g = Graph()
     batch, m, k, n = (g.size() for _ in range(4))
@@ -67,7 +68,7 @@ def test_product_of_two_inputs(few_blocks, precision, turned):
     check(g, [g.matmul(left, right)], *cases, precision=precision)
 
 
-@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("half", [slow("float16"), "bfloat16"])
 @pytest.mark.parametrize("turned", [False, True])
 def test_half_operands_are_copied_straight_to_the_tensor_cores(few_blocks, half, turned):
     g = Graph()
@@ -80,7 +81,7 @@ def test_half_operands_are_copied_straight_to_the_tensor_cores(few_blocks, half,
     assert ("ldmatrix.sync.aligned.m8n8.x4.trans" in ptx) != turned
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", [slow("float32"), "float16"])
 def test_large_tiles_have_no_bank_conflicts_and_no_spills(few_blocks, dtype):
     for precision in ("float32", "tf32") if dtype == "float32" else ("float32",):
         g, counts = Graph(), Counter()
@@ -130,7 +131,7 @@ def test_a_precision_rounds_operands_to_the_nearest_and_not_the_sums(precision, 
 @pytest.mark.parametrize(
     ("inputs", "outputs", "options"),
     [
-        (32, 72, {"size": 3}),
+        slow(32, 72, {"size": 3}),
         (19, 33, {"size": 3, "stride": 2, "dilation": 2}),
         (12, 18, {"size": 5, "groups": 3}),
     ],
@@ -177,9 +178,9 @@ ATTENTION_CASES = [1, 1, 1, 1], [2, 5, 19, 2], [1, 70, 133, 1], [1, 7, 64, 2], [
     ("head", "precision"),
     [
         *((20, p) for p in PRECISIONS),
-        (64, "float16"),
-        (80, "float32"),
-        (128, "float16"),
+        slow(64, "float16"),
+        slow(80, "float32"),
+        slow(128, "float16"),
         (15, "tf32"),
     ],
 )
@@ -212,7 +213,7 @@ def test_attention_with_whole_tiles_and_whole_rows_masked():
 
 
 @pytest.mark.parametrize(
-    ("head", "is_softmax", "precision"), [(132, True, "float16"), (12, False, "float32")]
+    ("head", "is_softmax", "precision"), [slow(132, True, "float16"), (12, False, "float32")]
 )
 def test_other_attention_goes_through_memory(head, is_softmax, precision):
     def normalise(x):

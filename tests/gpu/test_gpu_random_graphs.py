@@ -9,6 +9,7 @@ import pytest
 
 from ap_passes.gpu import products
 from gpu.checking import check
+from support import slow_after
 from test_random_graphs import RandomGraph
 
 
@@ -24,7 +25,7 @@ class RandomGpuGraph(RandomGraph):
 
 
 @pytest.mark.parametrize(
-    "seed", range(*map(int, os.environ.get("APC_RANDOM_GRAPHS", "0:40").split(":")))
+    "seed", slow_after(10, range(*map(int, os.environ.get("APC_RANDOM_GRAPHS", "0:40").split(":"))))
 )
 def test_random_graph(seed, monkeypatch):
     monkeypatch.setattr(products, "ENOUGH_BLOCKS", 4)

@@ -13,7 +13,7 @@ import pytest
 from apc.modules import load_module
 from gpu.checking import ARCHITECTURES, assemble, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
-from support import ROOT, SHARED, assert_same, need_model, need_module
+from support import ROOT, SHARED, assert_same, need_model, need_module, slow, slow_after
 
 need_module("paddle")
 sys.path.append(str(ROOT / "benchmarks" / "comparison"))
@@ -47,7 +47,7 @@ def exported(tmp_path_factory):
     return export
 
 
-@pytest.mark.parametrize("name", [*FUSIONS, *NETWORKS[: None if EVERYTHING else 2]])
+@pytest.mark.parametrize("name", [*FUSIONS, *map(slow, NETWORKS[: None if EVERYTHING else 2])])
 def test_the_simulator_gives_paddles_answer(exported, name):
     (workload, folder), ran = exported(name), []
     dims = tuple(f"{name}={sizes}" for name, sizes in workload.shapes.items())
@@ -60,7 +60,7 @@ def test_the_simulator_gives_paddles_answer(exported, name):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-@pytest.mark.parametrize("name", [*FUSIONS, *NETWORKS[: None if EVERYTHING else 1]])
+@pytest.mark.parametrize("name", slow_after(1, [*FUSIONS, *NETWORKS[: None if EVERYTHING else 1]]))
 def test_ptxas_keeps_products_in_registers(exported, name, precision):
     ptx = ptx_of(scheduled(load_module(exported(name)[1]), precision=precision))
     for architecture in ARCHITECTURES:

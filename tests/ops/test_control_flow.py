@@ -1,12 +1,14 @@
 """Branches, loops and tensor arrays, as Paddle writes them in each format."""
 
+from itertools import cycle, product
+
 import numpy as np
 import pytest
 from exporting import feeds, op, paddle, save_legacy, save_pir
 
 import apc
 from apc.reference import Reference
-from support import assert_same, in_child
+from support import assert_same, in_child, slow
 
 while_loop, arrays = paddle.static.nn.while_loop, paddle.tensor.array
 
@@ -172,8 +174,14 @@ def compare(graph, cases):
             assert_same(model.run(feed), answers)
 
 
-@pytest.mark.parametrize("save", [save_legacy, save_pir])
-@pytest.mark.parametrize("row", ROWS)
+QUICK = set(zip(ROWS, cycle([save_legacy, save_pir])))
+"""Each row in one format."""
+
+
+@pytest.mark.parametrize(
+    ("row", "save"),
+    [case if case in QUICK else slow(*case) for case in product(ROWS, [save_legacy, save_pir])],
+)
 def test_static_program(row, save, tmp_path):
     compare(save([row], tmp_path), [(feed, eager_answers(row, feed)) for feed in feeds([row])] * 2)
 
