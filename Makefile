@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
-PYTEST = PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist loadfile
+PYTEST = PATH="$(BIN):$$PATH" pytest --numprocesses auto --dist worksteal
 
 # The tests start Python hundreds of times. Without bytecode, each start would compile the sources
 # again; and the threads of NumPy's BLAS would spin against the other workers.

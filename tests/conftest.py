@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,8 +27,11 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """One for all the workers of a run, so that they do not each compile the same models."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("APC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("APC_CACHE_DIR", str(run / "cache"))
         yield
 
 

@@ -158,6 +158,7 @@ def test_a_home_that_is_absent_or_cannot_be_written_to_gives_one_warning(graph, 
         assert not is_hit(graph)
 
 
+@pytest.mark.slow
 def test_concurrent_compiles_leave_one_whole_entry(graph, entries):
     for process in [start_process(graph) for _ in range(3)]:
         assert process.communicate()[0].startswith(str(dense_layer(X).tolist()))

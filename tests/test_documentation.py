@@ -6,18 +6,20 @@ import pytest
 from markdown_it import MarkdownIt
 
 from pages import Reader
-from support import ROOT
+from support import ROOT, slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ELSEWHERE = ["tutorial.md"]
 """test_plugin.py follows it, and goes on from there."""
+SLOW = "architecture.md drr.md extending.md gpu.md inspect.md ocr.md shapes.md verify.md".split()
+FOLLOWED = [slow(p) if p.name in SLOW else p for p in PAGES if p.name not in ELSEWHERE]
 
 
 def name_of(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p.name not in ELSEWHERE], ids=name_of)
+@pytest.mark.parametrize("page", FOLLOWED, ids=name_of)
 def test_the_examples_run(page, tmp_path, own_registrations):
     Reader(tmp_path).follow(page)
 

@@ -23,7 +23,7 @@ from apc.modules import load_module, parse_module
 from apc.reference import Reference
 from apc.runtime.processor import PROCESSORS
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
-from support import DEMO
+from support import DEMO, slow
 from tiny_models import PIR_TYPES, weight_bytes
 
 ELEMENTS = {"float16": "f16", "bfloat16": "bf16"}
@@ -157,7 +157,7 @@ def save_demo(folder, half, stored):
     return folder
 
 
-@pytest.mark.parametrize(("name", "rounding"), [("float16", 2**-11), ("bfloat16", 2**-8)])
+@pytest.mark.parametrize(("name", "rounding"), [("float16", 2**-11), slow("bfloat16", 2**-8)])
 def test_a_half_model_gives_the_rounded_answer_of_float32(name, rounding, tmp_path):
     half = named_dtype(name)
     narrow, wide = (save_demo(tmp_path / kind.name, half, kind) for kind in (half, FLOAT32))

@@ -17,6 +17,7 @@ from ap_passes.fuse.fuse_pass import FusePass
 from ap_passes.indices import steps
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.simplify.patterns import SimplifyPass
+from support import slow
 from views import JOINS, MOVES, VIEWS, random_chain
 
 STEPS = [
@@ -41,9 +42,9 @@ def inputs(rng, module):
     ("kinds", "passes"),
     [
         pytest.param(VIEWS, [SimplifyPass()], id="composed views"),
-        pytest.param(JOINS, [FusePass(), DeriveIndicesPass()], id="programs"),
+        slow(JOINS, [FusePass(), DeriveIndicesPass()], id="programs"),
         pytest.param(JOINS, [SimplifyPass(), FusePass(), DeriveIndicesPass()], id="both"),
-        pytest.param(JOINS, STEPS[:2], id="derived"),
+        slow(JOINS, STEPS[:2], id="derived"),
         pytest.param(JOINS, STEPS, id="step by step"),
     ],
 )

@@ -14,6 +14,7 @@ def shell(tmp_path_factory):
     need_module("hatchling")
     reader = Reader(tmp_path_factory.mktemp("tutorial"))
     reader.variables["MODEL"] = str(need_model("unusual/custom-op-gap") / "inference.pdmodel")
+    reader.variables["APC_CACHE_DIR"] = str(reader.folder / "cache")  # a test counts its entries
     assert reader.follow(ROOT / "docs" / "tutorial.md") >= 5
     return reader.shell
 
@@ -42,6 +43,7 @@ print("equal")
     assert shell(f"python - <<'END'{check}END") == "equal\n"
 
 
+@pytest.mark.slow
 def test_a_changed_plugin_misses_the_cache(shell):
     count = 'apc inspect $MODEL > /dev/null; ls "$APC_CACHE_DIR/models" | wc -l'
     before = int(shell(count))

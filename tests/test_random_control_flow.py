@@ -166,7 +166,7 @@ def execute(ops, variables):
     return variables
 
 
-@pytest.mark.parametrize("seed", slow_after(4, SEEDS))
+@pytest.mark.parametrize("seed", slow_after(2, SEEDS))
 def test_random_program(seed):
     program, rng = Writer(seed).program(), np.random.default_rng(seed)
     reference, model = Reference(import_program(program)), apc.compile(import_program(program))

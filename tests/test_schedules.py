@@ -10,11 +10,13 @@ from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
 from ap_passes.decompose.tensor import concat, elementwise
-from graphs import EVERY_SCHEDULE, Graph, assert_close, compile_module, run_guarded
-from support import slow_after
+from graphs import EVERY_SCHEDULE, HOST, Graph, assert_close, compile_module, run_guarded
+from support import slow
 
 every_processor = pytest.mark.parametrize(
-    "processor", slow_after(1, EVERY_SCHEDULE), ids=lambda p: p.name
+    "processor",
+    [p if p.name == HOST.name else slow(p) for p in EVERY_SCHEDULE],
+    ids=lambda p: p.name,
 )
 
 

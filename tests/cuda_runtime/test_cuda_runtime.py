@@ -343,12 +343,10 @@ def test_a_forked_child_is_told_to_spawn(load, monkeypatch):
     ("before", "cause"),
     [
         ("sys.modules['cuda'] = None", "pip install 'ap-dialects[cuda]'"),
-        ("pass", "no NVIDIA driver was found"),
+        *([] if Path("/proc/driver/nvidia").exists() else [("pass", "no NVIDIA driver was found")]),
     ],
 )
 def test_without_the_bindings_or_a_driver_nothing_is_compiled(mock_driver, before, cause):
-    if Path("/proc/driver/nvidia").exists():
-        pytest.skip("this machine has a driver")
     script = f"""
 import sys, apc
 {before}

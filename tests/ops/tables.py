@@ -9,7 +9,7 @@ from exporting import feeds, paddle_answers, save_legacy, save_pir, save_transla
 
 import apc
 from apc.reference import Reference
-from support import assert_same
+from support import assert_same, slow
 
 ROWS_PER_MODEL = 12
 
@@ -52,7 +52,8 @@ def _difference(result, answer):
 
 def comparisons(both=(), legacy=(), pir=()):
     """Two tests. `both` and `legacy` hold legacy rows, and `both` are also translated to PIR.
-    Every row is interpreted in each format. It is compiled in one, with others to save time."""
+    Every row is interpreted in each format. It is compiled in one, with others to save time.
+    Of the compiled models, `make test` runs only the last."""
     tables = {save_legacy: [*both, *legacy], save_translated: both, save_pir: pir}
 
     def cases(saves, length):
@@ -67,7 +68,10 @@ def comparisons(both=(), legacy=(), pir=()):
     def interpreted(save, rows, tmp_path):
         _check(rows, save, Reference, tmp_path)
 
-    @pytest.mark.parametrize(("save", "rows"), cases([save_legacy, save_pir], ROWS_PER_MODEL))
+    models = cases([save_legacy, save_pir], ROWS_PER_MODEL)
+    models[:-1] = [slow(*model.values, id=model.id) for model in models[:-1]]
+
+    @pytest.mark.parametrize(("save", "rows"), models)
     def compiled(save, rows, tmp_path):
         _check(rows, save, apc.compile, tmp_path)
 
