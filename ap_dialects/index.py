@@ -1,12 +1,11 @@
 """The `index` dialect: index programs, and the arithmetic in them, which means what MLIR's does."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr
 from xdsl.ir import Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -22,8 +21,9 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
+from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import check_coordinates
+from ap_dialects.indexing import axis_names, check_coordinates
 from ap_dialects.shape import DimsAttr, SizeOp
 from ap_dialects.syntax import parse_exprs, print_exprs
 
@@ -38,7 +38,7 @@ class ProgramType(ParametrizedAttribute, TypeAttribute):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(CheckedOp):
     """A constant index."""
 
     name = "index.constant"
@@ -57,7 +57,7 @@ class ConstantOp(IRDLOperation):
         return cls(parser.parse_integer())
 
 
-class BinaryOp(IRDLOperation):
+class BinaryOp(CheckedOp):
     lhs = operand_def(IndexType)
     rhs = operand_def(IndexType)
     result = result_def(IndexType)
@@ -103,7 +103,7 @@ class MaxSOp(BinaryOp):
     name = "index.maxs"
 
 
-class StepOp(IRDLOperation):
+class StepOp(CheckedOp):
     """A step of an index program that is not yet arithmetic. Written `(operands) [expressions]`."""
 
     indices = var_operand_def(IndexType)
@@ -143,6 +143,9 @@ class MapOp(StepOp):
 
     name = "index.map"
 
+    def local_symbols(self) -> Collection[str]:
+        return axis_names(len(self.operands))
+
     def verify_(self) -> None:
         super().verify_()
         check_coordinates(self.expressions.data, len(self.operands))
@@ -165,7 +168,7 @@ class FlattenOp(StepOp):
 
 
 @irdl_op_definition
-class ProgramOp(IRDLOperation):
+class ProgramOp(CheckedOp):
     """A function from the coordinates of a kernel to an integer, usually a buffer offset."""
 
     name = "index.program"
@@ -202,7 +205,7 @@ class ProgramOp(IRDLOperation):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(CheckedOp):
     """The value of an index program."""
 
     name = "index.yield"

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ap_dialects import index
-from ap_dialects.expr import Atom, Expr, expr, from_atom, maximum, minimum, varies
+from ap_dialects.expr import Atom, Expr, expr, from_atom, maximum, minimum
 from ap_dialects.indexing import Index, Shape, at, coordinates, flatten, ranges_of
 from ap_dialects.ranges import Ranges
 from ap_dialects.shape import SizeOp
@@ -69,9 +69,8 @@ class Translator(ABC):
                 return self._combine(kind, map(self.translate, atom.args))
             case "varies":
                 return self.translate(minimum(maximum(first - 1, 1 - first), 1))
-            case _:  # a broadcast is its first size that is not 1
-                rest = reduce(lambda b, a: a + (1 - varies(a)) * (b - 1), reversed(atom.args))
-                return self.translate(rest)
+            case _:  # sizes that are equal or 1 broadcast to the greatest, or to 0 if one is 0
+                return self.translate(maximum(*atom.args) * minimum(*atom.args, 1))
 
 
 class _ProgramWriter(Translator):

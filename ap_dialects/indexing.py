@@ -1,5 +1,6 @@
 """Index maps: tuples of expressions in the coordinates `i0, i1, ...` of a shape."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
@@ -23,6 +24,10 @@ from ap_dialects.ranges import Ranges
 Shape: TypeAlias = tuple[Expr, ...]
 Index: TypeAlias = tuple[Expr, ...]
 
+MAX_WEIGHT = 128
+"""Views are composed, and fused, only up to this `weight`. Past it their data go through memory."""
+_MAX_UNSIMPLIFIED = 8 * MAX_WEIGHT
+
 
 def exprs(values: Iterable[Int]) -> tuple[Expr, ...]:
     return tuple(map(expr, values))
@@ -32,13 +37,21 @@ def axis_name(axis: int) -> str:
     return f"i{axis}"
 
 
+def is_coordinate(name: str) -> bool:
+    return name.startswith("i")
+
+
 def coordinates(rank: int) -> Index:
     return tuple(symbol(axis_name(axis)) for axis in range(rank))
 
 
+def axis_names(rank: int) -> list[str]:
+    return [axis_name(axis) for axis in range(rank)]
+
+
 def check_coordinates(values: Index, rank: int) -> None:
-    used = {name for value in values for name in value.symbols if name.startswith("i")}
-    if unknown := used - {axis_name(axis) for axis in range(rank)}:
+    used = {name for value in values for name in value.symbols if is_coordinate(name)}
+    if unknown := used.difference(axis_names(rank)):
         raise VerifyException(f"there is no coordinate {', '.join(sorted(unknown))}")
 
 
@@ -68,6 +81,35 @@ def compose(outer: Index, inner: Index, shape: Shape) -> Index:
     """`outer` taken at `inner`, which is in the coordinates of `shape`; simplified."""
     ranges, inner = ranges_of(shape), tuple(at(part, identity(shape)) for part in inner)
     return tuple(ranges.simplify(at(part, inner)) for part in outer)
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def weight(index: Index) -> int:
+    """How complex an index is: the coordinates in its longest part, each doubled by every function
+    around it. Before it is simplified, a composition weighs at most the product of the weights."""
+
+    def of(value: Expr) -> int:
+        atoms = (atom for monomial in value.terms for atom in monomial)
+        indices = (atom for atom in atoms if any(map(is_coordinate, atom.symbols)))
+        return sum(2 * sum(map(of, atom.args)) if atom.args else 1 for atom in indices)
+
+    return max([1, *map(of, index)])
+
+
+def stays_light(outer: int, inner: int) -> bool:
+    """Whether indices of these weights may be composed, even if nothing simplifies."""
+    return outer * inner <= max(MAX_WEIGHT, outer, inner)
+
+
+def compose_if_light(outer: Index, inner: Index, shape: Shape) -> Index | None:
+    """As `compose`, or None if the result would be too heavy. That can double with each step."""
+    weights = weight(outer), weight(inner)
+    if stays_light(*weights):
+        return compose(outer, inner, shape)
+    if math.prod(weights) > _MAX_UNSIMPLIFIED:
+        return None
+    composed = compose(outer, inner, shape)
+    return composed if weight(composed) <= max(MAX_WEIGHT, *weights) else None
 
 
 def simplified(index: Sequence[Int], shape: Shape) -> Index:

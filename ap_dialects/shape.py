@@ -7,13 +7,20 @@ function, `shape.dim` and the two ties state facts, which `ap-infer-shapes` fold
 
 import keyword
 import re
-from collections.abc import Iterable, Sequence
-from typing import Literal, Self, TypeAlias, cast, get_args
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, NoReturn, Self, TypeAlias, cast, get_args
 
-from xdsl.dialects.builtin import IndexType, IntAttr, ModuleOp, StringAttr, TensorType, UnitAttr
-from xdsl.ir import Attribute, Block, Data, Dialect, SSAValue
+from xdsl.dialects.builtin import (
+    FunctionType,
+    IndexType,
+    IntAttr,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+    UnitAttr,
+)
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -25,12 +32,15 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasParent, Pure, SymbolOpInterface
+from xdsl.traits import HasParent, OpTrait, Pure, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
 
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.checked import CheckedOp
+from ap_dialects.errors import InvalidProgram, unknown_name
 from ap_dialects.expr import Expr, Int, Kind, from_atom, product
 from ap_dialects.indexing import exprs
+from ap_dialects.places import location_before, place
 from ap_dialects.ranges import least_value
 from ap_dialects.syntax import (
     format_exprs,
@@ -47,7 +57,7 @@ Sizes: TypeAlias = tuple[Expr, ...]
 
 
 def dimension_number(name: str) -> int:
-    if not re.fullmatch(r"[SV]\d+", name):
+    if not re.fullmatch(r"[SV](0|[1-9]\d*)", name):
         raise InvalidProgram(f"a dimension's symbol is S0, S1, ..., not {name}")
     return int(name[1:])
 
@@ -57,6 +67,12 @@ def check_label(label: str) -> None:
     taken = keyword.iskeyword(label) or label in (*get_args(Kind), "threads")
     if taken or not re.fullmatch(r"(?![SV]\d+$)[A-Za-z][A-Za-z0-9_]*", label):
         raise InvalidProgram(f"'{label}' cannot name a dimension: use a word such as batch")
+
+
+class _Written(tuple[Expr, ...]):
+    """Expressions with their place in IR text. A type has no location, nor has `func.func`."""
+
+    location: Attribute
 
 
 @irdl_attr_definition
@@ -71,14 +87,17 @@ class DimsAttr(Data[tuple[Expr, ...]]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Expr, ...]:
-        return parse_exprs(parser, parser.Delimiter.ANGLE)
+        location = location_before(parser, cls.name)
+        values = _Written(parse_exprs(parser, parser.Delimiter.ANGLE))
+        values.location = location
+        return values
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{format_exprs(self.data)}>")
 
 
 @irdl_op_definition
-class SymbolicDimOp(IRDLOperation):
+class SymbolicDimOp(CheckedOp):
     """Declares a size: an unknown `@S0`, or a constant `@C8`. No size is negative, and a fact that
     is absent is unknown. Written `@S2 = S0 + S1 at_least 1 not_one named "width"`. One that
     is `found` gets its value in mid-run, and so does `@V3`, an integer of either sign."""
@@ -161,7 +180,7 @@ class SymbolicDimOp(IRDLOperation):
         return cls(name, minimum, not_one, label, definition, found)
 
 
-class ConditionOp(IRDLOperation):
+class ConditionOp(CheckedOp):
     """A condition on the sizes, with the op that needs it."""
 
     origin = opt_prop_def(StringAttr)
@@ -253,6 +272,9 @@ class TieProductEqualOp(ConditionOp):
         left, right = (_resolved(side, self.dimensions) for side in (self.left, self.right))
         return product(left), "equals", product(right)
 
+    def local_symbols(self) -> Collection[str]:
+        return _operand_symbols(self.dimensions)
+
     def print(self, printer: Printer) -> None:
         print_exprs(printer, self.left.data, self.dimensions)
         printer.print_string(" equals")
@@ -291,7 +313,7 @@ def condition_op(left: Expr, relation: Relation, right: Expr, origin: str) -> Co
 
 
 @irdl_op_definition
-class TieShapeOp(IRDLOperation):
+class TieShapeOp(CheckedOp):
     """Ties a tensor to its sizes, which may use symbols and index values: `%x [S0, 2 * %d]`."""
 
     name = "shape.tie_shape"
@@ -305,6 +327,9 @@ class TieShapeOp(IRDLOperation):
     @property
     def shape(self) -> Sizes:
         return _resolved(self.sizes, self.dimensions)
+
+    def local_symbols(self) -> Collection[str]:
+        return _operand_symbols(self.dimensions)
 
     def verify_(self) -> None:
         if len(self.sizes.data) != _rank(self.tensor):
@@ -322,7 +347,7 @@ class TieShapeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class DimOp(IRDLOperation):
+class DimOp(CheckedOp):
     """The size of one axis of a tensor: `%x[1]`."""
 
     name = "shape.dim"
@@ -354,7 +379,7 @@ class DimOp(IRDLOperation):
 
 
 @irdl_op_definition
-class SizeOp(IRDLOperation):
+class SizeOp(CheckedOp):
     """The run-time value of an expression in the dimensions."""
 
     name = "shape.size"
@@ -381,6 +406,10 @@ def _rank(tensor: SSAValue) -> int:
     return cast(TensorType[Attribute], tensor.type).get_num_dims()
 
 
+def _operand_symbols(dimensions: Sequence[SSAValue]) -> list[str]:
+    return [operand_symbol(number) for number in range(len(dimensions))]
+
+
 def _resolved(sizes: DimsAttr, dimensions: Sequence[SSAValue]) -> Sizes:
     """With each operand replaced by its expression."""
     values: dict[str, Expr] = {}
@@ -390,6 +419,51 @@ def _resolved(sizes: DimsAttr, dimensions: Sequence[SSAValue]) -> Sizes:
         values[operand_symbol(number)] = dimension.owner.value.data[0]
     return tuple(size.substitute(values) for size in sizes.data)
 
+
+class ResolvesSymbols(OpTrait):
+    """For a module: it declares every symbol that is used in it, and each tensor type agrees with
+    its expressions. One walk does this, since a search for each use would be quadratic."""
+
+    def verify(self, op: Operation) -> None:
+        declarations = (inner for inner in op.regions[0].ops if isinstance(inner, SymbolicDimOp))
+        declared = {inner.symbol: None for inner in declarations if inner.is_unknown}
+        for user in op.walk():
+            own = user.local_symbols() if isinstance(user, CheckedOp) else ()
+            for attribute in user.properties.values():
+                _verify_sizes(attribute, user, declared, own)
+            arguments = (a for r in user.regions for block in r.blocks for a in block.arg_types)
+            for attribute in (*user.attributes.values(), *user.result_types, *arguments):
+                _verify_sizes(attribute, user, declared)
+
+
+def _verify_sizes(
+    attribute: Attribute, user: Operation, declared: Collection[str], own: Collection[str] = ()
+) -> None:
+    def refuse(dims: DimsAttr, reason: object) -> NoReturn:
+        raise VerifyException(f"{place(user, getattr(dims.data, 'location', None))}: {reason}")
+
+    if isinstance(attribute, DimsAttr):
+        used = (name for size in attribute.data for name in size.symbols)
+        if unknown := [name for name in used if name not in declared and name not in own]:
+            reason = unknown_name("symbol", min(unknown), [*declared, *own])
+            refuse(attribute, f"{reason} (a size is declared as `shape.SymbolicDim @S0`)")
+    elif isa(attribute, TensorType[Attribute]):
+        if isinstance(dims := attribute.encoding, DimsAttr):
+            _verify_sizes(dims, user, declared)
+            if not fits(attribute.get_shape(), dims.data):
+                refuse(dims, f"the type {attribute} contradicts its own sizes")
+    elif isinstance(attribute, FunctionType):
+        for part in (*attribute.inputs, *attribute.outputs):
+            _verify_sizes(part, user, declared)
+
+
+def fits(stated: Sequence[int], sizes: Sizes) -> bool:
+    """Whether the sizes only say more than a tensor type's numbers, where `?` is negative."""
+    pairs = zip(stated, sizes, strict=False)
+    return len(stated) == len(sizes) and all(number < 0 or size == number for number, size in pairs)
+
+
+ModuleOp.traits.add_trait(ResolvesSymbols())
 
 Shape = Dialect(
     "shape", [SymbolicDimOp, RequireOp, TieProductEqualOp, TieShapeOp, DimOp, SizeOp], [DimsAttr]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from copy import copy
+from itertools import islice
 from typing import TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -11,7 +12,18 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects.equalities import Equalities, cancel
 from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
-from ap_dialects.expr import Atom, Expr, Int, apply, broadcast, divide_exactly, expr, symbol, varies
+from ap_dialects.expr import (
+    Atom,
+    Expr,
+    Int,
+    apply,
+    broadcast,
+    divide_exactly,
+    expr,
+    maximum,
+    symbol,
+    varies,
+)
 from ap_dialects.indexing import Shape
 from ap_dialects.program import main_of
 from ap_dialects.ranges import FixedRanges, least_value
@@ -31,6 +43,10 @@ Condition: TypeAlias = tuple[Expr, Relation, Expr]
 
 MAX_BROADCAST = 8
 """A broadcast of more sizes than this gets a symbol, so that a long chain stays short to write."""
+
+MAX_ATOMS = 24
+MAX_NESTING = 6
+"""A longer or a deeper size gets a symbol too. Some chains double their sizes with each op."""
 
 _WORDING = {"equals": "equal", "at_least": "be at least", "broadcasts_with": "broadcast with"}
 
@@ -71,7 +87,7 @@ class ShapeManager:
         return symbol(name)
 
     def declare_all(self, size: Expr) -> None:
-        """Hand-written IR may use symbols without declaring them."""
+        """A manager need not have been loaded from the module that uses these symbols."""
         for name in sorted(name for name in size.symbols if name not in self.minimum):
             self.declare(name)
 
@@ -86,11 +102,21 @@ class ShapeManager:
 
     def define(self, value: Expr) -> Expr:
         """The symbol that stands for an expression, if that is known on entry."""
-        if self._outer is not None or not self.found.isdisjoint(value.symbols):
+        if not self.found.isdisjoint(value.symbols):
             return value
+        value = _safe_to_evaluate(value)
         if value not in self._defined:
-            self._define(str(self.fresh()), value)
+            name = str(self._outer.define(value) if self._outer else self.fresh())
+            self.declare(name)
+            self._define(name, value)
         return self._defined[value]
+
+    def shorten(self, size: Expr) -> Expr:
+        """The size, or a symbol for it if it is long."""
+        if not size.symbols:
+            return size
+        is_long = next(islice(size.atoms(), MAX_ATOMS, None), None) is not None
+        return self.define(size) if is_long or _nesting(size) > MAX_NESTING else size
 
     def symbols_for(self, value: SSAValue) -> Shape:
         """A tensor's sizes: those of its type, and a fresh symbol for each unknown one."""
@@ -306,7 +332,7 @@ class ShapeManager:
         self._defined.setdefault(value, symbol(name))
         if value.atom is None or value.atom.kind != "broadcast":
             self._equations.append((symbol(name), value, f"the definition of {name}"))
-        self._revise()
+            self._equalities = None
 
     def _revise(self) -> None:
         self.revision += 1
@@ -457,3 +483,20 @@ class ShapeManager:
             reasons += [self._reasons[name]] if name in self._reasons else []
             pending += sorted(self.merged.get(name, expr(0)).symbols.difference(pending))
         return InvalidProgram(claim + (f", given that {' and '.join(reasons)}" if reasons else ""))
+
+
+def _nesting(size: Expr) -> int:
+    args = (arg for monomial in size.terms for atom in monomial for arg in atom.args)
+    return max((1 + _nesting(arg) for arg in args), default=0)
+
+
+def _safe_to_evaluate(size: Expr) -> Expr:
+    """With no divisor under 1. Definitions are computed before any condition is checked."""
+
+    def guard(atom: Atom) -> Expr | None:
+        args = [_safe_to_evaluate(arg) for arg in atom.args]
+        if atom.kind in ("floordiv", "mod"):
+            args[1] = maximum(args[1], 1)
+        return None if tuple(args) == atom.args else apply(atom.kind, args)
+
+    return size.map_atoms(guard)

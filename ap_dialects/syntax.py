@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, cast, get_args
+from typing import Any, Self, cast, get_args
 
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import IRDLOperation
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
+from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr, Kind, apply, expr, symbol
 
 
@@ -113,8 +115,15 @@ def parse_value(parser: Parser) -> SSAValue:
     return parser.expect(lambda: parse_optional_value(parser), "expected an operand")
 
 
-class CompactOp(IRDLOperation):
+class CompactOp(CheckedOp):
     """Written `name operands {properties} : result types`. Operand types are not repeated."""
+
+    def verify_attributes(self) -> None:
+        super().verify_attributes()
+        if isinstance(value := self.properties.get("value"), DenseIntOrFPElementsAttr):
+            stated = cast(DenseIntOrFPElementsAttr[Any], value).type
+            if any(result != stated for result in self.result_types):
+                raise VerifyException(f"its value is a {stated}, and so must its result be")
 
     def print_head(self, printer: Printer) -> Sequence[str]:
         """Print what comes before the properties, and return the names of any that it covers."""

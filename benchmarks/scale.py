@@ -5,8 +5,10 @@ import gc
 import sys
 import time
 from collections.abc import Callable
+from functools import partial, reduce
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from xdsl.context import Context
 
@@ -30,10 +32,11 @@ class Writer:
         self.program.feeds.append((name, name, Declaration("float32", shape)))
         return name
 
-    def op(self, kind: str, *inputs: str) -> str:
+    def op(self, kind: str, *inputs: str | list[str], **attributes: Any) -> str:
         name = f"t{(number := len(self.program.ops))}"
-        slots = {slot: [value] for slot, value in zip("XY", inputs, strict=False)}
-        self.program.ops.append(SourceOp(kind, str(number), slots, {"Out": [name]}, {}))
+        groups = [[value] if isinstance(value, str) else value for value in inputs]
+        slots = dict(zip("XY", groups, strict=False))
+        self.program.ops.append(SourceOp(kind, str(number), slots, {"Out": [name]}, attributes))
         return name
 
     def finish(self, *outputs: str) -> SourceProgram:
@@ -77,13 +80,59 @@ def broadcast_chain(ops: int) -> SourceProgram:
     return w.finish(x)
 
 
-GRAPHS = (deep_chain, trivial_chain, wide_graph, broadcast_chain)
+def _layers(w: Writer, count: int) -> list[str]:
+    weight = w.feed(16, 16)
+    return [w.op("matmul_v2", w.feed(-1, 16), weight) for _ in range(count)]
 
 
-def measure(graph: Callable[[int], SourceProgram], ops: int) -> dict[str, float]:
+def layer_sum(ops: int) -> SourceProgram:
+    """A sum of layers, each with an unknown batch of its own."""
+    w = Writer()
+    return w.finish(reduce(partial(w.op, "elementwise_add"), _layers(w, ops // 2)))
+
+
+def layer_concat(ops: int) -> SourceProgram:
+    """One concat of as many unknown sizes."""
+    w = Writer()
+    return w.finish(w.op("concat", _layers(w, ops), axis=0))
+
+
+def growing_concat(ops: int) -> SourceProgram:
+    """Each size is the sum of all before it."""
+    w = Writer()
+    x = w.feed(-1, 16)
+    for _ in range(ops // 2):
+        x = w.op("tanh", w.op("concat", [x, w.feed(-1, 16)], axis=0))
+    return w.finish(x)
+
+
+def shuffle_chain(ops: int) -> SourceProgram:
+    """Views whose composition doubles in length with each step."""
+    w = Writer()
+    x = w.feed(-1, 60)
+    for step in range(ops // 3):
+        groups = 2 + step % 3
+        x = w.op("reshape2", x, shape=[-1, groups, 60 // groups])
+        x = w.op("reshape2", w.op("transpose2", x, axis=[0, 2, 1]), shape=[-1, 60])
+    return w.finish(x)
+
+
+GRAPHS = (
+    deep_chain,
+    trivial_chain,
+    wide_graph,
+    broadcast_chain,
+    layer_sum,
+    layer_concat,
+    growing_concat,
+    shuffle_chain,
+)
+
+
+def measure(graph: Callable[[int], SourceProgram], ops: int, whole: bool) -> dict[str, float]:
     """The seconds that each step takes."""
     program, seconds = graph(ops), dict[str, float]()
-    passes = takewhile(lambda step: step != DeriveIndicesPass(), CpuPipeline().passes())
+    passes = takewhile(lambda step: whole or step != DeriveIndicesPass(), CpuPipeline().passes())
     gc.collect()
     with rare_collections():
         start = time.process_time()
@@ -101,11 +150,12 @@ def main() -> None:
     parser.add_argument("graphs", nargs="*", help=", ".join(graph.__name__ for graph in GRAPHS))
     parser.add_argument("--ops", type=int, default=1000, help="of the smaller graph")
     parser.add_argument("--steps", action="store_true", help="show each pass too")
+    parser.add_argument("--whole", action="store_true", help="go on to the llvm dialect")
     options, worst = parser.parse_args(), 0.0
     print(f"{'':24}{options.ops:>9}{options.ops * 10:>9}{'ratio':>8}")
     for graph in (g for g in GRAPHS if not options.graphs or g.__name__ in options.graphs):
-        measure(graph, 20)  # imports and caches
-        small, large = measure(graph, options.ops), measure(graph, options.ops * 10)
+        measure(graph, 20, options.whole)  # imports and caches
+        small, large = (measure(graph, options.ops * times, options.whole) for times in (1, 10))
         total = sum(small.values()), sum(large.values())
         steps = {f"  {step}": (small[step], large[step]) for step in small if options.steps}
         for name, (few, many) in {graph.__name__: total, **steps}.items():

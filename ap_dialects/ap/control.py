@@ -10,7 +10,6 @@ from typing import ClassVar, Self, cast
 from xdsl.dialects.builtin import I64, DenseArrayBase, TensorType
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -27,6 +26,7 @@ from xdsl.traits import IsolatedFromAbove, Pure
 
 from ap_dialects.ap.base import check, ints_attr
 from ap_dialects.ap.fusion import YieldOp, parse_bindings, parse_slots, print_slots
+from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr, product, total
 from ap_dialects.indexing import Shape, replaced
 from ap_dialects.shape import DimsAttr
@@ -35,7 +35,7 @@ from ap_dialects.tensors import BOOL, INT64, dtype_of, shape_of, tensor_type
 
 
 @irdl_op_definition
-class FindOp(IRDLOperation):
+class FindOp(CheckedOp):
     """Reads sizes from data: `ap.find %x as [S3, V4]` states each element of an int64 tensor."""
 
     name = "ap.find"
@@ -84,7 +84,7 @@ class AppendOp(CompactOp):
         check(counts[0] + counts[1] == counts[2], "the result must hold both operands")
 
 
-class ControlOp(IRDLOperation):
+class ControlOp(CheckedOp):
     """Runs blocks that see only their arguments, one for each of `inputs`. Conditions on sizes
     that open a block hold within it, and are only checked if it runs."""
 

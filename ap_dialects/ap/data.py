@@ -1,6 +1,6 @@
 """Primitives that make or move elements without computing on them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from ap_dialects.ap.base import Primitive, check, int_attr
 from ap_dialects.expr import Expr, Int, total
 from ap_dialects.indexing import (
     Index,
+    axis_names,
     check_coordinates,
     exprs,
     identity,
@@ -98,8 +99,15 @@ class SplatOp(_LiteralOp):
         check(self.value.type == element_type(self.dtype), f"the value must be {self.dtype}")
 
 
+class _CoordinatesOp(Primitive):
+    """Has expressions in the coordinates of its result."""
+
+    def local_symbols(self) -> Collection[str]:
+        return axis_names(len(self.shape))
+
+
 @irdl_op_definition
-class IotaOp(Primitive):
+class IotaOp(_CoordinatesOp):
     """Each element is an expression in its coordinates `i0, i1, ...` and the dimensions."""
 
     name = "ap.iota"
@@ -127,7 +135,7 @@ class IotaOp(Primitive):
 
 
 @irdl_op_definition
-class ViewOp(Primitive):
+class ViewOp(_CoordinatesOp):
     """The element at `i0, i1, ...` is the source's at `index`, which must be in range. This is
     every broadcast, transpose, reshape, slice, tile and flip."""
 

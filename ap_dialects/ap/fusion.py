@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -26,6 +25,7 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
 from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, ints_attr
+from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr
 from ap_dialects.index import ProgramOp, ProgramType
 from ap_dialects.index_translation import read_program
@@ -60,7 +60,7 @@ def parse_slots(parser: Parser) -> list[int] | None:
 
 
 @irdl_op_definition
-class FusionOp(IRDLOperation):
+class FusionOp(CheckedOp):
     """Primitives that run as one kernel. Only its operands and results are in memory.
 
     `slots` gives each result's slot in the arena, -1 for an output of the model, or -2, -3, ...
@@ -120,7 +120,7 @@ class FusionOp(IRDLOperation):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(CheckedOp):
     """The results of a fusion, a branch or a step of a loop."""
 
     name = "ap.yield"

@@ -1,6 +1,6 @@
 """How a Paddle op is declared: its operands and attributes, in one line."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias, cast
 
@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     TensorType,
     f64,
+    i1,
     i32,
     i64,
 )
@@ -30,9 +31,10 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
+from xdsl.utils.hints import isa
 
 from ap_dialects.anchor import Anchor
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.errors import InvalidProgram, unknown_name
 from ap_dialects.expr import Expr
 from ap_dialects.shape import DimsAttr
 from ap_dialects.syntax import parse_value
@@ -41,6 +43,22 @@ Argument: TypeAlias = SSAValue | list[SSAValue] | None
 
 _FOUND = "found"
 _SEGMENTS = AttrSizedOperandSegments.attribute_name
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "padding_algorithm": ("EXPLICIT", "SAME", "VALID"),
+    "pooling_type": ("max", "avg"),
+    "data_layout": ("NCHW", "NHWC", "AnyLayout"),
+    "align_mode": (0, 1),
+    "round_type": (0, 1),
+    "unpool.data_format": ("NCHW", "NHWC"),
+    "unpool3d.data_format": ("NCDHW", "NDHWC"),
+    "box_coder.axis": (0, 1),
+}
+"""The values of Paddle's attributes where a decomposition would take any other for one of them."""
+_FLOAT_LISTS = """anchor_sizes aspect_ratios fixed_ratios fixed_sizes max_sizes min_sizes scale
+    values variance variances""".split()
+"""Of Paddle's lists that are empty by default, those that do not hold integers."""
+_KINDS = {bool: "true or false", int: "an integer", float: "a float", str: "a string"}
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class PaddleOp(Anchor):
     """Written `pd_op.name(%x, none, [%a, %b]) {attributes} : result types`."""
 
     SIGNATURE: ClassVar[Signature]
+    ATTRIBUTES: ClassVar[tuple[str, ...]] = (_FOUND,)
 
     outputs = var_result_def(TensorType[Attribute])
     traits = traits_def(Pure())
@@ -69,11 +88,37 @@ class PaddleOp(Anchor):
         types: Sequence[Attribute],
     ) -> Self:
         operands, properties = _segmented(arguments)
+        cls.check_names(attributes)
         for name, value in attributes.items():
             default = cls.SIGNATURE.defaults[name]
             if (value := coerce(name, value, default)) != default:
                 properties[name] = _to_attribute(value)
         return cls.create(operands=operands, result_types=types, properties=properties)
+
+    @classmethod
+    def check_names(cls, attributes: Iterable[str]) -> None:
+        for name in attributes:
+            if name not in cls.SIGNATURE.defaults:
+                raise unknown_name(f"{cls.name} attribute", name, cls.SIGNATURE.defaults)
+
+    def verify_attributes(self) -> None:
+        super().verify_attributes()
+        if not isinstance(self.attributes.get(_FOUND), DimsAttr | None):
+            raise InvalidProgram(f"the attribute {_FOUND} must be a #shape.dims")
+        for name, attribute in self.properties.items():
+            if name != _SEGMENTS:
+                self._verify_setting(name, attribute)
+
+    def _verify_setting(self, name: str, attribute: Attribute) -> None:
+        dialect, _, op = self.name.partition(".")
+        like = self.SIGNATURE.defaults[name]
+        if like == () and dialect == "pd_op":
+            like = (0.0,) if name in _FLOAT_LISTS else (0,)
+        if not _is_like(attribute, like):
+            raise InvalidProgram(f"the attribute {name} is {attribute}, but must be {_kind(like)}")
+        choices = _CHOICES.get(f"{op}.{name}") or _CHOICES.get(name)
+        if choices and dialect == "pd_op" and (value := _from_attribute(attribute)) not in choices:
+            raise unknown_name(name, value, list(map(str, choices)))
 
     @property
     def arguments(self) -> list[Argument]:
@@ -161,6 +206,36 @@ def _segmented(arguments: Sequence[Argument]) -> tuple[list[SSAValue], dict[str,
     groups = [a if isinstance(a, list) else [] if a is None else [a] for a in arguments]
     sizes = DenseArrayBase.from_list(i32, [len(group) for group in groups])
     return [value for group in groups for value in group], {_SEGMENTS: sizes}
+
+
+def _is_like(attribute: Attribute, like: Any) -> bool:
+    """Whether the attribute is of the same kind as a Python value."""
+    if isinstance(like, tuple):
+        examples = cast(tuple[Any, ...], like)
+        return isa(attribute, ArrayAttr[Attribute]) and all(
+            not examples or _is_element_like(element, examples[0]) for element in attribute
+        )
+    if isa(attribute, IntegerAttr):
+        is_bool = attribute.type == i1
+        if isinstance(like, bool):
+            return is_bool or attribute.value.data in (0, 1)
+        return isinstance(like, int) and not is_bool
+    return type(attribute) is type(_to_attribute(like))
+
+
+def _is_element_like(element: Attribute, like: Any) -> bool:
+    """Paddle's files mix the kinds of number in their lists."""
+    if isinstance(like, float) and isinstance(element, IntegerAttr):
+        return True
+    if type(like) is int and isa(element, FloatAttr):
+        return element.value.data.is_integer()
+    return _is_like(element, like)
+
+
+def _kind(like: Any) -> str:
+    if isinstance(like, tuple):
+        return f"a list, each element {_kind(like[0])}" if like else "a list"
+    return _KINDS[like.__class__]
 
 
 def _to_attribute(value: Any) -> Attribute:

@@ -21,6 +21,8 @@ Entry = TypeVar("Entry")
 GROUP = "apc.plugins"
 """Each entry point in this group names a module, whose import fills the registries."""
 BUILT_IN = ("apc", "ap_passes", "ap_dialects")
+TARGETS = ("cpu", "gpu")
+"""What a decomposition or a schedule can be for."""
 
 
 class _Source(IntEnum):

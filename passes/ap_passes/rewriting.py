@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
 from ap_dialects import ap
-from ap_dialects.indexing import Index, Shape, compose
+from ap_dialects.indexing import Index, Shape, compose_if_light
 from ap_dialects.program import main_of, return_of
 
 _MAX_RETURNED = 64
@@ -84,9 +84,11 @@ def emit(rewriter: PatternRewriter, op: ap.Primitive, like: Operation | None = N
 
 
 def emit_view(rewriter: PatternRewriter, source: SSAValue, index: Index, shape: Shape) -> SSAValue:
-    """Insert a view, composed with the view that it is of."""
+    """Insert a view, composed with the view that it is of unless that would be too heavy."""
     if isinstance(inner := source.owner, ap.ViewOp):
-        source, index = inner.source, compose(inner.index, index, shape)
+        composed = compose_if_light(inner.index, index, shape)
+        if composed is not None:
+            source, index = inner.source, composed
     view = ap.ViewOp(source, index, shape)
     if view.is_identity:
         view.drop_all_references()

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.target import Target
 
 from ap_dialects.ap.control import steps_of
-from ap_dialects.errors import InvalidProgram
+from ap_dialects.errors import InvalidProgram, unknown_name
 from ap_dialects.program import main_of
 from ap_passes.drr import MalformedRule, Rule
 from ap_passes.drr.regions import Order
@@ -45,7 +45,7 @@ def named_rules(names: Iterable[str], files: Iterable[str]) -> list[type[Rule]]:
     known = {rule.__name__: rule for sweep in BUILT_IN_SWEEPS for rule in sweep.rules}
     known |= outside_rules(files)
     for name in (name for name in names if name not in known):
-        raise InvalidProgram(f"there is no rule {name}, only {', '.join(known)}")
+        raise unknown_name("rule", name, known)
     return [known[name] for name in names]
 
 

@@ -8,14 +8,15 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Operation
 
 from ap_dialects import ap
-from ap_dialects.errors import Unsupported
+from ap_dialects.anchor import Anchor
+from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
 from ap_dialects.index import INDEX
 from ap_dialects.program import origin
 from ap_dialects.tensors import DType, is_half
 from ap_passes.cpu.host import Host
 from ap_passes.cpu.target import Target
-from ap_passes.extensions import Registry
+from ap_passes.extensions import TARGETS, Registry
 from ap_passes.kernel.body import Body
 from ap_passes.kernel.builder import Builder, Memory
 from ap_passes.kernel.host import THREADS
@@ -98,11 +99,22 @@ ScheduleT = TypeVar("ScheduleT", bound=Schedule)
 SCHEDULES = Registry[tuple[type[Operation] | None, str], Schedule]()
 
 
+def _is_anchor(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Anchor) and "name" in vars(kind)
+
+
 def schedules(
     anchor: type[Operation] | None, target: str = "cpu"
 ) -> Callable[[ScheduleT], ScheduleT]:
     """Register a schedule for fusions whose first anchor is of a class, or that have none. It is
     given the site and the anchor. The latest is asked first, and declines by returning False."""
+    if target not in TARGETS:
+        raise unknown_name("target", target, TARGETS)
+    if anchor is not None and not _is_anchor(anchor):
+        raise InvalidProgram(
+            f"{anchor!r} anchors no fusion: a schedule is for one op, such as ap.MatmulOp or a "
+            "declared one, or for None"
+        )
 
     def register(schedule: ScheduleT) -> ScheduleT:
         SCHEDULES.add((anchor, target), schedule)

@@ -11,13 +11,15 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on, unknown_name
 from ap_dialects.pd_op.base import PaddleOp
+from ap_dialects.places import blamed_on_line
 from ap_dialects.program import location_of, origin
 from ap_dialects.shape_manager import ShapeManager
 from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.registry import DECOMPOSITIONS, trace
 from ap_passes.decompose.tensor import Tracer
+from ap_passes.extensions import TARGETS
 from ap_passes.rewriting import rewrite
 
 
@@ -59,8 +61,11 @@ class Decompose(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if isinstance(op, pd_op.ParameterOp):
             rewriter.replace(op, as_constant(op))
-        if not isinstance(op, PaddleOp):
-            return
+        elif isinstance(op, PaddleOp):
+            with blamed_on_line(op):
+                self._decompose(op, rewriter)
+
+    def _decompose(self, op: PaddleOp, rewriter: PatternRewriter) -> None:
         if op.name in self.keep:
             if op.found:
                 raise Unsupported(f"{origin(op)} finds sizes in its data, and cannot be kept whole")
@@ -88,13 +93,18 @@ class DecomposePass(ModulePass):
 
     name = "ap-decompose"
     target: str = "cpu"
-    """A target that has no rules of its own, such as `general`, gets the general ones."""
+    """`cpu`, `gpu`, or `general` for only the general rules."""
     keep: tuple[str, ...] = ()
     """Ops to leave whole, such as `softmax` or `"pd_op.softmax"`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.target not in (targets := (*TARGETS, "general")):
+            raise unknown_name("target", self.target, targets)
         keep = {name if "." in name else f"pd_op.{name}" for name in self.keep}
-        if unknown := keep - {kind.name for kind, _ in DECOMPOSITIONS}:
-            raise InvalidProgram(f"{min(unknown)} cannot be kept whole: no such op is decomposed")
+        decomposed = {kind.name for kind, _ in DECOMPOSITIONS}
+        if unknown := keep - decomposed:
+            known = [name.removeprefix("pd_op.") for name in decomposed]
+            with blamed_on(f"{min(unknown)} cannot be kept whole"):
+                raise unknown_name("decomposed op", min(unknown).removeprefix("pd_op."), known)
         rewrite(op, [pattern := Decompose(ShapeManager.load(op), self.target, keep)])
         pattern.save(op)

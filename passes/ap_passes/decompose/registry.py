@@ -1,15 +1,15 @@
 """The decomposition of each op, in general and for particular targets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from xdsl.utils.exceptions import VerifyException
 
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_passes.decompose.halves import Rule, apply_rule
 from ap_passes.decompose.tensor import Tensor, Tracer
-from ap_passes.extensions import Registry
+from ap_passes.extensions import TARGETS, Registry
 
 RuleT = TypeVar("RuleT", bound=Rule)
 
@@ -23,6 +23,13 @@ def decomposes(
 ) -> Callable[[RuleT], RuleT]:
     """Register a rule. It takes the op's operands in order, or the `Tracer` if there are none,
     and its attributes by name. It returns the results, or None to leave the op alone."""
+    if target is not None and target not in TARGETS:
+        raise unknown_name("target", target, TARGETS)
+    if not ops:
+        raise InvalidProgram("decomposes needs an op")
+    for op in cast(Sequence[object], ops):
+        if not (isinstance(op, type) and issubclass(op, PaddleOp)):
+            raise InvalidProgram(f"decomposes takes classes that `declare` made, not {op!r}")
 
     def register(rule: RuleT) -> RuleT:
         for op in ops:
@@ -55,6 +62,19 @@ def trace(
         raise type(error)(f"{tracer.origin}: {error}") from error
     except (VerifyException, ArithmeticError, LookupError, TypeError, ValueError) as error:
         # A rule is a formula, and trips like this over ranks or attributes that make no sense.
-        message = f"{tracer.origin}: its operands or attributes do not fit the op ({error})"
-        raise InvalidProgram(message) from error
-    return [results] if isinstance(results, Tensor) else None if results is None else list(results)
+        raise InvalidProgram(f"{tracer.origin}: {_misfit(error, settings)}") from error
+    if results is None:
+        return None
+    return [_with_short_sizes(x) for x in ([results] if isinstance(results, Tensor) else results)]
+
+
+def _misfit(error: Exception, settings: Mapping[str, Any]) -> str:
+    for name, value in settings.items():
+        if isinstance(error, KeyError) and isinstance(value, str) and error.args == (value,):
+            return f"the attribute {name} cannot be {value!r}"
+    return f"its operands or attributes do not fit the op ({error})"
+
+
+def _with_short_sizes(x: Tensor) -> Tensor:
+    shape = tuple(map(x.tracer.shapes.shorten, x.shape))
+    return x if shape == x.shape else x.view(lambda index: index, shape)

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import product
-from ap_dialects.indexing import ranges_of
+from ap_dialects.indexing import ranges_of, stays_light, weight
 from ap_dialects.tensors import shape_of
 
 MAX_OPS = 80
@@ -23,6 +23,29 @@ def is_trivial(op: Operation) -> bool:
     """Whether each element of the result is a function of a few elements of the operands."""
     kinds = ap.ElementwiseOp | ap.ViewOp | ap.ConcatOp | ap.GatherOp | ap.SplatOp | ap.IotaOp
     return isinstance(op, kinds)
+
+
+def _index_weight(op: Operation) -> int:
+    """By how much the op multiplies the weight of an index that is taken through it."""
+    if isinstance(op, ap.IotaOp):
+        return weight((op.element,))
+    return weight(op.index) if isinstance(op, ap.ViewOp) else 1
+
+
+class _Chains:
+    """The heaviest chain of views up to each op of a region, given in program order. Past an
+    anchor, stores follow such a chain through the views' inverses."""
+
+    def __init__(self) -> None:
+        self.weights: dict[object, int] = {}
+
+    def extend(self, op: Operation) -> bool:
+        """Returns whether the chain is still light."""
+        before = max((self.weights.get(value.owner, 1) for value in op.operands), default=1)
+        inverse = op.inverse if isinstance(op, ap.ViewOp) else None
+        own = max(_index_weight(op), weight(inverse or ()))
+        self.weights[op] = before * own
+        return stays_light(before, own)
 
 
 class Downstream:
@@ -65,11 +88,14 @@ def grow_downstream(policy: Downstream, order: Order) -> list[Operation]:
     members: list[Operation] = []
     waiting: list[tuple[float, int, Operation]] = []
     seen, value = set[Operation](), policy.start
+    chains = _Chains()
     while len(members) < MAX_OPS:
         for user in {use.operation for use in value.uses} - seen:
             seen.add(user)
             heapq.heappush(waiting, (order(user), id(user), user))
         if not waiting or not policy.admits(op := heapq.heappop(waiting)[2]):
+            break
+        if not chains.extend(op):
             break
         members.append(op)
         value = op.results[0]
@@ -91,6 +117,8 @@ class _Demand:
     policies: set[Upstream] = field(default_factory=set[Upstream])
     paths: set[tuple[Operation, ...]] = field(default_factory=set[tuple[Operation, ...]])
     """The distinct chains of re-indexing ops. The producer is evaluated once for each."""
+    weight: int = 1
+    """At most that of the index at which any of them reads the producer."""
 
 
 def _repeats_elements(op: Operation) -> bool:
@@ -143,18 +171,26 @@ def grow_upstream(
                 heapq.heappush(waiting, (-order(op), id(op), op))
             demands[op].policies |= source.policies
             demands[op].paths |= source.paths
+            demands[op].weight = max(demands[op].weight, source.weight)
 
+    chains = _Chains()
+    for op in sorted(inside, key=order):
+        chains.extend(op)
+    heaviest = max(chains.weights.values())
+    read_in_chains = {value for op in inside if is_trivial(op) for value in op.operands}
     for value, owner, policy in reads:
-        demand(value, _Demand(owner, {policy}, {()}))
+        demand(value, _Demand(owner, {policy}, {()}, heaviest if value in read_in_chains else 1))
     while waiting:
         op = heapq.heappop(waiting)[2]
         wanted = demands[op]
         shared = any(use.operation not in moved for use in op.results[0].uses)
         if len(joined) >= MAX_OPS or not all(admits(op) for admits in wanted.policies):
             continue
-        if not _is_worth_joining(op, wanted, shared):
+        own = _index_weight(op)
+        if not stays_light(wanted.weight, own) or not _is_worth_joining(op, wanted, shared):
             continue
         joined[op] = wanted.owner
+        wanted.weight *= own
         moved.update([] if shared else [op])
         if not isinstance(op, ap.ElementwiseOp):
             wanted.paths = {(*path, op) for path in wanted.paths}

@@ -94,6 +94,7 @@ def _build(
     kind = node.builder
     if not (isinstance(kind, type) and issubclass(kind, PaddleOp)):
         return kind(*operands, **attributes)
+    kind.check_names(attributes)
     arguments = _arguments(kind, operands)
     if types is None:
         settings = {**kind.SIGNATURE.defaults, **attributes}

@@ -97,5 +97,7 @@ RuleT = TypeVar("RuleT", bound=type[Rule])
 
 def register(rule: RuleT) -> RuleT:
     """Have `ap-fuse`, or for a rule with a result pattern `ap-rewrite`, always apply a rule."""
+    if not hasattr(rule, "graph"):
+        raise MalformedRule(f"{rule.__name__}: it has no method `source`")
     RULES.add(rule.__name__, rule)
     return rule

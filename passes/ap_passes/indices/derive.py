@@ -4,9 +4,9 @@ Afterwards every op computes at the coordinates of the loop nest that needs it: 
 anchor's operand, or those of the last anchor for the results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ap_dialects import ap
 from ap_dialects.anchor import Anchor
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import Expr, total
+from ap_dialects.expr import Expr, expr
 from ap_dialects.index_translation import Access, write_program, write_steps
 from ap_dialects.indexing import (
     Index,
@@ -32,9 +32,12 @@ from ap_dialects.indexing import (
 )
 from ap_dialects.program import origin
 from ap_dialects.shape import DimsAttr
+from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, shape_of, tensor_type
 from ap_passes.indices.frames import Frames
 from ap_passes.rewriting import rewrite
+
+_Shorten: TypeAlias = Callable[[Expr], Expr]
 
 
 class _Place(NamedTuple):
@@ -63,9 +66,17 @@ class _Place(NamedTuple):
         return _Place(self.space, self.element[axes], (*self.maps, step))
 
 
+class _Part(NamedTuple):
+    """Of a concat."""
+
+    value: SSAValue
+    start: Expr
+
+
 class _Derivation:
-    def __init__(self, fusion: ap.FusionOp, stepwise: bool) -> None:
+    def __init__(self, fusion: ap.FusionOp, stepwise: bool, shorten: _Shorten) -> None:
         old = fusion.body.block
+        self.shorten = shorten
         self.block, self.stepwise = Block(arg_types=old.arg_types), stepwise
         self.in_memory: dict[SSAValue, SSAValue] = dict(zip(old.args, self.block.args, strict=True))
         self.computed: dict[tuple[SSAValue, Index, Shape], SSAValue] = {}
@@ -131,7 +142,7 @@ class _Derivation:
             case ap.ElementwiseOp() | ap.SplatOp():
                 return self.add(op.rebuilt([self.element(v, place) for v in op.operands], space))
             case ap.ConcatOp():
-                return self._choose(list(op.parts), op.axis, place)
+                return self._choose(self._parts(op), op.axis, place)
             case ap.GatherOp():
                 return self._gather(op, place)
             case _:
@@ -144,15 +155,22 @@ class _Derivation:
             return _Place.at(place.space, frames[view.source].element or ())
         return place.through(view.index)
 
-    def _choose(self, parts: Sequence[SSAValue], axis: int, place: _Place) -> SSAValue:
+    def _parts(self, concat: ap.ConcatOp) -> list[_Part]:
+        parts, start = list[_Part](), expr(0)
+        for value in concat.parts:
+            parts.append(_Part(value, self.shorten(start)))
+            start = parts[-1].start + shape_of(value)[concat.axis]
+        return parts
+
+    def _choose(self, parts: Sequence[_Part], axis: int, place: _Place) -> SSAValue:
         if len(parts) == 1:
-            return self.element(parts[0], place)
+            return self.element(parts[0].value, place.shifted(axis, parts[0].start))
         low, high = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        upper = place.shifted(axis, total(shape_of(part)[axis] for part in low))
-        beyond, ranges = upper.along(slice(axis, axis + 1)), ranges_of(place.space)
+        beyond = place.shifted(axis, high[0].start).along(slice(axis, axis + 1))
+        ranges = ranges_of(place.space)
         if ranges.proves(beyond.element[0], -1):
             return self._choose(low, axis, place)
-        above = self._choose(high, axis, upper)
+        above = self._choose(high, axis, place)
         if ranges.proves(0, beyond.element[0]):
             return above
         below = self._choose(low, axis, place)
@@ -187,20 +205,22 @@ def _frames_of(fusion: ap.FusionOp) -> Frames | None:
     return frames
 
 
-def derived(fusion: ap.FusionOp, stepwise: bool = False) -> ap.FusionOp:
-    result = ap.FusionOp(fusion.inputs, Region(_Derivation(fusion, stepwise).block))
+def derived(fusion: ap.FusionOp, stepwise: bool = False, shorten: _Shorten = expr) -> ap.FusionOp:
+    """`shorten` may give a symbol for where a part of a long concat starts."""
+    result = ap.FusionOp(fusion.inputs, Region(_Derivation(fusion, stepwise, shorten).block))
     result.location, result.properties = fusion.location, fusion.properties
     return result
 
 
 @dataclass
 class DeriveIndices(RewritePattern):
+    shapes: ShapeManager
     stepwise: bool = False
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.FusionOp, rewriter: PatternRewriter) -> None:
         if not all(isinstance(value.owner, ap.StoreOp) for value in op.yielded):
-            rewriter.replace(op, derived(op, self.stepwise))
+            rewriter.replace(op, derived(op, self.stepwise, self.shapes.shorten))
 
 
 @dataclass(frozen=True)
@@ -213,4 +233,8 @@ class DeriveIndicesPass(ModulePass):
     """Stop at one `index.map` for each view, for the four `ap-*-indices` steps to take on."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [DeriveIndices(self.stepwise)], once=True)
+        shapes = ShapeManager.load(op)
+        defined = len(shapes.definitions)
+        rewrite(op, [DeriveIndices(shapes, self.stepwise)], once=True)
+        if len(shapes.definitions) > defined:
+            shapes.save(op)

@@ -17,8 +17,9 @@ from ap_dialects.binding import sizes_of, stated_by
 from ap_dialects.errors import InvalidProgram, blamed_on
 from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
+from ap_dialects.places import blamed_on_line
 from ap_dialects.program import location_of, main_of, origin, update_type
-from ap_dialects.resizing import retype, sizes_in
+from ap_dialects.resizing import retype
 from ap_dialects.shape import conditions_of
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, tensor_type
@@ -27,7 +28,7 @@ from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
 from ap_passes.decompose.tensor import Tracer
 from ap_passes.shapes.input_dims import apply_dims
-from ap_passes.shapes.ties import ShapeOp, fold_tie, given_symbols
+from ap_passes.shapes.ties import ShapeOp, fold_tie, given_symbols, tie_to_type
 
 
 class Inference:
@@ -102,7 +103,8 @@ def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
     while op is not None:
         following = op.next_op
         if isinstance(op, PaddleOp):
-            _infer_op(op, inference)
+            with blamed_on_line(op):
+                _infer_op(op, main, inference)
         elif isinstance(op, ShapeOp):
             fold_tie(op, main, shapes)
         elif isinstance(op, ap.IfOp) and (known := inference.elements(op.operands[0])):
@@ -121,13 +123,16 @@ def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
     return is_changed or shapes.revision != settled
 
 
-def _infer_op(op: PaddleOp, inference: Inference) -> None:
+def _infer_op(op: PaddleOp, main: FuncOp, inference: Inference) -> None:
     found = op.found
     results = inference.infer(type(op), op.arguments, op.settings, location_of(op), found)
     if results is not None:
         if len(results) != len(op.results):
             raise InvalidProgram(f"{origin(op)} has {len(results)} results, not {len(op.results)}")
-        op.found, pairs = found, zip(op.results, results, strict=True)
+        op.found = found
+        pairs = list(zip(op.results, results, strict=True))
+        for old, new in pairs:
+            tie_to_type(old, new, main, inference.shapes)
         inference.adopt([retype(old, new.type) for old, new in pairs], results)
 
 
@@ -162,10 +167,7 @@ def _settle(op: ap.ControlOp, stated: Expr, size: Expr, shapes: ShapeManager) ->
 
 
 def _declare_symbols(main: FuncOp, shapes: ShapeManager) -> None:
-    """Hand-written IR need not declare them."""
-    for name in sorted({name for size in sizes_in(main) for name in size.symbols}):
-        if name.startswith(("S", "V")):
-            shapes.declare(name)
+    """One for each `?` of an input. Hand-written IR need not say which symbols are found."""
     for argument in main.args:
         retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
     given = given_symbols(main, shapes)

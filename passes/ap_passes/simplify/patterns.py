@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
 from ap_dialects.expr import expr
-from ap_dialects.indexing import at, ranges_of, replaced
+from ap_dialects.indexing import compose_if_light, ranges_of, replaced
 from ap_dialects.interpreter import fold
 from ap_dialects.shape import found_symbols
 from ap_dialects.tensors import shape_of, static_shape
@@ -87,10 +87,14 @@ class SimplifyView(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ViewOp, rewriter: PatternRewriter) -> None:
         source = op.source.owner
-        if op.is_identity or isinstance(source, ap.ViewOp):
-            rewriter.replace(op, [], [emit_view(rewriter, op.source, op.index, op.shape)])
+        if op.is_identity:
+            rewriter.replace(op, [], [op.source])
+        elif isinstance(source, ap.ViewOp):
+            if compose_if_light(source.index, op.index, op.shape) is not None:
+                rewriter.replace(op, [], [emit_view(rewriter, op.source, op.index, op.shape)])
         elif isinstance(source, ap.IotaOp):
-            replace(rewriter, op, ap.IotaOp(at(source.element, op.index), op.shape))
+            if element := compose_if_light((source.element,), op.index, op.shape):
+                replace(rewriter, op, ap.IotaOp(element[0], op.shape))
         elif isinstance(source, ap.ConcatOp):
             ranges, start = ranges_of(op.shape), expr(0)
             for part in source.parts:
@@ -99,6 +103,8 @@ class SimplifyView(RewritePattern):
                     index = replaced(op.index, source.axis, position)
                     rewriter.replace(op, [], [emit_view(rewriter, part, index, op.shape)])
                     return
+                if not ranges.proves(size, position):
+                    return  # nor can it stay within a later part
                 start += size
 
 

@@ -1,5 +1,6 @@
 // RUN: ROUND_TRIP
 
+shape.SymbolicDim @S0
 func.func @data(%x: tensor<?x4xf32, #shape.dims<S0, 4>>, %at: tensor<2xi64>) {
   // CHECK: ap.constant(dense<[1, 2]> : tensor<2xi64>) : tensor<2xi64>
   %small = ap.constant(dense<[1, 2]> : tensor<2xi64>) : tensor<2xi64>

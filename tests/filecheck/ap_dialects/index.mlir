@@ -1,6 +1,7 @@
 // RUN: ROUND_TRIP
 
 // CHECK: %at = index.program(%i, %j) {
+shape.SymbolicDim @S0
 %at = index.program(%i, %j) {
   // CHECK-NEXT: %two = index.constant 2
   %two = index.constant 2

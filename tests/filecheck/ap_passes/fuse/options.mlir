@@ -16,7 +16,7 @@
 // WHY: Attention on fc: stopped at
 // WHY: LoneAnchor on fc: matched
 // WHY: KeptOp on probabilities: matched
-// TYPO: there is no rule Matmull, only {{.*}}Matmul,
+// TYPO: there is no rule Matmull; did you mean Matmul?
 // DOT: digraph "Matmul" {
 // DOT-DAG: [label="ap.matmul[matmul]", shape=box]
 // DOT-DAG: [label="opt-packed[epilogue]", shape=box, peripheries=2, style=dashed]

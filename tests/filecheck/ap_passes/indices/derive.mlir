@@ -8,6 +8,7 @@
 // CHECK-NEXT: %[[LINE:.*]] = index.mul %[[STRIDE]], %[[COLUMN]]
 // CHECK-NEXT: index.add %[[LINE]], %[[ROW]]
 // CHECK: ap.store %[[AT]], %[[PRODUCT]] : tensor<8x?xf32, #shape.dims<8, S0>>
+shape.SymbolicDim @S0
 func.func @main(%x: tensor<?x4xf32, #shape.dims<S0, 4>>, %w: tensor<8x4xf32>) -> tensor<8x?xf32, #shape.dims<8, S0>> {
   %y = ap.fusion(%a = %x, %b = %w) {
     %right = ap.view %b[i1, i0] : tensor<4x8xf32>

@@ -1,6 +1,7 @@
 // RUN: xdsl-opt %s -p 'ap-derive-indices{stepwise=true},ap-compose-indices,ap-simplify-indices,ap-flatten-indices,ap-translate-indices' --print-between-passes | filecheck %s
 
 // Two reshapes and a transpose: y[i, j, k] = x[i, 2 * k + j].
+shape.SymbolicDim @S0
 func.func @main(%x: tensor<?x6xf32, #shape.dims<S0, 6>>) -> tensor<?x2x3xf32, #shape.dims<S0, 2, 3>> {
   %y = ap.fusion(%in = %x) {
     %flat = ap.view %in[i0 floordiv 6, i0 mod 6] : tensor<?xf32, #shape.dims<6 * S0>>

@@ -7,6 +7,7 @@
 // CHECK: slots [1]
 // CHECK: slots [0]
 // CHECK: slots [-1]
+shape.SymbolicDim @S0
 !rows = tensor<?x16xf32, #shape.dims<S0, 16>>
 func.func @main(%x: !rows, %w: tensor<16x16xf32>) -> !rows {
   %a = ap.matmul %x, %w : !rows

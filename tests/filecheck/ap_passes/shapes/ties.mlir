@@ -37,6 +37,7 @@ func.func @main(%a: tensor<?x4xf32>, %b: tensor<?x4xf32>) -> tensor<?x?xf32> {
 // CHECK: @main
 // CHECK-NEXT: func.return %x
 shape.SymbolicDim @S0 not_one
+shape.SymbolicDim @S1
 shape.require S0 broadcasts_with S1
 !joint = tensor<?xf32, #shape.dims<broadcast(S0, S1)>>
 func.func @main(%x: tensor<?xf32, #shape.dims<S0>>, %y: tensor<?xf32, #shape.dims<S1>>) -> !joint {
@@ -88,6 +89,7 @@ func.func @main(%x: tensor<2x?xf32>, %u: tensor<3x2xf32>, %v: tensor<4x2xf32>) -
 // -----
 
 // CHECK: no input has S0 as one of its sizes
+shape.SymbolicDim @S0
 func.func @main(%x: tensor<?xf32, #shape.dims<2 * S0>>) -> tensor<?xf32, #shape.dims<2 * S0>> {
   func.return %x : tensor<?xf32, #shape.dims<2 * S0>>
 }

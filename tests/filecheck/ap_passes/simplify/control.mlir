@@ -2,6 +2,9 @@
 
 // What does not change is hoisted, constants sink, an unused carried value goes, and the concat
 // becomes an append.
+shape.SymbolicDim @S0
+shape.SymbolicDim @S1
+shape.SymbolicDim @S2
 func.func @main(%x: tensor<1x4xf32>) -> tensor<?x4xf32, #shape.dims<S0, 4>> {
   %two = ap.splat(2.0 : f32) : tensor<1x4xf32>
   %go = ap.splat(true) : tensor<i1>
@@ -29,6 +32,9 @@ func.func @main(%x: tensor<1x4xf32>) -> tensor<?x4xf32, #shape.dims<S0, 4>> {
 // -----
 
 // A condition of the body is not checked unless it runs, so nothing that might need it moves.
+shape.SymbolicDim @S0
+shape.SymbolicDim @S1
+shape.SymbolicDim @S2
 func.func @main(%x: tensor<?xf32, #shape.dims<S0>>, %n: tensor<i64>, %start: tensor<f32>) -> tensor<f32> {
   ap.find %n as [S1]
   %sum = ap.for counting S2 to S1 (%total = %start : tensor<f32>, %in = %x) {
@@ -48,6 +54,7 @@ func.func @main(%x: tensor<?xf32, #shape.dims<S0>>, %n: tensor<i64>, %start: ten
 // -----
 
 // A branch that the shapes decide is inlined, and its result's size is known again.
+shape.SymbolicDim @S0
 func.func @main(%x: tensor<3xf32>) -> tensor<?xf32, #shape.dims<S0>> {
   %never = ap.splat(false) : tensor<i1>
   %y = ap.if %never (%a = %x) {
@@ -66,6 +73,8 @@ func.func @main(%x: tensor<3xf32>) -> tensor<?xf32, #shape.dims<S0>> {
 // -----
 
 // A loop that never runs goes, although its body could not take this input.
+shape.SymbolicDim @S0
+shape.SymbolicDim @S1
 func.func @main(%x: tensor<1xf32>) -> tensor<?xf32, #shape.dims<S1 + 1>> {
   %never = ap.splat(false) : tensor<i1>
   %y = ap.while %never counting S0 to S1 (%a = %x : tensor<?xf32, #shape.dims<S0 + 1>>, %go = %never) {

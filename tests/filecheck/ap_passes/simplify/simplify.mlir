@@ -15,6 +15,7 @@ func.func @main() -> tensor<2xi64> {
 // A reshape and its inverse cancel at any size, and a neutral operand goes.
 // CHECK-LABEL: @main
 // CHECK-NEXT: func.return %x
+shape.SymbolicDim @S0
 func.func @main(%x: tensor<?x4xf32, #shape.dims<S0, 4>>) -> tensor<?x4xf32, #shape.dims<S0, 4>> {
   %flat = ap.view %x[i0 floordiv 4, i0 mod 4] : tensor<?xf32, #shape.dims<4 * S0>>
   %one = ap.splat(1.0 : f32) : tensor<?xf32, #shape.dims<4 * S0>>

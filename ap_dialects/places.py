@@ -1,0 +1,53 @@
+"""Where in IR text an op was written, for errors to say."""
+
+import re
+from bisect import bisect_right
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.ir import Attribute, Operation
+from xdsl.parser import AttrParser
+
+from ap_dialects.errors import blamed_on
+from ap_dialects.text import text_attr, text_of
+
+
+@lru_cache(maxsize=1)
+def _line_starts(text: str) -> list[int]:
+    """xDSL counts the lines anew for each position."""
+    return [0, *(match.end() for match in re.finditer("\n", text))]
+
+
+def location_before(parser: AttrParser, word: str) -> FileLineColLoc:
+    """Of the word that the parser has just passed. A dialect's name may have been left out."""
+    source = parser.lexer.input
+    position = source.content.rfind(word.rpartition(".")[2], 0, parser.pos)
+    if source.content.endswith(word, 0, end := position + len(word.rpartition(".")[2])):
+        position = end - len(word)
+    starts = _line_starts(source.content)
+    line = bisect_right(starts, position)
+    column = position - starts[line - 1] + 1
+    return FileLineColLoc(text_attr(source.name), IntAttr(line), IntAttr(column))
+
+
+def _position(location: Attribute) -> str | None:
+    if not isinstance(location, FileLineColLoc):
+        return None
+    return f"{text_of(location.filename)}:{location.line.data}:{location.column.data}"
+
+
+def place(op: Operation, location: Attribute | None = None) -> str:
+    """`model.mlir:3:8: pd_op.relu (%y)`, or as much of that as is known."""
+    from ap_dialects.program import origin  # that module needs the dialects, which need this one
+
+    symbol = op.properties.get("sym_name")
+    name = f"{op.name} @{symbol.data}" if isinstance(symbol, StringAttr) else origin(op)
+    position = _position(location or op.location)
+    return f"{position}: {name}" if position else name
+
+
+def blamed_on_line(op: Operation) -> AbstractContextManager[None]:
+    """Puts the op's position in front of an error that already names the op."""
+    position = _position(op.location)
+    return blamed_on(position) if position else nullcontext()
