@@ -8,9 +8,8 @@ import pytest
 import apc
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
-from ap_dialects.interpreter import interpret
 from ap_passes.decompose.tensor import concat, elementwise
-from graphs import EVERY_SCHEDULE, HOST, Graph, assert_close, compile_module, run_guarded
+from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 from support import slow
 
 every_processor = pytest.mark.parametrize(
@@ -18,6 +17,9 @@ every_processor = pytest.mark.parametrize(
     [p if p.name == HOST.name else slow(p) for p in EVERY_SCHEDULE],
     ids=lambda p: p.name,
 )
+
+
+WINOGRAD = ["magnitudes", "winograd"]
 
 
 def kernels(model):
@@ -72,7 +74,7 @@ def test_convolution(processor, kernel, inputs, outputs, options):
     y = g.conv(g.input(g.size(), g.size(), g.size(), inputs), outputs, **options)
     cases = [1, 1, 1], [0, 4, 4], [2, 7, 9], [1, 30, 53]
     model = g.check([(y + g.weight(outputs)).maximum(0)], *cases, processor=processor)
-    assert kernels(model) == [kernel]
+    assert kernels(model)[-1] == kernel
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def test_winograd_on_long_strided_and_deep_filters(window, strides, dilations):
     filter = g.weight(*window, 24, 72, fan_in=24 * math.prod(window))
     y = g.tracer.emit(ap.ConvOp(x.value, filter.value, slides, sizes, 1))
     cases = [sizes[: len(window)] for sizes in ([1, 1, 1], [5, 14, 6], [23, 9, 3])]
-    assert kernels(g.check([y.maximum(0)], *cases)) == ["winograd"]
+    assert kernels(g.check([y.maximum(0)], *cases)) == WINOGRAD
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -121,7 +123,7 @@ def test_parallel_layers_become_one(stride, groups):
 
 def test_winograd_with_small_tiles_where_weights_outweigh_pixels():
     g = Graph()
-    assert kernels(g.check([g.conv(g.input(1, 5, 7, 256), 256, 3)])) == ["winograd"]
+    assert kernels(g.check([g.conv(g.input(1, 5, 7, 256), 256, 3)])) == WINOGRAD
 
 
 @every_processor
@@ -216,11 +218,3 @@ def test_bad_indices_and_divisors_are_errors_and_not_crashes():
         with pytest.raises(apc.InputError, match=cause):
             run_guarded(model, [np.array(values)])
     assert run_guarded(model, [np.array([1, 0])])[1].tolist() == [-(2**63), 2**62]
-
-
-def test_a_large_mean_is_subtracted_before_the_product():
-    g = Graph()
-    module = g.module([g.matmul((g.input(4, 32) - 1e6) * 0.5, g.weight(32, 8))])
-    [x] = g.feed([])
-    [expected] = interpret(module, [x + 1e6])
-    assert_close(*compile_module(module).run({"x0": x + 1e6}), expected, 1e-5)

@@ -28,7 +28,7 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
     weights = site.body.constant(op.filter)
     is_small = weights is not None and stays_cached(site, depth * columns, op.dtype)
     blocks = RowBlocks.plan(site, Loops((), ()), pixels, depth, columns, op.dtype, is_small)
-    tiling, stage = blocks.tiling, _stage_lines if _is_planar(site, op, blocks) else _stage_windows
+    tiling, stage = blocks.tiling, _stage_lines if _is_planar(site, op, blocks) else stage_windows
     for block, group, panels in blocks.launch(site, "conv", groups=op.groups):
         k = block.k
 
@@ -49,7 +49,7 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
         )
 
 
-def _stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
+def stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -> Left:
     """With channels in the lanes."""
     k, body, (*window, inputs, _) = block.k, block.k.site.body, map(int, shape_of(op.filter))
     staged, pitch = staging(k, most, expr(math.prod(window) * inputs), op.dtype)

@@ -1,118 +1,30 @@
 """Dense convolutions by Winograd's transforms, which leave a matrix product over the channels for
 each point of a tile. A long or strided filter is cut into pieces that count as more channels."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, product
+from ap_dialects.expr import Expr, ceil_div, expr, product
 from ap_dialects.indexing import unflatten
-from ap_dialects.tensors import FLOAT32, Array, shape_of
+from ap_dialects.tensors import BOOL, FLOAT32, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
+from ap_passes.cpu.convolution import stage_windows
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.packing import in_panels, staged_rows, staging
 from ap_passes.cpu.tiles import Stream, Tiling
-from ap_passes.cpu.winograd_transforms import DIRECT, TRANSFORMS, Transform
-from ap_passes.estimates import typical
-from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.cpu.winograd_axes import Axis, best_axes, count_points, transformed_filter
+from ap_passes.cpu.winograd_guard import Guard, can_guard
+from ap_passes.cpu.winograd_transforms import Transform
+from ap_passes.exactness import looks_trained
+from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import sweep
 from ap_passes.kernel.values import Value
 
 _AHEAD = 8
 """In pixels, for prefetching."""
-_CYCLES_PER_WEIGHT = 0.6
-"""To bring one from memory."""
-
-
-@dataclass(frozen=True)
-class Axis:
-    """How the filter's taps and the outputs are tiled along one axis."""
-
-    slide: ap.Slide
-    transform: Transform
-    length: Expr
-
-    @property
-    def tap_step(self) -> int:
-        """Taps that are a stride apart see the input at stride 1."""
-        return 1 if self.transform is DIRECT else self.slide.stride
-
-    @property
-    def output_step(self) -> int:
-        """With a dilation d, a tile takes every d-th output, and d tiles interleave."""
-        return 1 if self.transform is DIRECT else self.slide.dilation
-
-    @property
-    def pieces(self) -> int:
-        return -(-self.slide.size // (self.tap_step * self.transform.taps)) * self.tap_step
-
-    @property
-    def tiles(self) -> Expr:
-        return ceil_div(self.length, self.transform.outputs * self.output_step) * self.output_step
-
-    def tap(self, piece: Int, element: Int) -> Expr:
-        piece, step = expr(piece), self.tap_step
-        return piece % step + (piece // step * self.transform.taps + element) * step
-
-    def first_output(self, tile: Expr) -> Expr:
-        step = self.output_step
-        return tile // step * step * self.transform.outputs + tile % step
-
-    def outputs_from(self, first: Expr) -> Int:
-        most = self.transform.outputs
-        return minimum(ceil_div(self.length - first, self.output_step), most) if most > 1 else 1
-
-    def filter_matrix(self) -> Array:
-        """[point, piece, tap]. A piece that reaches past the filter has zeros there."""
-        taps = [
-            [int(self.tap(p, e)) for p in range(self.pieces)] for e in range(self.transform.taps)
-        ]
-        return np.tensordot(
-            self.transform.filter_matrix, np.equal.outer(taps, range(self.slide.size)), 1
-        )
-
-
-def _points(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.transform.size for axis in axes)
-
-
-def _transformed(axes: Sequence[Axis], weights: Array) -> Array:
-    """[window..., inputs, outputs] as [point, pieces * inputs, outputs]."""
-    matrix = reduce(np.kron, (axis.filter_matrix() for axis in axes))
-    values = np.tensordot(matrix, weights.reshape(-1, *weights.shape[-2:]).astype(np.float64), 1)
-    return values.astype(weights.dtype).reshape(len(matrix), -1, weights.shape[-1])
-
-
-def _best_axes(site: Site, op: ap.ConvOp) -> tuple[Axis, ...]:
-    """By the cycles for one image. Larger tiles multiply less, but have more weights to read. Only
-    the last two axes are transformed."""
-    inputs, outputs = map(int, shape_of(op.filter)[-2:])
-    native = site.target.lanes(op.dtype)
-    products = inputs * math.ceil(outputs / native) / 2
-
-    def cycles(axes: Sequence[Axis]) -> float:
-        points, pieces = _points(axes), math.prod(axis.pieces for axis in axes)
-        tiles = typical(product(axis.tiles for axis in axes))
-        vectors = pieces * math.ceil(inputs / native) + math.ceil(outputs / native) * (points > 1)
-        busy = tiles * points * (pieces * products + vectors * (4 if points > 1 else 1))
-        waiting = points * pieces * inputs * outputs * _CYCLES_PER_WEIGHT
-        return max(busy, waiting) + min(busy, waiting) / 4
-
-    def choices(number: int) -> list[Axis]:
-        slide = op.slides[number]
-        may_transform = number >= len(op.slides) - 2 and 1 in (slide.stride, slide.dilation)
-        fitting = (
-            t for t in TRANSFORMS if may_transform and slide.size > (t.taps - 1) * slide.stride
-        )
-        return [Axis(slide, transform, op.shape[1 + number]) for transform in (DIRECT, *fitting)]
-
-    return min(itertools.product(*map(choices, range(len(op.slides)))), key=cycles)
 
 
 def _corner(axes: Sequence[Axis], block: Block, tile: Expr) -> list[Expr]:
@@ -126,9 +38,12 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     (inputs, outputs), is_dense = shape_of(op.filter)[-2:], len(op.slides) >= 2 and op.groups == 1
     if not is_dense or op.dtype != FLOAT32 or int(inputs) < site.target.lanes(op.dtype):
         return False
-    points, weights = _points(axes := _best_axes(site, op)), site.body.constant(op.filter)
-    if points == 1 or weights is None or not np.isfinite(weights).all():
+    axes = best_axes(site, op)
+    points = count_points(axes)
+    weights = site.body.constant(op.filter)
+    if points == 1 or weights is None or not (looks_trained(weights) and can_guard(weights)):
         return False
+    guard = Guard.measure(site, op, axes, weights)
     depth = inputs * math.prod(axis.pieces for axis in axes)
     grid = (op.shape[0], *(site.host.define(axis.tiles) for axis in axes))
     tiling = Tiling.choose(site.target, product(grid), depth, outputs, op.dtype)
@@ -137,12 +52,20 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     most = cache // 3 // (points * int(depth))
     most = min(max(most, 12 if points * int(depth * outputs) <= 4 * cache else 30), 48)
     blocks = RowBlocks.of(site, tiling, Loops((), ()), Loops.separate(grid, range(len(grid))), most)
-    packed = site.host.constant(in_panels(tiling, _transformed(axes, weights)).swapaxes(0, 1))
+    packed = site.host.constant(in_panels(tiling, transformed_filter(axes, weights)).swapaxes(0, 1))
+    plain = weights.reshape(-1, int(outputs))
+    direct = _DirectSum(
+        replace(tiling, depth=expr(len(plain)), rows=axes[-1].transform.outputs),
+        site.host.constant(in_panels(tiling, plain)),
+    )
     for block, _, panels in blocks.launch(site, "winograd", repeats=points):
         k = block.k
         spectra, pitch = staging(k, blocks.most, depth * points, op.dtype)
         results, stride = staging(k, blocks.most, expr(tiling.width * points), op.dtype)
         _transform_input(op, axes, block, spectra, pitch)
+        is_even = k.stack(blocks.most, BOOL)
+        for tile in k.loop(block.rows):
+            k.store(is_even + tile, guard.is_even(k, _corner(axes, block, tile)))
 
         def emit(panel: Expr, count: Expr) -> None:
             for point in k.loop(points):
@@ -153,8 +76,17 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
                 )
                 ahead = Stream(right + tiling.panel_size * 2, tiling.panel_size)
                 tiling.multiply_into(k, block.rows, count, left, right, sums, stride, ahead)
-            for row in k.loop(block.rows):
-                _finish_tile(op, axes, block, row, results + row * stride, tiling, panel, count)
+            pixels = k.stack(math.prod(a.transform.outputs for a in axes) * tiling.width, op.dtype)
+            for tile in k.loop(block.rows):
+                corner = _corner(axes, block, tile)
+                k.branch(
+                    k.load(is_even + tile),
+                    lambda: _transform_output(
+                        k, axes, tiling, count, results + tile * stride, pixels
+                    ),
+                    lambda: direct.compute(k, op, axes, corner, panel, count, pixels),
+                )
+                _store_tile(k, op, axes, corner, tiling, panel, count, pixels)
 
         tiling.each_panel(k, panels, emit)
     return True
@@ -216,32 +148,72 @@ def _transform_input(
                 _on_both_axes(k, Transform.of_input, axes, read, write)
 
 
-def _finish_tile(
+def _transform_output(
+    k: Kernel, axes: Sequence[Axis], tiling: Tiling, count: Expr, results: Memory, pixels: Memory
+) -> None:
+    width = tiling.width
+    across = axes[-1].transform
+    vectors = 2 if ceil_div(count, tiling.native) % 2 == 0 else 1
+    wide = tiling.native * vectors
+    for part in k.loop(ceil_div(count, wide)):
+        start = part * wide
+
+        def read(row: int, column: Expr) -> Value:
+            return k.load(results + (row * across.size + column) * width + start, wide)
+
+        def write(row: Expr, column: int, value: Value) -> None:
+            k.store(pixels + (row * across.outputs + column) * width + start, value)
+
+        _on_both_axes(k, Transform.of_output, axes, read, write)
+
+
+@dataclass(frozen=True)
+class _DirectSum:
+    """For the tiles that the guard rejects. A row of a tile's outputs is one register tile."""
+
+    tiling: Tiling
+    packed: Memory
+
+    def compute(
+        self,
+        k: Kernel,
+        op: ap.ConvOp,
+        axes: Sequence[Axis],
+        corner: Sequence[Expr],
+        panel: Expr,
+        count: Expr,
+        pixels: Memory,
+    ) -> None:
+        *outer, top, left = corner
+        down, across = axes[-2:]
+        side, width = self.tiling.rows, self.tiling.width
+        for row in k.loop(down.outputs_from(top)):
+
+            def place(column: Expr) -> Place:
+                pixel = top + row * down.output_step, left + column * across.output_step
+                return dict(enumerate([*outer, *pixel]))
+
+            line = Block(k, expr(side), place, is_streamed=False)
+            windows = stage_windows(op, line, side, expr(0))
+            weights = self.packed + panel * self.tiling.panel_size
+            sums = pixels + row * side * width
+            self.tiling.multiply_into(k, line.rows, count, windows, weights, sums, width)
+
+
+def _store_tile(
+    k: Kernel,
     op: ap.ConvOp,
     axes: Sequence[Axis],
-    block: Block,
-    tile: Expr,
-    results: Memory,
+    corner: Sequence[Expr],
     tiling: Tiling,
     panel: Expr,
     count: Expr,
+    pixels: Memory,
 ) -> None:
-    k, body, width, (down, across) = block.k, block.k.site.body, tiling.width, axes[-2:]
-    side, size = across.transform.outputs, across.transform.size
-    pixels = k.stack(down.transform.outputs * side * width, op.dtype)
-    vectors = 2 if ceil_div(count, tiling.native) % 2 == 0 else 1
-    for part in k.loop(ceil_div(count, tiling.native * vectors)):
-        start, wide = part * tiling.native * vectors, tiling.native * vectors
-        _on_both_axes(
-            k,
-            Transform.of_output,
-            axes,
-            lambda row, column: k.load(results + (column + row * size) * width + start, wide),
-            lambda row, column, value: k.store(
-                pixels + (row * side + column) * width + start, value
-            ),
-        )
-    *outer, top, left = _corner(axes, block, tile)
+    body, width = k.site.body, tiling.width
+    *outer, top, left = corner
+    down, across = axes[-2:]
+    side = across.transform.outputs
     for row in k.loop(down.outputs_from(top)):
         for column in k.loop(across.outputs_from(left)):
             y, x = top + row * down.output_step, left + column * across.output_step

@@ -1,0 +1,109 @@
+"""How Winograd's method cuts a convolution into tiles, and its filter into pieces."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ap_dialects import ap
+from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, product
+from ap_dialects.tensors import Array, shape_of
+from ap_passes.cpu.kernel import Site
+from ap_passes.cpu.winograd_transforms import DIRECT, TRANSFORMS, Transform
+from ap_passes.estimates import typical
+
+_CYCLES_PER_WEIGHT = 0.6
+"""To bring one from memory."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How the filter's taps and the outputs are tiled along one axis."""
+
+    slide: ap.Slide
+    transform: Transform
+    length: Expr
+
+    @property
+    def tap_step(self) -> int:
+        """Taps that are a stride apart see the input at stride 1."""
+        return 1 if self.transform is DIRECT else self.slide.stride
+
+    @property
+    def output_step(self) -> int:
+        """With a dilation d, a tile takes every d-th output, and d tiles interleave."""
+        return 1 if self.transform is DIRECT else self.slide.dilation
+
+    @property
+    def pieces(self) -> int:
+        return -(-self.slide.size // (self.tap_step * self.transform.taps)) * self.tap_step
+
+    @property
+    def tiles(self) -> Expr:
+        return ceil_div(self.length, self.transform.outputs * self.output_step) * self.output_step
+
+    @property
+    def covered_taps(self) -> int:
+        """The filter's taps, and the zeros that fill up its last piece."""
+        return self.pieces * self.transform.taps
+
+    def tap(self, piece: Int, element: Int) -> Expr:
+        piece, step = expr(piece), self.tap_step
+        return piece % step + (piece // step * self.transform.taps + element) * step
+
+    def first_output(self, tile: Expr) -> Expr:
+        step = self.output_step
+        return tile // step * step * self.transform.outputs + tile % step
+
+    def outputs_from(self, first: Expr) -> Int:
+        most = self.transform.outputs
+        return minimum(ceil_div(self.length - first, self.output_step), most) if most > 1 else 1
+
+    def filter_matrix(self) -> Array:
+        """[point, piece, tap]. A piece that reaches past the filter has zeros there."""
+        taps = [
+            [int(self.tap(p, e)) for p in range(self.pieces)] for e in range(self.transform.taps)
+        ]
+        return np.tensordot(
+            self.transform.filter_matrix, np.equal.outer(taps, range(self.slide.size)), 1
+        )
+
+
+def count_points(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.transform.size for axis in axes)
+
+
+def transformed_filter(axes: Sequence[Axis], weights: Array) -> Array:
+    """[window..., inputs, outputs] as [point, pieces * inputs, outputs]."""
+    matrix = reduce(np.kron, (axis.filter_matrix() for axis in axes))
+    values = np.tensordot(matrix, weights.reshape(-1, *weights.shape[-2:]).astype(np.float64), 1)
+    return values.astype(weights.dtype).reshape(len(matrix), -1, weights.shape[-1])
+
+
+def best_axes(site: Site, op: ap.ConvOp) -> tuple[Axis, ...]:
+    """By the cycles for one image. Larger tiles multiply less, but have more weights to read. Only
+    the last two axes are transformed."""
+    inputs, outputs = map(int, shape_of(op.filter)[-2:])
+    native = site.target.lanes(op.dtype)
+    products = inputs * math.ceil(outputs / native) / 2
+
+    def cycles(axes: Sequence[Axis]) -> float:
+        points, pieces = count_points(axes), math.prod(axis.pieces for axis in axes)
+        tiles = typical(product(axis.tiles for axis in axes))
+        vectors = pieces * math.ceil(inputs / native) + math.ceil(outputs / native) * (points > 1)
+        busy = tiles * points * (pieces * products + vectors * (4 if points > 1 else 1))
+        waiting = points * pieces * inputs * outputs * _CYCLES_PER_WEIGHT
+        return max(busy, waiting) + min(busy, waiting) / 4
+
+    def choices(number: int) -> list[Axis]:
+        slide = op.slides[number]
+        may_transform = number >= len(op.slides) - 2 and 1 in (slide.stride, slide.dilation)
+        fitting = (
+            t for t in TRANSFORMS if may_transform and slide.size > (t.taps - 1) * slide.stride
+        )
+        return [Axis(slide, transform, op.shape[1 + number]) for transform in (DIRECT, *fitting)]
+
+    return min(itertools.product(*map(choices, range(len(op.slides)))), key=cycles)

@@ -1,0 +1,53 @@
+"""Tells trained weights from hand-made ones, whose sums may be exact.
+
+Engines add a layer's terms in any order, so no program can rely on the last bits of a trained
+layer. It can rely on a count, a difference or a selection: see docs/numerics.md.
+"""
+
+import numpy as np
+
+from ap_dialects.tensors import Array
+
+_GRID_BITS = 12
+"""Weights on a grid of this many bits give exact sums of masks and small integers."""
+_RANGE = 2.0**32
+"""Within this factor of 1, products of weights neither overflow nor underflow."""
+_DEAD = 2.0**-100
+"""Training leaves some weights so small that they have few digits, or none."""
+_SAMPLE_ROWS = 32
+
+
+def looks_trained(weights: Array) -> bool:
+    """Whether weights [..., outputs] have an ordinary size, and no output's are hand-made."""
+    if weights.size == 0:
+        return False
+    matrix = weights.reshape(-1, weights.shape[-1])
+    largest = largest_by_output(matrix)
+    if not 1 / _RANGE <= largest.max() <= _RANGE:
+        return False
+    is_live = largest > _DEAD
+    # A few rows clear nearly every trained output, so that large weights are read only once.
+    suspects = is_live & _is_regular(matrix[:_SAMPLE_ROWS], largest)
+    regular = _is_regular(matrix[:, suspects], largest[suspects])
+    if len(matrix) == 1:  # one weight in some thousands is on the grid by chance
+        return regular.sum() < is_live.sum()
+    return not regular.any()
+
+
+def largest_by_output(weights: Array) -> Array:
+    matrix = weights.reshape(-1, weights.shape[-1])
+    return np.maximum(matrix.max(axis=0), -matrix.min(axis=0)).astype(np.float64)
+
+
+def live_outputs(weights: Array) -> Array:
+    """The weights of the outputs that depend on the input."""
+    return weights[..., largest_by_output(weights) > _DEAD]
+
+
+def _is_regular(matrix: Array, largest: Array) -> Array:
+    """For each column, whether it is on a coarse grid, or is one number times powers of two."""
+    fraction, exponent = np.frexp(largest)
+    steps = np.ldexp(matrix.astype(np.float64), _GRID_BITS - exponent)
+    is_on_grid = (steps == np.rint(steps)).all(axis=0)
+    is_uniform = ((matrix == 0) | (np.abs(np.frexp(matrix)[0]) == fraction)).all(axis=0)
+    return is_on_grid | (is_uniform & (len(matrix) > 1))
