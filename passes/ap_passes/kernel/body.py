@@ -166,17 +166,8 @@ class Point:
                 return self.read(op.operands[0]).cast(op.dtype)
             case ap.FloorDivOp():
                 return self._floor_divide(op)
-            case ap.AddOp() if product := self._product_in(op):
-                addend = op.operands[op.operands[0] is product.result]
-                a, b = map(self.read, product.operands)
-                return a.fma(b, self.read(addend))
             case _:
                 return self.lanes.k.functions[type(op)](*map(self.read, op.operands))
-
-    def _product_in(self, op: ap.AddOp) -> ap.MulOp | None:
-        """A product that only this sum uses, so that nothing sees it rounded."""
-        owners = (v.owner for v in op.operands if v.has_one_use() and v not in self.known)
-        return next((owner for owner in owners if isinstance(owner, ap.MulOp)), None)
 
     def _fork(self, lanes: Lanes | None = None) -> "Point":
         """For a nested block, whose values the code after it cannot use."""

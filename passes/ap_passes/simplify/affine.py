@@ -1,16 +1,21 @@
-"""Folds per-channel scales and shifts, such as batch norm, into the weights next to them."""
+"""Chains of per-channel scales and shifts, such as batch norm, seen as one affine function."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from ap_dialects import ap
 from ap_dialects.indexing import identity
-from ap_dialects.program import fused_location
 from ap_dialects.tensors import Array, shape_of
 from ap_passes.rewriting import emit
+
+MAX_SCALE = 2.0**32
+MAX_SHIFT = 2.0**10
+"""A larger one may be a mask, or be there to round what it is added to."""
+_MAX_CANCELLATION = 64
 
 
 @dataclass(frozen=True)
@@ -20,19 +25,33 @@ class Affine:
     scale: Array
     shift: Array
     ops: tuple[Operation, ...] = ()
+    peak: Array = field(default_factory=lambda: np.zeros(1))
+    """The largest shift on the way, at the scale of the result."""
 
     def then(self, other: "Affine") -> "Affine":
         with np.errstate(all="ignore"):
-            shift = self.shift * other.scale + other.shift
-            return Affine(self.scale * other.scale, shift, self.ops + other.ops)
+            earlier = np.maximum(self.peak, np.abs(self.shift)) * np.abs(other.scale)
+            return Affine(
+                self.scale * other.scale,
+                self.shift * other.scale + other.shift,
+                self.ops + other.ops,
+                np.maximum(earlier, other.peak),
+            )
 
     @property
-    def is_moderate(self) -> bool:
-        """Masks use huge values, which would overflow or swamp the rest if they moved."""
-        return bool(np.all(np.abs(self.scale) < 1e8) and np.all(np.abs(self.shift) < 1e8))
+    def is_mild(self) -> bool:
+        """Whether the ops only round as one step would: nothing is huge or vanishes, and no shift
+        is mostly taken away again."""
+        largest = np.abs(self.scale).max()
+        shift = np.abs(self.shift)
+        return bool(
+            (largest == 0 or 1 / MAX_SCALE <= largest <= MAX_SCALE)
+            and shift.max() <= MAX_SHIFT
+            and np.all(self.peak <= _MAX_CANCELLATION * np.maximum(shift, np.median(shift)))
+        )
 
 
-_NOTHING = Affine(np.ones(1), np.zeros(1))
+IDENTITY = Affine(np.ones(1), np.zeros(1))
 
 
 def per_channel(value: SSAValue) -> Array | None:
@@ -44,12 +63,12 @@ def per_channel(value: SSAValue) -> Array | None:
         op = op.source.owner
     elif any(size != 1 for size in shape[:-1]):
         return None
-    if not isinstance(op, ap.ConstantOp) or shape[-1].symbols:
+    if not isinstance(op, ap.ConstantOp) or shape[-1].symbols or shape[-1] == 0:
         return None
     return op.read().ravel()[: int(shape[-1])].astype(np.float64)
 
 
-def _step(op: object) -> tuple[SSAValue, Affine] | None:
+def affine_step(op: object) -> tuple[SSAValue, Affine] | None:
     """An op as an affine function of one operand."""
     if not isinstance(op, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp) or not op.shape:
         return None
@@ -59,87 +78,54 @@ def _step(op: object) -> tuple[SSAValue, Affine] | None:
     if constant is None:
         return None
     if isinstance(op, ap.AddOp | ap.SubOp):
-        return x, Affine(_NOTHING.scale, constant if isinstance(op, ap.AddOp) else -constant, (op,))
+        return x, Affine(IDENTITY.scale, constant if isinstance(op, ap.AddOp) else -constant, (op,))
     with np.errstate(all="ignore"):
-        return x, Affine(
-            constant if isinstance(op, ap.MulOp) else 1 / constant, _NOTHING.shift, (op,)
-        )
+        scale = constant if isinstance(op, ap.MulOp) else 1 / constant
+    return x, Affine(scale, IDENTITY.shift, (op,))
 
 
-def _chain_after(value: SSAValue) -> Affine:
-    chain = _NOTHING
-    while (step := _step(value.get_user_of_unique_use())) and step[0] is value:
-        if not (longer := chain.then(step[1])).is_moderate:
+def chain_after(value: SSAValue) -> Affine:
+    """The longest mild chain that is a value's only use."""
+    chain = IDENTITY
+    while (step := affine_step(value.get_user_of_unique_use())) and step[0] is value:
+        if not (longer := chain.then(step[1])).is_mild:
             break
-        chain, value = longer, longer.ops[-1].results[0]
+        chain = longer
+        value = chain.ops[-1].results[0]
     return chain
 
 
-def _is_rounded(value: SSAValue) -> bool:
-    """Taking a large mean from exact data loses nothing, but would after a product. A value that
-    arithmetic made has such an error already."""
-    return isinstance(value.owner, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp | ap.AnchorOp)
+def chains_before(value: SSAValue) -> Iterator[tuple[SSAValue, Affine]]:
+    """Ever longer mild chains that end in a value, each with its source. The first is empty."""
+    chain = IDENTITY
+    while chain.is_mild:
+        yield value, chain
+        if not value.has_one_use() or (step := affine_step(value.owner)) is None:
+            return
+        value = step[0]
+        chain = step[1].then(chain)
 
 
-def chain_before(value: SSAValue) -> tuple[SSAValue, Affine]:
-    chain = _NOTHING
-    while value.has_one_use() and (step := _step(value.owner)):
-        if not (longer := step[1].then(chain)).is_moderate:
-            break
-        if step[1].shift.any() and not _is_rounded(step[0]):
-            break
-        chain, value = longer, step[0]
-    return value, chain
+def _along_channels(rewriter: PatternRewriter, numbers: Array, like: ap.Primitive) -> SSAValue:
+    if numbers.size == 1:
+        return emit(rewriter, ap.SplatOp(numbers.item(), like.shape, like.dtype))
+    vector = emit(rewriter, ap.ConstantOp(numbers.astype(like.dtype)))
+    return emit(rewriter, ap.ViewOp(vector, identity(like.shape)[-1:], like.shape))
+
+
+def scaled(
+    rewriter: PatternRewriter, value: SSAValue, scale: Array, like: ap.Primitive
+) -> SSAValue:
+    """`like` has the value's type, and gives its location."""
+    if np.all(scale == 1):
+        return value
+    return emit(rewriter, ap.MulOp(value, _along_channels(rewriter, scale, like)), like)
 
 
 def shifted(
     rewriter: PatternRewriter, value: SSAValue, shift: Array, like: ap.Primitive
 ) -> SSAValue:
+    """As `scaled`."""
     if not shift.any():
         return value
-    shape = shape_of(value)
-    vector = emit(
-        rewriter, ap.ConstantOp(np.broadcast_to(shift, int(shape[-1])).astype(like.dtype))
-    )
-    spread = emit(rewriter, ap.ViewOp(vector, identity(shape)[-1:], shape))
-    return emit(rewriter, ap.AddOp(value, spread), like)
-
-
-class FoldIntoWeights(RewritePattern):
-    """w'(x) + b' replaces s2 * w(s1 * x + b1) + b2. With padding, b1 has to stay where it is:
-    the zeros around x are not shifted."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ap.MatmulOp | ap.ConvOp, rewriter: PatternRewriter) -> None:
-        source, weight = op.operands[0], op.operands[1].owner
-        if not isinstance(weight, ap.ConstantOp) or op.dtype.kind != "f" or 0 in weight.shape:
-            return
-        if isinstance(op, ap.MatmulOp) and len(weight.shape) > 2:
-            return
-        (x, before), after = chain_before(source), _chain_after(op.result)
-        if isinstance(op, ap.ConvOp) and op.is_padded and before.shift.any():
-            x, before = source, _NOTHING
-        if not before.ops and len(after.ops) <= 1 and np.all(after.scale == 1):
-            return
-
-        weights, groups = weight.read(), op.groups if isinstance(op, ap.ConvOp) else 1
-        inputs, outputs = weights.shape[-2:]
-
-        def by_weight(per_input: Array) -> Array:
-            """[input in its group, output] from a value for each input channel."""
-            grouped = np.broadcast_to(per_input, groups * inputs).reshape(groups, inputs)
-            return np.repeat(grouped.T, outputs // groups, axis=1)
-
-        shift = after.shift
-        if before.shift.any():
-            moved = (weights * by_weight(before.shift)).reshape(-1, outputs).sum(axis=0)
-            shift = shift + moved * after.scale
-        scale = by_weight(before.scale) * after.scale if before.ops else after.scale
-        scaled = emit(rewriter, ap.ConstantOp(weights * scale.astype(op.dtype)))
-        folded = op.rebuilt([x, scaled], op.shape)
-        folded.location = fused_location([*before.ops, op, *after.ops])
-        result = shifted(rewriter, emit(rewriter, folded), shift, folded)
-        chain = [*before.ops, op, *after.ops]
-        rewriter.replace_all_uses_with(chain[-1].results[0], result)
-        for done in reversed(chain):
-            rewriter.erase(done)
+    return emit(rewriter, ap.AddOp(value, _along_channels(rewriter, shift, like)), like)

@@ -12,8 +12,13 @@ from ap_dialects.expr import expr
 from ap_dialects.indexing import identity
 from ap_dialects.program import fused_location
 from ap_dialects.tensors import Array, shape_of
+from ap_passes.exactness import looks_trained
 from ap_passes.rewriting import emit
-from ap_passes.simplify.affine import Affine, chain_before, shifted
+from ap_passes.simplify.affine import Affine, chains_before, shifted
+from ap_passes.simplify.rounding import layer_weights
+
+_MAX_IDENTITY = 256
+"""How many times the host's largest weight a scale of the input itself may be."""
 
 
 class _Branch(NamedTuple):
@@ -32,20 +37,33 @@ class _Branch(NamedTuple):
         if self.layer is None:
             channels = int(shape_of(self.source)[-1])
             return np.tile(np.eye(channels // like.groups), like.groups) * self.after.scale
-        constant = self.layer.operands[1].owner
-        assert isinstance(constant, ap.ConstantOp)
-        return constant.read() * self.after.scale
+        return self.own_weights * self.after.scale
+
+    @property
+    def own_weights(self) -> Array:
+        weights = layer_weights(self.layer)
+        assert weights is not None
+        return weights
 
 
 def _branches(value: SSAValue) -> list[_Branch]:
-    result, after = chain_before(value)
-    found = [_Branch(result, None, after)] * bool(np.any(after.scale != 1))
+    *_, (result, after) = chains_before(value)
+    branches = [_Branch(result, None, after)] if np.any(after.scale != 1) else []
     layer = result.owner
-    if isinstance(layer, ap.ConvOp | ap.MatmulOp) and result.has_one_use():
-        weights, is_shared = layer.operands[1], len(shape_of(layer.operands[1])) == 2
-        if isinstance(weights.owner, ap.ConstantOp) and (is_shared or isinstance(layer, ap.ConvOp)):
-            found.append(_Branch(layer.operands[0], layer, after))
-    return found
+    is_layer = isinstance(layer, ap.ConvOp | ap.MatmulOp)
+    if is_layer and result.has_one_use() and layer_weights(layer) is not None:
+        branches.append(_Branch(layer.operands[0], layer, after))
+    return branches
+
+
+def _rounds_alike(guest: _Branch, host: _Branch) -> bool:
+    """Whether both are trained. The input itself may be exact, so the host's own rounding must be
+    about as large as what that would suffer."""
+    if not looks_trained(host.own_weights):
+        return False
+    if guest.layer is not None:
+        return looks_trained(guest.own_weights)
+    return np.abs(guest.after.scale).max() <= _MAX_IDENTITY * np.abs(host.weights(host)).max()
 
 
 def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
@@ -82,7 +100,7 @@ def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
 
 
 class MergeBranches(RewritePattern):
-    """w1(x) + w2(x) = (w1 + w2)(x), where one window lies within the other."""
+    """w1(x) + w2(x) = (w1 + w2)(x) for trained weights, where one window lies within the other."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.AddOp, rewriter: PatternRewriter) -> None:
@@ -91,6 +109,8 @@ class MergeBranches(RewritePattern):
         left, right = map(_branches, op.operands)
         for host, guest in [pair for a in left for b in right for pair in ((a, b), (b, a))]:
             if host.layer is None or (taps := _taps_within(guest, host)) is None:
+                continue
+            if not _rounds_alike(guest, host):
                 continue
             weights, extra = host.weights(host), guest.weights(host)
             weights[np.ix_(*taps)] += extra

@@ -15,9 +15,11 @@ from ap_dialects.expr import product
 from ap_dialects.program import fused_location
 from ap_dialects.tensors import Array, shape_of
 from ap_passes.estimates import typical
+from ap_passes.exactness import looks_trained
 from ap_passes.rewriting import emit, rewrite
-from ap_passes.simplify.affine import FoldIntoWeights, per_channel, shifted
+from ap_passes.simplify.affine import MAX_SHIFT, per_channel, shifted
 from ap_passes.simplify.branches import MergeBranches
+from ap_passes.simplify.folding import CollapseChain, FoldIntoWeights
 from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
 
 
@@ -25,6 +27,11 @@ class Layer(NamedTuple):
     matmul: ap.MatmulOp
     weights: ap.ConstantOp
     bias: Array
+
+    @property
+    def may_regroup(self) -> bool:
+        """Whether its results are rounded anyway, and its bias is neither a mask nor a rounder."""
+        return bool(np.all(np.abs(self.bias) <= MAX_SHIFT)) and looks_trained(self.weights.read())
 
 
 def _layer(value: SSAValue) -> Layer | None:
@@ -42,7 +49,7 @@ def _layer(value: SSAValue) -> Layer | None:
 
 
 class ComposeLayers(RewritePattern):
-    """(x a + c) b = x (a b) + c b, where that is less work."""
+    """(x a + c) b = x (a b) + c b, for trained layers, where that is less work."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.MatmulOp, rewriter: PatternRewriter) -> None:
@@ -51,6 +58,8 @@ class ComposeLayers(RewritePattern):
             return
         (inputs, middle), outputs = map(int, first.weights.shape), int(op.shape[-1])
         if inputs * outputs >= middle * (inputs + outputs):
+            return
+        if not (first.may_regroup and second.may_regroup):
             return
         a, b = (layer.weights.read().astype(np.float64) for layer in (first, second))
         weights = emit(rewriter, ap.ConstantOp((a @ b).astype(op.dtype)))
@@ -61,8 +70,8 @@ class ComposeLayers(RewritePattern):
 
 
 class SumBeforeLayer(RewritePattern):
-    """The sum of a layer's n rows is the layer on the sum of its input's, with n times the bias.
-    Where the layer widens, that reads less, and leaves the layer free to fuse with what follows."""
+    """The sum of a trained layer's n rows is the layer on the sum of its input's, with n times the
+    bias. Where the layer widens, that reads less, and leaves it free to fuse with what follows."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ReduceOp, rewriter: PatternRewriter) -> None:
@@ -74,6 +83,8 @@ class SumBeforeLayer(RewritePattern):
             map(int, layer.weights.shape),
         )
         if op.source.has_more_than_one_use() and (inputs >= outputs or typical(count) < 16):
+            return
+        if not layer.may_regroup:
             return
         sums = emit(rewriter, ap.ReduceOp(layer.matmul.lhs, "add", op.axes), op)
         result = emit(rewriter, ap.MatmulOp(sums, layer.weights.result), op)
@@ -90,10 +101,11 @@ class SumBeforeLayer(RewritePattern):
 class FoldAffinePass(ModulePass):
     """Fold chains of constant scales and shifts into the weights of a matmul or convolution,
     leaving one bias. Compose layers with nothing between them, merge parallel ones, and pool
-    before a layer."""
+    before a layer. Only trained layers, and what they have rounded, are changed."""
 
     name = "ap-fold-affine"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         linear = FoldIntoWeights(), ComposeLayers(), SumBeforeLayer(), MergeBranches()
         rewrite(op, [*linear, SimplifyView(), DropNeutralOperand()])
+        rewrite(op, [CollapseChain()])  # what no layer has taken in

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.transforms.common_subexpression_elimination import cse
 from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
+from ap_dialects.ap.elementwise import ComparisonOp
 from ap_dialects.expr import expr
 from ap_dialects.indexing import compose_if_light, ranges_of, replaced
 from ap_dialects.interpreter import fold
@@ -23,6 +25,9 @@ from ap_passes.simplify.control import control_simplifications
 
 MAX_GENERATED = 4096
 """A constant that is larger than what it is made from is only stored up to this size."""
+_MAX_FOLLOWED = 64
+_SIGNLESS = (ReturnOp, ap.MatmulOp, ap.ConvOp, ap.ExpOp, ap.AbsOp, ComparisonOp)
+"""Ops after which 0 and -0 cannot be told apart."""
 
 
 def replace(rewriter: PatternRewriter, old: Operation, new: ap.Primitive) -> None:
@@ -109,7 +114,7 @@ class SimplifyView(RewritePattern):
 
 
 class DropNeutralOperand(RewritePattern):
-    """x + 0, x - 0, x * 1 and x / 1."""
+    """x + 0, x - 0, x * 1 and x / 1. Adding 0 turns -0 into 0, so it stays where that may show."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(
@@ -123,8 +128,31 @@ class DropNeutralOperand(RewritePattern):
         )
         for kept, other in sides:
             if isinstance(other.owner, ap.SplatOp) and other.owner.number == neutral:
-                rewriter.replace(op, [], [kept])
+                if neutral or op.dtype.kind in "iu" or not _may_show_sign_of_zero(op.result):
+                    rewriter.replace(op, [], [kept])
                 return
+
+
+def _may_show_sign_of_zero(value: SSAValue) -> bool:
+    """Whether a zero may reach a divisor or a power, and so become an infinity of its sign."""
+    seen, pending = {value}, [value]
+    while pending and len(seen) <= _MAX_FOLLOWED:
+        for use in pending.pop().uses:
+            op = use.operation
+            if isinstance(op, _SIGNLESS) or _adds_a_number(op):
+                continue
+            is_divisor = isinstance(op, ap.DivOp) and use.index == 1
+            if is_divisor or isinstance(op, ap.PowOp) or not isinstance(op, ap.Primitive):
+                return True
+            if op.result not in seen:
+                seen.add(op.result)
+                pending.append(op.result)
+    return bool(pending)
+
+
+def _adds_a_number(op: Operation) -> bool:
+    splats = (v.owner for v in op.operands if isinstance(v.owner, ap.SplatOp))
+    return isinstance(op, ap.AddOp) and any(splat.number != 0 for splat in splats)
 
 
 def simplifications() -> list[RewritePattern]:

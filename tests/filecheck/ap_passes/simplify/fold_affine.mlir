@@ -1,20 +1,23 @@
 // RUN: EACH_CASE -p ap-fold-affine | filecheck %s
 
-// 2 * ((h + 1) @ w) becomes h @ (2 * w) + b.
+// 2 * ((relu(h) + 1) @ w) becomes relu(h) @ (2 * w) + b, since a trained layer has rounded h.
 // CHECK-LABEL: @main
-// CHECK-NEXT: %h = ap.mul %x, %x
-// CHECK-NEXT: %[[W:.*]] = ap.constant(dense<{{\[}}[2.000000e+00, 4.000000e+00], [6.000000e+00, 8.000000e+00]]>
-// CHECK-NEXT: ap.matmul %h, %[[W]]
-// CHECK-NEXT: ap.constant(dense<[8.000000e+00, 1.200000e+01]>
+// CHECK: %relu = ap.max %h, %zero
+// CHECK-NEXT: %[[W:.*]] = ap.constant(dense<{{\[}}[2.000000e-01, 6.000000e-01], [1.400000e+00, 1.800000e+00]]>
+// CHECK-NEXT: ap.matmul %relu, %[[W]]
+// CHECK-NEXT: ap.constant(dense<[1.6{{.*}}, 2.{{.*}}]>
 // CHECK-NEXT: ap.view
 // CHECK-NEXT: ap.add
 // CHECK-NEXT: func.return
-func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
-  %w = ap.constant(dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32>) : tensor<2x2xf32>
+func.func @main(%x: tensor<3x3xf32>) -> tensor<3x2xf32> {
+  %v = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9], [1.1, 1.3]]> : tensor<3x2xf32>) : tensor<3x2xf32>
+  %w = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9]]> : tensor<2x2xf32>) : tensor<2x2xf32>
+  %zero = ap.splat(0.0 : f32) : tensor<3x2xf32>
   %one = ap.splat(1.0 : f32) : tensor<3x2xf32>
   %two = ap.splat(2.0 : f32) : tensor<3x2xf32>
-  %h = ap.mul %x, %x : tensor<3x2xf32>
-  %shifted = ap.add %h, %one : tensor<3x2xf32>
+  %h = ap.matmul %x, %v : tensor<3x2xf32>
+  %relu = ap.max %h, %zero : tensor<3x2xf32>
+  %shifted = ap.add %relu, %one : tensor<3x2xf32>
   %product = ap.matmul %shifted, %w : tensor<3x2xf32>
   %y = ap.mul %product, %two : tensor<3x2xf32>
   func.return %y : tensor<3x2xf32>
@@ -25,11 +28,13 @@ func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
 // A shift cannot move across zero padding.
 // CHECK-LABEL: @main
 func.func @main(%x: tensor<1x8x1xf32>) -> tensor<1x8x1xf32> {
-  %w = ap.constant(dense<1.0> : tensor<3x1x1xf32>) : tensor<3x1x1xf32>
+  %w = ap.constant(dense<[[[0.1]], [[0.3]], [[0.7]]]> : tensor<3x1x1xf32>) : tensor<3x1x1xf32>
+  %zero = ap.splat(0.0 : f32) : tensor<1x8x1xf32>
   %one = ap.splat(1.0 : f32) : tensor<1x8x1xf32>
-  %h = ap.mul %x, %x : tensor<1x8x1xf32>
-  // CHECK: %shifted = ap.add %h, %one
-  %shifted = ap.add %h, %one : tensor<1x8x1xf32>
+  %h = ap.conv %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>, before = #shape.dims<1>, groups = 1} : tensor<1x8x1xf32>
+  %relu = ap.max %h, %zero : tensor<1x8x1xf32>
+  // CHECK: %shifted = ap.add %relu, %one
+  %shifted = ap.add %relu, %one : tensor<1x8x1xf32>
   // CHECK-NEXT: ap.conv %shifted, %w
   %y = ap.conv %shifted, %w {strides = array<i64: 1>, dilations = array<i64: 1>, before = #shape.dims<1>, groups = 1} : tensor<1x8x1xf32>
   func.return %y : tensor<1x8x1xf32>
@@ -37,25 +42,27 @@ func.func @main(%x: tensor<1x8x1xf32>) -> tensor<1x8x1xf32> {
 
 // -----
 
-// A product that is also used unscaled keeps its weights.
+// A product that is also used unscaled keeps its weights, but its rounding hides a reciprocal's.
 // CHECK-LABEL: @main
-func.func @main(%x: tensor<3x2xf32>) -> (tensor<3x2xf32>, tensor<3x2xf32>) {
-  %w = ap.constant(dense<1.0> : tensor<2x2xf32>) : tensor<2x2xf32>
-  %two = ap.splat(2.0 : f32) : tensor<3x2xf32>
+func.func @main(%x: tensor<3x3xf32>) -> (tensor<3x2xf32>, tensor<3x2xf32>) {
+  %w = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9], [1.1, 1.3]]> : tensor<3x2xf32>) : tensor<3x2xf32>
+  %five = ap.splat(5.0 : f32) : tensor<3x2xf32>
   // CHECK: %product = ap.matmul %x, %w
   %product = ap.matmul %x, %w : tensor<3x2xf32>
-  // CHECK-NEXT: ap.mul %product, %two
-  %y = ap.mul %product, %two : tensor<3x2xf32>
+  // CHECK-NEXT: %[[FIFTH:.*]] = ap.splat(2.000000e-01
+  // CHECK-NEXT: ap.mul %product, %[[FIFTH]]
+  %y = ap.div %product, %five : tensor<3x2xf32>
   func.return %product, %y : tensor<3x2xf32>, tensor<3x2xf32>
 }
 
 // -----
 
-// A shift of exact data stays in front, where taking away a large mean loses nothing.
+// A shift of data that may be exact stays in front, where taking away a large mean loses nothing.
 // CHECK-LABEL: @main
-func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
-  %w = ap.constant(dense<1.0> : tensor<2x2xf32>) : tensor<2x2xf32>
+func.func @main(%end: tensor<3x2xf32>, %start: tensor<3x2xf32>) -> tensor<3x2xf32> {
+  %w = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9]]> : tensor<2x2xf32>) : tensor<2x2xf32>
   %mean = ap.splat(1000.0 : f32) : tensor<3x2xf32>
+  %x = ap.sub %end, %start : tensor<3x2xf32>
   // CHECK: %centred = ap.sub %x, %mean
   %centred = ap.sub %x, %mean : tensor<3x2xf32>
   // CHECK-NEXT: ap.matmul %centred, %w
@@ -65,17 +72,46 @@ func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
 
 // -----
 
+// Hand-made weights may give an exact count, so they and the division stay.
+// CHECK-LABEL: @main
+func.func @main(%x: tensor<3x49xf32>) -> tensor<3x1xf32> {
+  %ones = ap.constant(dense<1.0> : tensor<49x1xf32>) : tensor<49x1xf32>
+  %all = ap.splat(49.0 : f32) : tensor<3x1xf32>
+  // CHECK: %count = ap.matmul %x, %ones
+  %count = ap.matmul %x, %ones : tensor<3x1xf32>
+  // CHECK-NEXT: ap.div %count, %all
+  %y = ap.div %count, %all : tensor<3x1xf32>
+  func.return %y : tensor<3x1xf32>
+}
+
+// -----
+
+// A shift that is taken away again is there to round.
+// CHECK-LABEL: @main
+func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
+  %w = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9]]> : tensor<2x2xf32>) : tensor<2x2xf32>
+  %large = ap.splat(12582912.0 : f32) : tensor<3x2xf32>
+  %h = ap.matmul %x, %w : tensor<3x2xf32>
+  // CHECK: %raised = ap.add %h, %large
+  %raised = ap.add %h, %large : tensor<3x2xf32>
+  // CHECK-NEXT: ap.sub %raised, %large
+  %y = ap.sub %raised, %large : tensor<3x2xf32>
+  func.return %y : tensor<3x2xf32>
+}
+
+// -----
+
 // Two layers with nothing between them become one, where that is less work.
 // CHECK-LABEL: @main
-// CHECK-NEXT: %[[BOTH:.*]] = ap.constant(dense<8.000000e+00> : tensor<2x2xf32>)
+// CHECK-NEXT: %[[BOTH:.*]] = ap.constant({{.*}}) : tensor<2x1xf32>
 // CHECK-NEXT: ap.matmul %x, %[[BOTH]]
 // CHECK-NEXT: func.return
-func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
-  %up = ap.constant(dense<1.0> : tensor<2x4xf32>) : tensor<2x4xf32>
-  %down = ap.constant(dense<2.0> : tensor<4x2xf32>) : tensor<4x2xf32>
-  %h = ap.matmul %x, %up : tensor<3x4xf32>
-  %y = ap.matmul %h, %down : tensor<3x2xf32>
-  func.return %y : tensor<3x2xf32>
+func.func @main(%x: tensor<3x2xf32>) -> tensor<3x1xf32> {
+  %up = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9]]> : tensor<2x2xf32>) : tensor<2x2xf32>
+  %down = ap.constant(dense<[[1.1], [1.3]]> : tensor<2x1xf32>) : tensor<2x1xf32>
+  %h = ap.matmul %x, %up : tensor<3x2xf32>
+  %y = ap.matmul %h, %down : tensor<3x1xf32>
+  func.return %y : tensor<3x1xf32>
 }
 
 // -----
@@ -83,10 +119,10 @@ func.func @main(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
 // A sum over a layer's rows is taken before the layer.
 // CHECK-LABEL: @main
 // CHECK: %[[SUMS:.*]] = ap.reduce %x
-// CHECK-NEXT: ap.matmul %[[SUMS]], %w : tensor<1x4xf32>
-func.func @main(%x: tensor<30x2xf32>) -> tensor<1x4xf32> {
-  %w = ap.constant(dense<1.0> : tensor<2x4xf32>) : tensor<2x4xf32>
-  %h = ap.matmul %x, %w : tensor<30x4xf32>
-  %y = ap.reduce %h {kind = "add", axes = array<i64: 0>} : tensor<1x4xf32>
-  func.return %y : tensor<1x4xf32>
+// CHECK-NEXT: ap.matmul %[[SUMS]], %w : tensor<1x2xf32>
+func.func @main(%x: tensor<30x2xf32>) -> tensor<1x2xf32> {
+  %w = ap.constant(dense<[[0.1, 0.3], [0.7, 0.9]]> : tensor<2x2xf32>) : tensor<2x2xf32>
+  %h = ap.matmul %x, %w : tensor<30x2xf32>
+  %y = ap.reduce %h {kind = "add", axes = array<i64: 0>} : tensor<1x2xf32>
+  func.return %y : tensor<1x2xf32>
 }

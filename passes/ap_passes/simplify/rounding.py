@@ -1,0 +1,63 @@
+"""Finds the values whose last bits no program can rely on."""
+
+from xdsl.ir import SSAValue
+
+from ap_dialects import ap
+from ap_dialects.tensors import Array, shape_of
+from ap_passes.exactness import looks_trained
+from ap_passes.simplify.affine import affine_step
+
+_MAX_DEPTH = 6
+_FEWEST_TERMS = 3
+"""A sum of fewer is the same in any order."""
+
+
+def layer_weights(op: object) -> Array | None:
+    """Those of a convolution or a matmul of floats, if they are one constant for all its rows."""
+    if not isinstance(op, ap.ConvOp | ap.MatmulOp) or op.dtype.kind != "f":
+        return None
+    weights = op.operands[1]
+    is_shared = isinstance(op, ap.ConvOp) or len(shape_of(weights)) == 2
+    return weights.owner.read() if isinstance(weights.owner, ap.ConstantOp) and is_shared else None
+
+
+def carries_rounding(value: SSAValue, depth: int = _MAX_DEPTH) -> bool:
+    """Whether each element is 0 or a multiple of a trained layer's result. One more rounding of it
+    is then no worse than summing that layer in another order."""
+    op = value.owner
+    if not isinstance(op, ap.Primitive) or depth == 0:
+        return False
+
+    def inherits(operand: SSAValue) -> bool:
+        is_zero = isinstance(operand.owner, ap.SplatOp) and operand.owner.number == 0
+        return is_zero or carries_rounding(operand, depth - 1)
+
+    match op:
+        case ap.MatmulOp() | ap.ConvOp():
+            return _is_trained_layer(op)
+        case ap.AddOp() | ap.SubOp():
+            return _is_biased_layer(op)
+        case ap.MulOp():
+            return any(map(inherits, op.operands))
+        case ap.DivOp():
+            return inherits(op.operands[0])
+        case ap.ViewOp() | ap.ConcatOp() | ap.MaxOp() | ap.MinOp():
+            return all(map(inherits, op.operands))
+        case ap.SelectOp():
+            return all(map(inherits, op.data_operands()))
+        case _:
+            return False
+
+
+def _is_trained_layer(op: object) -> bool:
+    if (weights := layer_weights(op)) is None:
+        return False
+    return weights.size >= _FEWEST_TERMS * weights.shape[-1] and looks_trained(weights)
+
+
+def _is_biased_layer(op: ap.Primitive) -> bool:
+    """A blank input leaves the bias alone, so that must be trained too."""
+    if (step := affine_step(op)) is None:
+        return False
+    source, bias = step
+    return bias.is_mild and looks_trained(bias.shift[None]) and _is_trained_layer(source.owner)
