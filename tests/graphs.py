@@ -23,6 +23,7 @@ from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import tensor_type
 from ap_passes.decompose import Tensor, Tracer
 from ap_passes.decompose.contents import Contents
+from ap_passes.decompose.rules.normalisation import softmax
 from apc.compiler import build
 from apc.runtime import memory, native
 from apc.runtime.processor import PROCESSORS, resolve
@@ -58,6 +59,8 @@ class Graph:
         return self.tracer.emit(ap.MatmulOp(x.value, y.value))
 
     def softmax(self, x, axes):
+        if len(axes) == 1:
+            return softmax(x, axis=axes[0])
         powers = (x - x.reduce("max", axes)).apply(ap.ExpOp)
         return powers * (1 / powers.reduce("add", axes))
 
@@ -109,7 +112,7 @@ def assert_close(result, wanted, tolerance, case=""):
     """Each element, to within a share of the largest."""
     assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
     if wanted.dtype.kind == "f":
-        limit = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        limit = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         np.testing.assert_allclose(result, wanted, rtol=0, atol=limit, err_msg=case)
     else:
         np.testing.assert_array_equal(result, wanted, err_msg=case)

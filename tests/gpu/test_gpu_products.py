@@ -199,17 +199,19 @@ def test_attention_in_half_precision():
     assert "cp.async.cg" in assert_assembles(kernels)
 
 
-def test_attention_with_whole_tiles_and_whole_rows_masked():
+@pytest.mark.parametrize(("keys", "precision"), [(200, "float16"), (203, "float32")])
+def test_attention_with_whole_tiles_and_whole_rows_masked(keys, precision):
     g = Graph()
-    q, k, v, mask = *(g.input(2, n, 8) for n in (3, 200, 200)), g.input(3, 200)
-    kernels = scheduled(
-        g.module([g.matmul(g.softmax(g.matmul(q, k.move_axis(1, 2)) + mask, [2]), v)])
-    )
+    q, k, v, mask = *(g.input(2, n, 8) for n in (3, keys, keys)), g.input(3, keys)
+    module = g.module([g.matmul(g.softmax(g.matmul(q, k.move_axis(1, 2)) + mask, [2]), v)])
     *tensors, mask = g.feed([])
     mask[...], mask[0, 150], mask[1, 3] = -np.inf, 0, 0
-    [y] = simulate(kernels, [*tensors, mask])
+    ran = []
+    [y] = simulate(scheduled(module, precision=precision), [*tensors, mask], ran)
+    assert kinds(ran) == ["attention"]
     np.testing.assert_allclose(y[:, :2], tensors[2][:, [150, 3]], 1e-6)
-    assert np.isnan(y[:, 2]).all()
+    uniform = tensors[2].mean(axis=1) if keys % 8 == 0 else np.nan
+    np.testing.assert_allclose(y[:, 2], uniform, 1e-6)
 
 
 @pytest.mark.parametrize(

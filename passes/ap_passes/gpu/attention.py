@@ -2,69 +2,30 @@
 rescales its sums whenever a row's maximum grows, so the scores never leave the multiprocessor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from math import inf
+from math import inf, nan
 
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, minimum, product, round_up
-from ap_dialects.indexing import axis_name, flatten
-from ap_dialects.tensors import FLOAT32, dtype_of, is_half, shape_of
+from ap_dialects.indexing import flatten
+from ap_dialects.tensors import FLOAT32, is_half, shape_of
 from ap_passes.gpu.kernel import Kernel, Site, Write, schedules
 from ap_passes.gpu.matmul import epilogue, left_operand, matrix_product, right_operand
 from ap_passes.gpu.operands import Operand, Stored, Tile
 from ap_passes.gpu.products import Result, write_out
 from ap_passes.gpu.reduction import Rows, reduce_rows
+from ap_passes.gpu.softmax import Softmax
 from ap_passes.gpu.threads import WARP
 from ap_passes.gpu.warps import Arithmetic, TensorCores, Tiling, Warps
 from ap_passes.kernel.axes import Loops, index_of
-from ap_passes.kernel.body import Body, Point
+from ap_passes.kernel.body import Point
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
 QUERIES, WARPS = 64, 4
 LARGEST_HEAD = 128
-
-
-@dataclass(frozen=True)
-class _Softmax:
-    """Weights that are exp(score - greatest) times something that is the same along a row."""
-
-    greatest: ap.ReduceOp
-    total: ap.ReduceOp
-    weights: SSAValue
-
-    @staticmethod
-    def find(body: Body, reductions: Sequence[ap.ReduceOp], weights: SSAValue) -> "_Softmax | None":
-        if [(op.combiner, op.dtype) for op in reductions] != [("max", FLOAT32), ("add", FLOAT32)]:
-            return None
-        greatest, total = reductions
-        power, keys = total.source.owner, axis_name(len(total.shape) - 1)
-        shift = power.operands[0].owner if isinstance(power, ap.ExpOp) else None
-        if not isinstance(shift, ap.SubOp) or shift.operands[0] is not greatest.source:
-            return None
-        if (
-            load := body.plain_load(shift.operands[1])
-        ) is None or load.source.owner is not greatest:
-            return None
-
-        def is_uniform(value: SSAValue) -> bool:
-            used = [value, *(v for op in body.cone([value]) for v in op.operands)]
-            return not any(isinstance(v.owner, ap.MatmulOp) for v in used) and not any(
-                keys in access.symbols for access in body.accesses([value])
-            )
-
-        def is_proportional(value: SSAValue) -> bool:
-            if not isinstance(op := value.owner, ap.MulOp | ap.DivOp):
-                return value is total.source
-            orders = [op.operands, op.operands[::-1]][: 1 + isinstance(op, ap.MulOp)]
-            return any(is_uniform(b) and is_proportional(a) for a, b in orders)
-
-        if isinstance(weights.owner, ap.CastOp) and is_half(dtype_of(weights)):
-            weights = weights.owner.operands[0]
-        return _Softmax(greatest, total, weights) if is_proportional(weights) else None
 
 
 @schedules(ap.MatmulOp)
@@ -73,7 +34,7 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
     if not between or not isinstance(second := between.pop(), ap.MatmulOp):
         return False
     reductions = [op for op in between if isinstance(op, ap.ReduceOp)]
-    softmax = _Softmax.find(site.body, reductions, second.lhs)
+    softmax = Softmax.find(site.body, reductions, second.lhs)
     heads = shape_of(first.lhs)[-1].static, second.shape[-1].static
     is_float = Arithmetic.of(first.dtype, site.precision).sums == FLOAT32
     fits = all(0 < (size or 0) <= LARGEST_HEAD for size in heads)
@@ -87,7 +48,7 @@ def attention(site: Site, first: ap.MatmulOp) -> bool:
 
 class _Block:
     def __init__(
-        self, k: Kernel, first: ap.MatmulOp, second: ap.MatmulOp, softmax: _Softmax
+        self, k: Kernel, first: ap.MatmulOp, second: ap.MatmulOp, softmax: Softmax
     ) -> None:
         self.k, self.first, self.second, self.softmax = k, first, second, softmax
         *leading, queries, self.keys = first.shape
@@ -119,16 +80,18 @@ class _Block:
         return k.body.at(lanes, index_of(rank, self.head, query, {rank - 1: key}), given)
 
     def _scores(self, products: Sequence[Value], start: Expr) -> list[Value]:
-        """Through the ops in front of the softmax. Past the last key, they count for nothing."""
+        """Through the ops in front of the softmax, and last a row of zeros. Past the last key,
+        all are -inf."""
         k, scorer, source = self.k, self.scorer, self.softmax.greatest.source
         lanes = k.lanes(scorer.width)
         key = start + scorer.column(lanes.index)
 
         def at(key: Expr) -> list[Value]:
-            return [
+            scores = [
                 self._point(lanes, row, key, {self.first.result: vector}).vector(source)
                 for row, vector in zip(scorer.rows, products, strict=True)
             ]
+            return [*scores, k.constant(0, FLOAT32).spread(lanes.width)]
 
         def at_edge() -> list[Value]:
             exists = lanes.tabulate(key).compare("lt", k.integer(self.keys))
@@ -151,12 +114,13 @@ class _Block:
         products = self.scorer.multiply(self.scorer.zeros(), self.q_tile, self.key_tile)
         write_values()
         weights, exp = list[Value](), k.functions[ap.ExpOp]
-        for i, scores in enumerate(self._scores(products, start)):
+        *rows_of_scores, uniform = self._scores(products, start)
+        for i, scores in enumerate(rows_of_scores):
             before = greatest[i]
             greatest[i] = before.maximum(self._over_row(scores.reduce("max"), "max"))
-            shift = greatest[i].compare("eq", -inf).where(before.like(0), greatest[i])
-            weights.append(exp(scores - shift))
-            scale = exp(before - shift)
+            is_masked = greatest[i].compare("eq", -inf)
+            weights.append(exp(is_masked.where(uniform, scores - greatest[i])))
+            scale = is_masked.where(before.like(1), exp(before - greatest[i]))
             totals[i], sums[i] = totals[i].fma(scale, weights[i].reduce("add")), sums[i] * scale
         if weight_tile:
             self.scorer.store(weights, weight_tile.at)
@@ -193,7 +157,9 @@ class _Block:
                 softmax.total.result: self._over_row(total, "add"),
                 softmax.total.source: total.like(1),
             }
-            mixed.append(sums * self._point(k.lanes(), row, expr(0), given).read(softmax.weights))
+            point = self._point(k.lanes(), row, expr(0), given)
+            is_defined = point.read(softmax.shift).compare("ne", -inf)
+            mixed.append(sums * is_defined.where(point.read(softmax.weights), nan))
         return mixed
 
     def run(self) -> None:

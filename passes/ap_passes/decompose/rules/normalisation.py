@@ -1,9 +1,14 @@
 """Softmax and normalisation."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
+from ap_dialects.expr import product
+from ap_dialects.tensors import FLOAT32
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, power
 from ap_passes.decompose.rules.elementary import exp, log, rsqrt, sqrt
@@ -18,8 +23,21 @@ MAX_POWER_ITERATIONS = 100
 @decomposes(pd_op.SoftmaxOp)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     axes = [axis] if x.rank else []
-    powers = exp(x - x.reduce("max", axes))
+    powers = exp(_clipped_below_maximum(x, axes))
     return powers * (1 / powers.reduce("add", axes))
+
+
+def _clipped_below_maximum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Paddle clips at -64. Its vector code clips a row that is all -inf too, which makes that row
+    uniform and not NaN. That code takes contiguous float32 rows whose length is a multiple of 8."""
+    greatest = x.reduce("max", axes)
+    if axes and x.dtype == FLOAT32:
+        axis = x.axis(axes[0])
+        misfit = x.shape[axis] % 8 + product(x.shape[axis + 1 :]) - 1
+        is_vectorised = x.tracer.iota(misfit, greatest.shape).equals(0)
+        lowest = x.tracer.full(float(np.finfo(FLOAT32).min), greatest.shape, FLOAT32)
+        greatest = greatest.maximum(is_vectorised.where(lowest, -math.inf))
+    return (x - greatest).maximum(-64)
 
 
 @decomposes(pd_op.LogSoftmaxOp)

@@ -3,8 +3,11 @@
 // CHECK-LABEL: @main
 func.func @main(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   // CHECK: %[[MOST:.*]] = ap.reduce %x {kind = "max", axes = array<i64: 1>}
-  // CHECK-NEXT: ap.view %[[MOST]][i0, 0] : tensor<2x8xf32>
+  // CHECK: %[[SHIFT:.*]] = ap.max %[[MOST]]
+  // CHECK-NEXT: ap.view %[[SHIFT]][i0, 0] : tensor<2x8xf32>
   // CHECK-NEXT: ap.sub
+  // CHECK-NEXT: ap.splat(-6.400000e+01
+  // CHECK-NEXT: ap.max
   // CHECK-NEXT: %[[POWERS:.*]] = ap.exp
   // CHECK-NEXT: ap.reduce %[[POWERS]] {kind = "add"
   // CHECK-NOT: pd_op
