@@ -317,7 +317,7 @@ def fold(op: Operation, operands: Sequence[Array]) -> Array:
     return _STATIC.run_op(op, tuple(operands))[0]
 
 
-def _bind_sizes(module: ModuleOp, shapes: ShapeManager, inputs: Sequence[Array]) -> dict[str, int]:
+def bind_sizes(module: ModuleOp, shapes: ShapeManager, inputs: Sequence[Array]) -> dict[str, int]:
     """The value of each symbol. Raises if the inputs do not meet the module's conditions."""
     sizes = dict[str, int]()
     pairs = list(zip(map(shape_of, main_of(module).args), inputs, strict=True))
@@ -340,7 +340,7 @@ def _bind_sizes(module: ModuleOp, shapes: ShapeManager, inputs: Sequence[Array])
 def interpret(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
     """Run a module of primitives or fusions."""
     shapes = ShapeManager.load(module)
-    interpreter = make_interpreter(module, _bind_sizes(module, shapes, inputs), shapes.conditions)
+    interpreter = make_interpreter(module, bind_sizes(module, shapes, inputs), shapes.conditions)
     outputs = interpreter.call_op(main_of(module), tuple(inputs))
     return [
         np.array(output, order="C").squeeze(tuple(a for a in axes if output.shape[a] == 1))

@@ -1,4 +1,4 @@
-"""Compiled code equals the interpreter on random graphs.
+"""Compiled code stays within the interpreter's bounds on random graphs, for tame and awkward data.
 
 `APC_RANDOM_GRAPHS=FIRST:STOP` runs other seeds than the few that are run by default.
 """
@@ -9,13 +9,17 @@ import random
 
 import numpy as np
 import pytest
+from xdsl.utils.exceptions import InterpretationError
 
+import apc
 from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import maximum, minimum, product
 from ap_dialects.indexing import coordinates, replaced
 from ap_passes.decompose.tensor import concat
-from graphs import EVERY_SCHEDULE, HOST, Graph
+from awkward_data import DRAWS
+from bounds import assert_within, bounds_of
+from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 
 STATIC_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 19, 24, 33)
 DYNAMIC_SIZES = (0, 1, 1, 2, 3, 5, 8, 9, 17, 35)
@@ -266,11 +270,80 @@ class RandomGraph(Graph):
                 ).maximum(-9)
 
 
-@pytest.mark.parametrize(
-    "seed", range(*map(int, os.environ.get("APC_RANDOM_GRAPHS", "0:120").split(":")))
-)
+class AwkwardGraph(RandomGraph):
+    """With what tempts a compiler: hand-made weights, wide constants, and results that show their
+    last bit."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        if seed % 5 == 0:
+            image = self.input(self.pick((1, 2)), *self.symbols[1:], self.pick((8, 16, 19, 24)))
+            size = self.pick((3, 3, 5))
+            self.values = [self.conv(image, self.pick((16, 24, 33)), size)]
+
+    def grow(self, count):
+        results = super().grow(count)
+        return [*results, *map(self.ending, results)]
+
+    def weight(self, *shape, fan_in=1):
+        shape = [int(size) for size in shape]
+        if self.random.random() < 0.7:
+            return super().weight(*shape, fan_in=fan_in)
+        values = self.pick((np.ones(shape), self.rng.integers(-2, 3, shape)))
+        return self.tracer.constant(np.asarray(values, np.float32))
+
+    def op_affine(self, x):
+        number = self.pick((3, 7, 41, 49, 0.1, 255, 1e-12, 1e12))
+        large = self.pick((12582912, 8_640_000, 3e4))
+        return self.pick(
+            (
+                lambda: x / number,
+                lambda: x * number + self.pick((0.5, -1, 0)),
+                lambda: (x + large) - large,
+                lambda: x - large,
+            )
+        )()
+
+    op_affine_again = op_affine
+
+    def ending(self, x):
+        x = self.pick((x, x, x / self.pick((3, 9, 49))))
+        return self.pick(
+            (
+                lambda: x.equals(self.pick((0, 0, 1))),
+                lambda: x > 0,
+                lambda: x.apply(ap.FloorOp),
+                lambda: x.apply(ap.RoundOp),
+                lambda: x.is_nan().where(0, x).clamp(-1e9, 1e9).cast(np.dtype("int32")),
+            )
+        )()
+
+
+def seeds(quick, total):
+    """Those past the quick ones are slow tests."""
+    first, stop = map(int, os.environ.get("APC_RANDOM_GRAPHS", f"0:{total}").split(":"))
+    marks = [pytest.mark.slow]
+    return [pytest.param(n, marks=marks if n >= quick else []) for n in range(first, stop)]
+
+
+@pytest.mark.parametrize("seed", seeds(30, 150))
 def test_random_graph(seed):
-    graph = RandomGraph(seed)
-    outputs = graph.grow(graph.pick((2, 3, 4, 6, 8)))
+    graph = AwkwardGraph(seed)
+    module = graph.module(graph.grow(graph.pick((1, 2, 3, 4, 6, 8))))
     processor = EVERY_SCHEDULE[seed // 2 % len(EVERY_SCHEDULE)] if seed % 2 else HOST
-    graph.check(outputs, *(graph.sizes() for _ in range(5)), processor=processor, tolerance=1e-4)
+    model = compile_module(module.clone(), processor)
+    for number, draw in enumerate([None, None, None, *DRAWS]):
+        sizes = graph.sizes()
+        feed = [
+            draw(graph.rng, x.shape).astype(x.dtype) if draw and x.dtype.kind == "f" else x
+            for x in graph.feed(sizes)
+        ]
+        try:
+            expected = bounds_of(module, feed)
+        except InterpretationError:
+            with pytest.raises(apc.InputError):
+                run_guarded(model, feed)
+            continue
+        results = run_guarded(model, feed, at_end=number % 2 == 0)
+        for result, bounds in zip(results, expected, strict=True):
+            assert_within(result, bounds, f"{draw and draw.__name__} of sizes {sizes}")
