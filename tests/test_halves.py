@@ -123,7 +123,8 @@ def test_nothing_overflows_or_vanishes_inside_a_formula(half):
     signs = np.resize([1.0, -1.0], 4096)
     for normal, shares in run_both(text, half, [signs * 2**15, signs * 0]):
         assert_identical(normal, np.array([signs, signs * 0]).astype(half))
-        assert_identical(shares, np.array([(signs + 1) / 4096, signs**2 / 4096]).astype(half))
+        powers = np.exp(32 * (signs - 1))  # a softmax clips at -64
+        assert_identical(shares, np.array([powers / 2048, signs**2 / 4096]).astype(half))
 
 
 @each_half
