@@ -113,10 +113,7 @@ class ShapeManager:
 
     def shorten(self, size: Expr) -> Expr:
         """The size, or a symbol for it if it is long."""
-        if not size.symbols:
-            return size
-        is_long = next(islice(size.atoms(), MAX_ATOMS, None), None) is not None
-        return self.define(size) if is_long or _nesting(size) > MAX_NESTING else size
+        return self.define(size) if is_long(size) else size
 
     def symbols_for(self, value: SSAValue) -> Shape:
         """A tensor's sizes: those of its type, and a fresh symbol for each unknown one."""
@@ -204,8 +201,8 @@ class ShapeManager:
     def require_broadcast(self, left: Expr, right: Expr, origin: str) -> Expr:
         """Returns the size that the two broadcast to."""
         joint = self._meet(left, right, origin)
-        is_long = (atom := joint.atom) is not None and len(atom.args) > MAX_BROADCAST
-        return self.define(joint) if is_long else joint
+        is_wide = (atom := joint.atom) is not None and len(atom.args) > MAX_BROADCAST
+        return self.define(joint) if is_wide else joint
 
     def bind(self, name: str, value: Expr, origin: str) -> None:
         """Merge a symbol that no input gives into any expression."""
@@ -483,6 +480,13 @@ class ShapeManager:
             reasons += [self._reasons[name]] if name in self._reasons else []
             pending += sorted(self.merged.get(name, expr(0)).symbols.difference(pending))
         return InvalidProgram(claim + (f", given that {' and '.join(reasons)}" if reasons else ""))
+
+
+def is_long(size: Expr, slack: int = 1) -> bool:
+    if not size.symbols:
+        return False
+    has_many = next(islice(size.atoms(), slack * MAX_ATOMS, None), None) is not None
+    return has_many or _nesting(size) > slack * MAX_NESTING
 
 
 def _nesting(size: Expr) -> int:

@@ -5,11 +5,12 @@ from functools import reduce
 import numpy as np
 import pytest
 from xdsl.context import Context
+from xdsl.ir import Block
 
 import apc
 import growth
 from ap_dialects import ap
-from ap_dialects.expr import broadcast, symbol
+from ap_dialects.expr import broadcast, symbol, total
 from ap_dialects.index_translation import Translator
 from ap_dialects.indexing import MAX_WEIGHT, weight
 from ap_dialects.ranges import Ranges
@@ -81,6 +82,23 @@ def test_sizes_stay_short(step):
     assert str(again) == str(module)
 
 
+def test_sizes_that_depend_on_data_stay_short():
+    t = growth.Text()
+    x = t.input(None, 60)
+    mask = t.op("greater_than", x, t.op("full", rank=0, value=59.5), dtype="bool")
+    kept = t.op("reshape", t.op("masked_select", x, mask, rank=1), t.ints(-1, 60))
+    y, expected = growth.chain(t, kept, ROWS[1:], growth.concat_halves, 6)
+    assert longest_size(module := derived(t.module(y))) < 4000
+    np.testing.assert_array_equal(apc.compile(module).run({"input0": ROWS})[0], expected)
+
+
+def test_sizes_in_a_branch_stay_short():
+    shapes = ShapeManager()
+    long = total(shapes.fresh() for _ in range(30))
+    short = shapes.within(Block()).shorten(long)
+    assert shapes.definitions == {str(short): long}
+
+
 def test_a_definition_never_divides_by_zero():
     shapes = ShapeManager()
     quotient = shapes.define(shapes.fresh() // shapes.fresh())
@@ -113,9 +131,9 @@ def test_a_broadcast_takes_a_few_ops_for_each_size():
 def test_many_unknown_batches_are_right():
     count, t = 27, growth.Text()
     products, weights = growth.layers(t, [t.input(None, 4) for _ in range(count)])
-    total = reduce(lambda a, b: t.op("add", a, b), products)
+    added = reduce(lambda a, b: t.op("add", a, b), products)
     largest = reduce(lambda a, b: t.op("maximum", a, b), products)
-    model = apc.compile(t.module(total, largest, t.op("concat", products, t.ints(0))))
+    model = apc.compile(t.module(added, largest, t.op("concat", products, t.ints(0))))
     rng = np.random.default_rng(0)
     some = rng.integers(0, 2, count)
     for batches in ([5] * count, [1] * count, 1 + 4 * some, some, [1] * (count - 1) + [3]):

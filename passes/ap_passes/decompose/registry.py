@@ -6,7 +6,9 @@ from typing import Any, TypeVar, cast
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
+from ap_dialects.expr import Expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
+from ap_dialects.shape_manager import is_long
 from ap_passes.decompose.halves import Rule, apply_rule
 from ap_passes.decompose.tensor import Tensor, Tracer
 from ap_passes.extensions import TARGETS, Registry
@@ -16,6 +18,8 @@ RuleT = TypeVar("RuleT", bound=Rule)
 DECOMPOSITIONS = Registry[tuple[type[PaddleOp], str | None], Rule]()
 LIMITS = Registry[type[PaddleOp], str]()
 """What an op's rule does not cover, or does otherwise than Paddle. The op reference prints it."""
+_FOUND_SLACK = 3
+"""Finding a size takes a launch, so it may be this many times as long as one that is defined."""
 
 
 def decomposes(
@@ -76,5 +80,11 @@ def _misfit(error: Exception, settings: Mapping[str, Any]) -> str:
 
 
 def _with_short_sizes(x: Tensor) -> Tensor:
-    shape = tuple(map(x.tracer.shapes.shorten, x.shape))
+    shape = tuple(_short(x.tracer, size) for size in x.shape)
     return x if shape == x.shape else x.view(lambda index: index, shape)
+
+
+def _short(tracer: Tracer, size: Expr) -> Expr:
+    """A long size that depends on data cannot be defined on entry, so its symbol is found too."""
+    size = tracer.shapes.shorten(size)
+    return tracer.find(tracer.iota(size, [1]))[0] if is_long(size, _FOUND_SLACK) else size
