@@ -1,5 +1,9 @@
+import atexit
 import os
+import runpy
+import shlex
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,6 +12,12 @@ import lit.formats
 config = globals()["config"]
 here = Path(__file__).parent
 scratch = Path(tempfile.gettempdir()) / f"ap-dialects-lit-{os.geteuid()}"
+
+private = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, private)
+server = str(here / "fork_server.py")
+address = f"{private}/xdsl"
+runpy.run_path(server)["start"](address)
 
 config.name = "ap-dialects"
 config.suffixes = [".mlir"]
@@ -19,6 +29,7 @@ config.environment["APC_CACHE_DIR"] = str(scratch / "cache")
 config.substitutions += [
     ("ROUND_TRIP", "xdsl-opt %s | xdsl-opt --print-op-generic | xdsl-opt | filecheck %s"),
     ("EACH_CASE", "xdsl-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics"),
+    ("xdsl-opt", shlex.join([sys.executable, "-I", "-S", server, address])),
     ("%demo", str(here.parent.parent / "examples" / "demo_model" / "inference.json")),
 ]
 if shutil.which("mlir-translate-22"):
