@@ -16,7 +16,7 @@ import pytest
 
 from apc import bench, cli, compile
 from apc.model_files import find_graph
-from support import DEMO, assert_same, need_program
+from support import DEMO, assert_same, need_module, need_program
 from tiny_models import Pir, X, dense_layer, write_legacy, write_pir
 
 COMMAND = [sys.executable, "-m", "apc"]
@@ -139,6 +139,14 @@ def test_suffixes_may_be_in_capitals(apc, folder):
         assert_same([np.load("OUT.NPZ")["y"]], [dense_layer(X)])
     assert find_graph(folder / "both").name == "M.json"
     assert apc("verify NET.MLIR")[1] == apc("verify new --against interpreter")[1] == 0
+
+
+def test_paddle_judges_a_model_whose_suffixes_are_in_capitals(apc, folder):
+    need_module("paddle")
+    for suffix in (".json", ".pdiparams"):
+        (folder / f"M{suffix.upper()}").symlink_to(DEMO / f"inference{suffix}")
+    printed, status = apc("verify M.JSON --against paddle --shape image=1,3,8,8")
+    assert (status, "agrees with Paddle" in printed) == (0, True)
 
 
 def test_ir_may_come_from_any_editor(apc, folder):

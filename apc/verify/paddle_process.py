@@ -25,6 +25,10 @@ def run_paddle(
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "arrays.npz"
         np.savez(exchange, np.array(list(feed), str), *feed.values())
+        graph = Path(locations[0])
+        if graph.suffix.lower() == ".json" and graph.is_file():  # Paddle needs it in lower case
+            (link := Path(folder) / "graph.json").symlink_to(graph.absolute())
+            locations = [str(link), *locations[1:]]
         command = [sys.executable, "-P", __file__, str(exchange), str(runs), *locations]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
