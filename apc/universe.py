@@ -33,6 +33,7 @@ UNIVERSE = Universe(
             "ap-hoist-narrowing": "ap_passes.decompose.narrowing:HoistNarrowingPass",
             "ap-assign-layouts": "ap_passes.layout.assign:AssignLayoutsPass",
             "ap-fold-affine": "ap_passes.simplify.linear:FoldAffinePass",
+            "ap-keep-ties": "ap_passes.simplify.ties:KeepTiesPass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
             "ap-fuse": "ap_passes.fuse.fuse_pass:FusePass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",

@@ -97,6 +97,22 @@ def test_masked_and_block_diagonal_filters_read_only_what_they_name():
     assert_same([results[1][0, 3, ..., 8:]], [expected[1][0, 3, ..., 8:]])
 
 
+def test_equal_windows_stay_equal_where_they_are_compared():
+    weights = normal(3, 3, 16, 24) / 12
+    g = Graph()
+    before, after, flat = (convolve(g, g.input(1, g.size(), 20, 16), weights) for _ in range(3))
+    slides = [ap.Slide(3, 1, 1, expr(1))] * 2
+    nearby = g.tracer.emit(ap.WindowOp(flat.value, "max", slides, flat.shape[1:3]))
+    image = normal(1, 20, 20, 16)
+    changed = image.copy()
+    changed[0, 9, 9] += 1
+    plain = np.broadcast_to(normal(16), image.shape).copy()
+    outputs = [abs(after - before) > 0, flat.equals(nearby)]
+    (differs, is_peak), _ = run(g, outputs, image, changed, plain)
+    assert differs.sum() == 9 * 24
+    assert is_peak[0, 2:-2, 2:-2].all()
+
+
 def test_counts_and_differences_are_exact():
     ones = np.ones((3, 3, 16, 16))
     beside_trained = normal(3, 3, 16, 16)
@@ -174,8 +190,10 @@ def test_scales_that_would_leave_the_range_of_weights_stay():
         (normal(1, 20000), True),
         (normal(200, 8).astype(np.float16).astype(np.float32), True),
         (normal(64, 8) * np.float32([1, 1, 1, 0, 1e-42, 1, 1, 1]), True),
-        (np.round(normal(64, 8) * 40) * np.float32(0.0123), True),
+        (np.round(normal(64, 8) * 40) * np.float32(0.012345678), True),
         (np.round(normal(64, 8) * 40), False),
+        (np.float32([[1e6], [1000], [1]]), False),
+        (np.float32([[0.299], [0.587], [0.114]]), False),
         (np.full((49, 8), 1 / 49, np.float32), False),
         (np.float32(2.0 ** np.arange(20))[:, None], False),
         (np.eye(40, dtype=np.float32) * np.float32(0.1), False),

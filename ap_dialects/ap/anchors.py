@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 import numpy as np
-from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, TensorType
+from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
 from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, int_attr, ints_attr
@@ -156,12 +156,14 @@ def _slide_properties(slides: Sequence[Slide]) -> dict[str, Attribute]:
 
 @irdl_op_definition
 class ConvOp(SlidingOp):
-    """Convolution with a filter [window..., channels / groups, output channels]."""
+    """Convolution with a filter [window..., channels / groups, output channels]. If it is `direct`,
+    equal windows give equal bits."""
 
     name = "ap.conv"
     source = operand_def(TensorType[Attribute])
     filter = operand_def(TensorType[Attribute])
     group_count = prop_def(IntegerAttr, prop_name="groups")
+    direct = opt_prop_def(UnitAttr)
 
     def __init__(
         self, source: SSAValue, filter: SSAValue, slides: Sequence[Slide], sizes: Shape, groups: int

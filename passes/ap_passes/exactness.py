@@ -10,6 +10,8 @@ from ap_dialects.tensors import Array
 
 _GRID_BITS = 12
 """Weights on a grid of this many bits give exact sums of masks and small integers."""
+_DECIMALS = 4
+"""Nor does training give numbers that a person would type, such as integers."""
 _RANGE = 2.0**32
 """Within this factor of 1, products of weights neither overflow nor underflow."""
 _DEAD = 2.0**-100
@@ -29,7 +31,7 @@ def looks_trained(weights: Array) -> bool:
     # A few rows clear nearly every trained output, so that large weights are read only once.
     suspects = is_live & _is_regular(matrix[:_SAMPLE_ROWS], largest)
     regular = _is_regular(matrix[:, suspects], largest[suspects])
-    if len(matrix) == 1:  # one weight in some thousands is on the grid by chance
+    if len(matrix) == 1:  # one weight in some thousands is regular by chance
         return regular.sum() < is_live.sum()
     return not regular.any()
 
@@ -45,9 +47,12 @@ def live_outputs(weights: Array) -> Array:
 
 
 def _is_regular(matrix: Array, largest: Array) -> Array:
-    """For each column, whether it is on a coarse grid, or is one number times powers of two."""
+    """For each column, whether it is on a coarse grid, has few decimals, or is one number times
+    powers of two."""
     fraction, exponent = np.frexp(largest)
-    steps = np.ldexp(matrix.astype(np.float64), _GRID_BITS - exponent)
+    wide = matrix.astype(np.float64)
+    steps = np.ldexp(wide, _GRID_BITS - exponent)
     is_on_grid = (steps == np.rint(steps)).all(axis=0)
+    is_typed = (wide.round(_DECIMALS).astype(matrix.dtype) == matrix).all(axis=0)
     is_uniform = ((matrix == 0) | (np.abs(np.frexp(matrix)[0]) == fraction)).all(axis=0)
-    return is_on_grid | (is_uniform & (len(matrix) > 1))
+    return is_on_grid | is_typed | (is_uniform & (len(matrix) > 1))

@@ -25,6 +25,7 @@ from ap_passes.rule_passes import RewritePass, RulePass, outside_rules
 from ap_passes.shapes.inference import InferShapesPass
 from ap_passes.simplify.linear import FoldAffinePass
 from ap_passes.simplify.patterns import SimplifyPass
+from ap_passes.simplify.ties import KeepTiesPass
 from ap_passes.simplify.widen import WidenBroadcastsPass
 
 
@@ -51,6 +52,7 @@ class _Pipeline(RulePass):
             *rewrites,
             AssignLayoutsPass(),
             FoldAffinePass(),
+            KeepTiesPass(),
             WidenBroadcastsPass(),
             FusePass(*options),
             DeriveIndicesPass(),

@@ -38,6 +38,8 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     (inputs, outputs), is_dense = shape_of(op.filter)[-2:], len(op.slides) >= 2 and op.groups == 1
     if not is_dense or op.dtype != FLOAT32 or int(inputs) < site.target.lanes(op.dtype):
         return False
+    if op.direct is not None:
+        return False
     axes = best_axes(site, op)
     points = count_points(axes)
     weights = site.body.constant(op.filter)
