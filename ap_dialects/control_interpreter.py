@@ -11,6 +11,7 @@ from ap_dialects import ap
 from ap_dialects.binding import Bindings, sizes_of
 from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import Expr
+from ap_dialects.failures import RELATION_DETAILS
 from ap_dialects.program import origin
 from ap_dialects.shape import Relation, RequireOp
 from ap_dialects.shape_manager import Condition
@@ -34,7 +35,8 @@ class Sizes(Bindings[int]):
         return int(evaluate(size, self.values))
 
     def check(self, left: int, relation: Relation, right: int, failure: str) -> None:
-        check_relation(left, relation, right, failure)
+        detail = RELATION_DETAILS[relation].format(left, right)
+        check_relation(left, relation, right, f"{failure}: {detail}")
 
 
 def _dimensions(arrays: PythonValues) -> list[int]:

@@ -27,6 +27,7 @@ from ap_dialects.ap.suppression import overlap
 from ap_dialects.control_interpreter import ControlFunctions, Sizes, check_relation
 from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import Expr
+from ap_dialects.failures import INDEX_DETAIL
 from ap_dialects.index_translation import read_program
 from ap_dialects.indexing import Shape, at, axis_name
 from ap_dialects.program import main_of, origin, squeezed_axes
@@ -148,6 +149,12 @@ class PrimitiveFunctions(InterpreterFunctions):
         source, positions = args
         _check_range(positions, source.shape[op.axis], op)
         return (np.asarray(np.take(source, positions, op.axis)),)
+
+    @impl(ap.CheckIndexOp)
+    def check_index(self, _: Interpreter, op: ap.CheckIndexOp, args: PythonValues) -> PythonValues:
+        index, size = map(np.asarray, args)
+        from_end = (index < 0) & (index >= -size)
+        return (_check_range(np.where(from_end, index + size, index), size, op),)
 
     @impl(ap.ReduceOp)
     def reduce(self, _: Interpreter, op: ap.ReduceOp, args: PythonValues) -> PythonValues:
@@ -293,9 +300,11 @@ class PrimitiveFunctions(InterpreterFunctions):
         return (cast(Array, np.where(self.tabulate(args[0], op.shape) < 0, args[1], args[2])),)
 
 
-def _check_range(positions: Array, size: int, op: Operation) -> Array:
-    if np.any((positions < 0) | (positions >= size)):
-        raise InterpretationError(f"{origin(op)} has an index out of range")
+def _check_range(positions: Array, size: int | Array, op: Operation) -> Array:
+    if np.any(outside := (positions < 0) | (positions >= size)):
+        values = (np.broadcast_to(x, outside.shape)[outside][0] for x in (positions, size))
+        detail = INDEX_DETAIL.format(*values)
+        raise InterpretationError(f"{origin(op)} has an index out of range: {detail}")
     return positions
 
 

@@ -326,7 +326,8 @@ def test_a_failure_in_mid_run_is_reported(tmp_path):
     module = g.module([g.weight(5, 2).take(g.input(g.size(), dtype="int64"), 0)])
     wrong, right = np.array([1, 5]), np.array([4])
     with Library(module, tmp_path).open() as net:
-        assert net.run(Tensor.of(wrong)) == net.artifact.signature.failures[0]
+        message = net.run(Tensor.of(wrong))
+        assert message.endswith("out of range: the index is 5, and the axis has size 5")
         assert net.run(Tensor.of(right))[0].read().shape == (1, 2)
 
 

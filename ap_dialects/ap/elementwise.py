@@ -82,6 +82,15 @@ class FloorDivOp(ElementwiseOp):
 
 
 @irdl_op_definition
+class CheckIndexOp(ElementwiseOp):
+    """An index into an axis, counted from the end if it is negative. The second operand is the
+    axis's size, the same for all elements. An index out of range is a run-time error."""
+
+    name = "ap.check_index"
+    KINDS: ClassVar[str] = "i"
+
+
+@irdl_op_definition
 class PowOp(ElementwiseOp):
     name = "ap.pow"
     KINDS: ClassVar[str] = "f"

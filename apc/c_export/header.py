@@ -12,7 +12,7 @@ from apc.artifact import Artifact
 from apc.c_export.literals import braces, string
 from apc.c_export.plan import plan_body
 from apc.runtime import pool_layout
-from apc.runtime.interface import TensorSpec
+from apc.runtime.interface import Failure, TensorSpec
 from apc.runtime.memory import ALIGNMENT, Array
 from apc.runtime.sizes import MAX_ELEMENTS
 
@@ -49,6 +49,7 @@ def header(artifact: Artifact, name: str, identity: str, prefix: str) -> str:
     )
     plan = "\n  ".join(plan_body(interface))
     state = [braces([spec.offset, braces(spec.initial_shape)]) for spec in interface.state]
+    failures = list(map(_failure, interface.failures or [Failure("")]))  # C has no empty array
     sums = [braces(f"{word}u" for word in row) for row in _checksum(artifact.constants)]
     return f"""\
 // {name}_model(), compiled by apc for {string(processor.name)}. Link with its .o, -lm and -pthread.
@@ -87,7 +88,7 @@ APC_API const apc_model *{name}_model(void) {{
 {_specs([*interface.inputs, *interface.outputs])}
   }};
   static const struct apc_output outputs[] = {braces(map(_output, interface.outputs))};
-  static const char *const failures[] = {braces(map(string, interface.failures))};
+  static const struct apc_failure failures[] = {braces(failures)};
   static const struct apc_state state[] = {braces(state or ["{0, {0}}"])};
   static struct apc_shared shared = {{PTHREAD_MUTEX_INITIALIZER, NULL, 0}};
   static const struct apc_code code = {{
@@ -146,6 +147,14 @@ def _feature_tests(features: Sequence[str]) -> str:
         for lately in (False, True)
     )
     return f"  __builtin_cpu_init();\n{early}#if __GNUC__ >= 11\n{late}#endif\n"
+
+
+def _failure(failure: Failure) -> str:
+    texts = [failure.message]
+    if failure.detail:
+        before, *rest = failure.detail.split("{}")
+        texts = [f"{failure.message}: {before}", *rest]
+    return braces([braces(map(string, texts)), failure.offset])
 
 
 def _output(spec: TensorSpec) -> str:

@@ -111,6 +111,11 @@ struct apc_output {
   unsigned squeezed; /* a bit for each axis that it loses where that is 1 */
 };
 
+struct apc_failure {
+  const char *text[3]; /* the message; or what goes before, between and after two values */
+  size_t offset;       /* of those in the arena */
+};
+
 struct apc_state {
   size_t offset; /* of its initial value in the weights */
   int64_t shape[APC_MAX_RANK];
@@ -131,7 +136,7 @@ struct apc_code {
   int symbol_count, state_count;
   const struct apc_state *state;
   const struct apc_output *outputs;
-  const char *const *failures;
+  const struct apc_failure *failures;
   const char *(*missing_feature)(void);
   bool (*plan)(apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols);
   void (*start)(void *pool, int64_t threads);
@@ -493,13 +498,20 @@ static inline bool apc_keep_state(apc_context *c) {
   return true;
 }
 
+static inline void apc_explain(apc_context *c, const struct apc_failure *failure) {
+  const int64_t *values = (const int64_t *)c->arena.data + failure->offset / sizeof *values;
+  apc_say(c->error, "%s", failure->text[0]);
+  for (int i = 0; i < 2 && failure->text[i + 1]; i++)
+    apc_say(c->error, "%lld%s", (long long)values[i], failure->text[i + 1]);
+}
+
 APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int input_count,
                                   apc_error *error) {
   if ((c->error = error)) error->message[0] = '\0';
   if (!apc_accept(c, inputs, input_count) || !apc_prepare(c)) return NULL;
   int64_t failure = c->model->code->main(c->frame);
   if (failure) {
-    apc_say(error, "%s", c->model->code->failures[failure - 1]);
+    apc_explain(c, &c->model->code->failures[failure - 1]);
     return NULL;
   }
   apc_collect(c);

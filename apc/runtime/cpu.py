@@ -10,7 +10,6 @@ import numpy as np
 
 from apc.runtime import pool_layout
 from apc.runtime.compiled import Compiled
-from apc.runtime.errors import InputError
 from apc.runtime.feeds import as_input, too_large, wrong_names
 from apc.runtime.memory import Array, address
 from apc.runtime.native import Library, Workspace
@@ -79,11 +78,14 @@ class CpuRunner:
         except (MemoryError, OverflowError, ValueError):
             raise too_large(self.inputs, shapes) from None
         if status:
-            interruption = space.recover()
-            self._idle.append(space)
-            raise interruption or InputError(self.interface.failures[status - 1])
+            raise self._failure(space, status)
         self._idle.append(space)  # after any other exception its state is unknown, so it is dropped
         return outputs
+
+    def _failure(self, space: Workspace, status: int) -> BaseException:
+        error = space.recover() or self.interface.failures[status - 1].error(space.read)
+        self._idle.append(space)
+        return error
 
     def _workspace(self) -> Workspace:
         try:

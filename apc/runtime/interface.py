@@ -3,12 +3,15 @@ or in the names that the user gave them."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+
+from apc.runtime.errors import InputError
+from apc.runtime.memory import Array
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
@@ -74,6 +77,22 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Failure:
+    message: str
+    detail: str = ""
+    """If there is one, it has a `{}` for each of the two words that the run left in the arena."""
+    offset: int = 0
+    """Of those words, in bytes."""
+
+    def error(self, read: Callable[[Array, int], object]) -> InputError:
+        """`read` fills an array from an offset in the arena."""
+        if not self.detail:
+            return InputError(self.message)
+        read(words := np.empty(2, np.int64), self.offset)
+        return InputError(f"{self.message}: {self.detail.format(*words)}")
+
+
+@dataclass(frozen=True)
 class StateSpec:
     """A tensor that lasts from one run to the next."""
 
@@ -94,7 +113,7 @@ class Interface:
     conditions: tuple[Condition, ...]
     arena_bytes: str
     launches: tuple[Launch, ...]
-    failures: tuple[str, ...]
+    failures: tuple[Failure, ...]
     state: tuple[StateSpec, ...]
 
     @property
@@ -129,6 +148,9 @@ class Interface:
             )
 
         inputs = specs(fields["inputs"])
+        details = {
+            e["failure"]: (e["text"], e["offset"]) for e in fields.get("failure_details", [])
+        }
         return Interface(
             inputs,
             specs(fields["outputs"]),
@@ -143,7 +165,10 @@ class Interface:
                 Launch(e["kernel"], e["ops"], named(e["flops"]), named(e["bytes"]))
                 for e in fields["launches"]
             ),
-            tuple(fields["failures"]),
+            tuple(
+                Failure(message, *details.get(number, ()))
+                for number, message in enumerate(fields["failures"], 1)
+            ),
             tuple(
                 StateSpec(spec, tuple(e["shape"]), e["offset"])
                 for spec, e in zip(inputs[len(inputs) - len(state) :], state, strict=True)

@@ -66,6 +66,10 @@ class Workspace:
         ctypes.memmove(start, int(self.words[layout.CELLS + 2 * cell]), array.nbytes)
         return array
 
+    def read(self, array: Array, offset: int) -> None:
+        """Fill an array from the arena."""
+        ctypes.memmove(address(array), self.arena + offset, array.nbytes)
+
     def reserve(self, size: int) -> None:
         self.capacity, self._arena = 0, None  # freed first, so that both are never held
         self._arena = aligned(size)

@@ -44,12 +44,14 @@ def test_the_demo_model_by_launches_and_as_a_graph(compile_for_mock, gpu):
     assert gpu.calls["cuGraphLaunch"] == 2 and gpu.calls["cuGraphExecKernelNodeSetParams"] > 0
 
 
-def test_a_failure_in_a_kernel_leaves_the_model_usable(compile_for_mock, tmp_path):
+def test_a_failure_in_a_kernel_leaves_the_model_usable(compile_for_mock, gpu, tmp_path):
     g = Pir()
     rows = g.op("embedding", g.input("ids", -1, dtype="int64"), g.weight("table", WEIGHT))
     model = compile_for_mock(g.save(tmp_path, rows=rows))
-    with pytest.raises(apc.InputError, match="embedding"):
-        model.run({"ids": [0, 3]})
+    with pytest.raises(apc.InputError, match=r"embedding.*index is 7, and the axis has size 3"):
+        model.run({"ids": [0, 7]})
+    with pytest.raises(apc.InputError, match="the index is -1, and"):
+        model.enqueue({"ids": Foreign(gpu, np.array([-1]), LEGACY)}, 0)
     for ids in ([2, 0], []):
         assert_same(model.run({"ids": ids}), [WEIGHT[ids]])
 

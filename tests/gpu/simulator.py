@@ -427,20 +427,29 @@ def simulate(module, feed, ran=None, counts=None):
         *(Memory(f"output{i}", bytes_of(y), y.itemsize) for i, y in enumerate(outputs)),
     ]
     whole = {m.name: Pointer(m, 0, 0, len(m.data)) for m in memories}
+    # Threads that fail may race for the words of a failure's details.
+    details = {str(failure.offset) for failure in interface.failures if failure.detail}
+    arena = whole["arena"].memory.data
+    racing = Pointer(Memory("the details", arena), 0, 0, len(arena))
+
+    def pointer(memory, offset):
+        is_detail = memory == "arena" and offset in details
+        return (racing if is_detail else whole[memory]).moved(eval(offset, scope))
+
+    def read_arena(array, offset):
+        array.view(np.uint8)[:] = arena[offset : offset + array.nbytes]
+
     for epoch, entry in enumerate(fields["launches"]):
         if math.prod(grid := [eval(size, scope) for size in entry["grid"]]):
             arguments = [
-                eval(a["size"], scope)
-                if "size" in a
-                else whole[a["memory"]].moved(eval(a["offset"], scope))
-                for a in entry["arguments"]
+                eval(a["size"], scope) if "size" in a else pointer(**a) for a in entry["arguments"]
             ]
             kernel = kernels[entry["kernel"]]
             _run(kernel, grid, entry["block"], entry["shared"], arguments, epoch, counts)
             if ran is not None:
                 ran.append(entry["kernel"])
     if status[0]:
-        raise apc.InputError(interface.failures[status[0] - 1])
+        raise interface.failures[status[0] - 1].error(read_arena)
     for memory in memories[len(memories) - len(outputs) :]:
         if (memory.writers == UNWRITTEN).any():
             raise Fault(f"part of {memory.name} was not written")

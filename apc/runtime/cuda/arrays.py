@@ -29,9 +29,8 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on the GPU has to be copied to the host")
-        with (device := self._memory.device):
-            array = self._memory.download(np.empty(self.shape, self.dtype))
-            device.driver.cuStreamSynchronize(self._memory.stream.value)
+        with self._memory.device:
+            array = self._memory.read(np.empty(self.shape, self.dtype))
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def view_on(self, stream: int) -> dlpack.View:

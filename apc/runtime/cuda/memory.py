@@ -40,11 +40,17 @@ class Allocation:
             copy(self.address, address(array), self.size, self.stream.value)
         return self
 
-    def download(self, array: Array) -> Array:
+    def download(self, array: Array, offset: int = 0) -> Array:
         """The array is filled once the stream has been waited for."""
-        if self.size:
+        if array.nbytes:
             copy = self.device.driver.cuMemcpyDtoHAsync
-            copy(address(array), self.address, self.size, self.stream.value)
+            copy(address(array), self.address + offset, array.nbytes, self.stream.value)
+        return array
+
+    def read(self, array: Array, offset: int = 0) -> Array:
+        """Download, and wait for that."""
+        self.download(array, offset)
+        self.device.driver.cuStreamSynchronize(self.stream.value)
         return array
 
 

@@ -199,7 +199,7 @@ class CudaRunner:
         else:
             ready = space.hold(stream, (inputs, arena, self._constants, self._program))
         if number := failure.item():
-            raise InputError(interface.failures[int(number) - 1])
+            raise interface.failures[int(number) - 1].error(arena.read)
         rest = list(zip(results, specs, strict=True))[len(arrays) :]
         on_device = [
             DeviceArray(result, shape, spec.dtype, ready) for result, (spec, shape) in rest

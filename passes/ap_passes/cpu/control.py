@@ -12,12 +12,14 @@ from ap_dialects import ap
 from ap_dialects.binding import Bindings, sizes_of
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr
+from ap_dialects.failures import RELATION_DETAILS
 from ap_dialects.index import INDEX
 from ap_dialects.program import origin
 from ap_dialects.shape import Relation, RequireOp
 from ap_dialects.tensors import INT64, shape_of
 from ap_passes.cpu.host import BYTE, GOES_ON, SWAP, Host
 from ap_passes.kernel.builder import Buffer, memory_type
+from ap_passes.kernel.failures import Detail
 from ap_passes.kernel.values import Value
 from ap_passes.memory.plan import value_bytes
 
@@ -39,7 +41,7 @@ class _Sizes(Bindings[Value]):
             holds = left.compare("ge" if relation == "at_least" else "eq", right)
             if relation == "broadcasts_with":
                 holds = holds | left.compare("eq", 1) | right.compare("eq", 1)
-            self.host.require(holds, failure)
+            self.host.require(holds, failure, Detail(RELATION_DETAILS[relation], (left, right)))
 
 
 class Steps:

@@ -16,6 +16,7 @@ from ap_dialects.expr import Expr, Int, expr, symbol
 from ap_dialects.program import MAIN, origin
 from ap_dialects.tensors import BOOL, INT64, MAX_SIZE, DType, dtype_of, shape_of
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type
+from ap_passes.kernel.failures import Detail, store_detail
 from ap_passes.kernel.host import THREADS, BaseHost, in_cell, whole
 from ap_passes.kernel.values import Value
 from ap_passes.memory.plan import ALIGNMENT, slot_bytes, value_bytes
@@ -147,9 +148,14 @@ class Host(BaseHost):
         k = self.entry
         return Value(k, self.call(name, [k.blocks["pool"], *map(k.index, numbers)], i1)[0], BOOL)
 
-    def require(self, condition: Value, failure: str) -> None:
+    def require(self, condition: Value, failure: str, detail: Detail | None = None) -> None:
         """The run ends here unless the condition holds."""
-        self._stop_unless(condition, self.entry.constant(self._failure(failure), INT64))
+        k = self.entry
+        if detail:
+            store_detail(k, Memory(k.argument(self._failures.buffer(None)), INT64, expr(0)), detail)
+        self._stop_unless(
+            condition, k.constant(self._failures.number(failure, detail, None), INT64)
+        )
 
     def read(self, value: SSAValue, count: int = 1) -> list[Value]:
         """The first elements of a tensor. After a kernel has failed they would mean nothing."""

@@ -6,7 +6,6 @@ from functools import partial
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.indexing import flatten, identity, offset_of, replaced
-from ap_dialects.program import origin
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Site, schedules
 from ap_passes.cpu.loops import write
@@ -53,6 +52,6 @@ def scatter(site: Site, op: ap.ScatterOp) -> bool:
                 k.branch(
                     position.compare("ge", 0) & position.compare("lt", k.integer(size)),
                     partial(apply, number, position, start, stop),
-                    partial(body.fail, k, f"{origin(op)} has an index that is out of range"),
+                    partial(body.out_of_range, k, op, position, k.integer(size)),
                 )
     return True

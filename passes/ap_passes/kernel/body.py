@@ -14,10 +14,12 @@ from xdsl.ir import Operation, SSAValue
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int
+from ap_dialects.failures import INDEX_DETAIL
 from ap_dialects.indexing import Index, at, axis_name, exprs, identity, offset_of
 from ap_dialects.program import origin
 from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_passes.kernel.builder import Builder, Memory
+from ap_passes.kernel.failures import Detail
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.math import floor_divide
 from ap_passes.kernel.values import Value
@@ -30,8 +32,8 @@ class Body:
     fusion: ap.FusionOp
     memory: Callable[[SSAValue], Memory]
     """Where an operand or a result of the fusion is."""
-    fail: Callable[[Builder, str], None]
-    """Emits code that makes the run end with this error."""
+    fail: Callable[[Builder, Operation, str, Detail | None], None]
+    """Emits code that makes the run end with an op's error."""
     _expressions: dict[Operation, Expr] = field(default_factory=dict[Operation, Expr])
 
     @cached_property
@@ -43,6 +45,10 @@ class Body:
             found = op.element if isinstance(op, ap.IotaOp) else cast(ap.IndexedOp, op).expression
             self._expressions[op] = found
         return self._expressions[op]
+
+    def out_of_range(self, k: Builder, op: Operation, index: Value, size: Value) -> None:
+        message = f"{origin(op)} has an index that is out of range"
+        self.fail(k, op, message, Detail(INDEX_DETAIL, (index, size)))
 
     def outside(self, value: SSAValue) -> SSAValue:
         """The operand behind an argument of the region, or the result behind a store."""
@@ -164,6 +170,8 @@ class Point:
                 return self._choose(op)
             case ap.CastOp():
                 return self.read(op.operands[0]).cast(op.dtype)
+            case ap.CheckIndexOp():
+                return self._check_index(op)
             case ap.FloorDivOp():
                 return self._floor_divide(op)
             case _:
@@ -202,18 +210,36 @@ class Point:
             return [self.lanes.read(memory, offset).spread(self.lanes.width)]
 
         def outside() -> list[Value]:
-            self.body.fail(k, f"{origin(op)} has an index that is out of range")
+            self.body.out_of_range(k, op, position, k.integer(limit))
             return [k.constant(0, op.dtype).spread(self.lanes.width)]
 
         in_range = position.compare("ge", 0) & position.compare("lt", k.integer(limit))
         return k.branch(in_range, inside, outside)[0]
+
+    def _check_index(self, op: ap.CheckIndexOp) -> Value:
+        """Lanes are looked at singly only if one may fail. A failed index goes on as it is, which
+        is safe, since each load and scatter checks its own position."""
+        k, (index, size) = self.lanes.k, map(self.read, op.operands)
+        resolved = index + index.compare("lt", 0).where(size, 0)
+        # Once LLVM sees that the size is not negative, these are one unsigned comparison.
+        outside = resolved.compare("lt", 0) | resolved.compare("ge", size.maximum(0))
+
+        def report() -> None:
+            if outside.width == 1:
+                self.body.out_of_range(k, op, index, size)
+            else:
+                self._by_lane(op.result)
+
+        k.branch(outside.reduce("max"), report)
+        return resolved
 
     def _floor_divide(self, op: ap.FloorDivOp) -> Value:
         k, (a, b) = self.lanes.k, map(self.read, op.operands)
         if b.width > 1:
             return self._by_lane(op.result)
         if not b.number:
-            k.branch(b.compare("eq", 0), lambda: self.body.fail(k, f"{origin(op)} divides by zero"))
+            message = f"{origin(op)} divides by zero"
+            k.branch(b.compare("eq", 0), lambda: self.body.fail(k, op, message, None))
         return floor_divide(a, b)
 
     def _choose(self, op: ap.ChooseOp) -> Value:

@@ -28,6 +28,7 @@ from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, shape_of
 from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type
+from ap_passes.kernel.failures import Detail, Failures, store_detail
 from ap_passes.memory.plan import ALIGNMENT, cell_of, largest, slot_bytes
 
 THREADS = symbol("threads")
@@ -66,7 +67,9 @@ class BaseHost:
         self.module, self.main = module, main_of(module)
         self.shapes = ShapeManager.load(module)
         self.outputs = list(return_of(self.main).operands)
-        *self._slots, self._planned = accumulate(slot_bytes(self.main), initial=expr(0))
+        self._failures = Failures(self.main)
+        starts = accumulate(slot_bytes(self.main), initial=self._failures.arena_bytes)
+        *self._slots, self._planned = starts
         self._buffers: dict[SSAValue, Buffer] = {
             v: Buffer(f"input{i}", expr(0), dtype_of(v)) for i, v in enumerate(self.main.args)
         }
@@ -86,7 +89,6 @@ class BaseHost:
         self._constant_bytes = 0
         self._scratch: list[Expr] = []
         self._launches: list[dict[str, object]] = []
-        self._failures: dict[str, int] = {}
         self._defined: dict[Expr, Expr] = {}
         self._state = [
             {"shape": array.shape, "offset": int(self._pooled(array).start)}
@@ -136,12 +138,16 @@ class BaseHost:
             self._entry.sizes[name] = self._entry.index(size)
         return self._defined[size]
 
-    def fail(self, k: Builder, message: str) -> None:
+    def fail(self, k: Builder, check: Operation, message: str, detail: Detail | None) -> None:
+        """An earlier failure stays, since it may be the cause of this one."""
         status = whole(Buffer("status", expr(0), INT64))
-        k.store(status, k.constant(self._failure(message), INT64))
 
-    def _failure(self, message: str) -> int:
-        return self._failures.setdefault(message, len(self._failures) + 1)
+        def record() -> None:
+            if detail:
+                store_detail(k, whole(self._failures.buffer(check)), detail)
+            k.store(status, k.constant(self._failures.number(message, detail, check), INT64))
+
+        k.branch(k.load(status).compare("eq", 0), record)
 
     def _record(self, kernel: str, **details: object) -> None:
         """Add a launch to the interface."""
@@ -205,7 +211,7 @@ class BaseHost:
             ],
             "arena_bytes": (self._planned + largest(self._scratch)).python(),
             "launches": self._launches,
-            "failures": list(self._failures),
+            **self._failures.describe(),
             **({"state": self._state} if self._state else {}),
         }
 

@@ -104,7 +104,9 @@ class HoistInvariants(RewritePattern):
         outside: dict[SSAValue, SSAValue] = dict(op.captures(block))
         invariant, computed = set(outside), list[SSAValue]()
         for inner in block.ops:
-            may_fail = isinstance(inner, ap.GatherOp | ap.FloorDivOp | ap.ScatterOp)
+            may_fail = isinstance(
+                inner, ap.GatherOp | ap.FloorDivOp | ap.ScatterOp | ap.CheckIndexOp
+            )
             if (
                 not isinstance(inner, ap.Primitive)
                 or may_fail

@@ -3,33 +3,38 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from ap_dialects import pd_op
+from ap_dialects import ap, pd_op
 from ap_dialects.expr import Expr
 from ap_dialects.tensors import FLOAT32, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, stack
+from ap_passes.decompose.tensor import Tensor, elementwise, stack
 
 
 def from_either_end(positions: Tensor, size: Expr) -> Tensor:
+    """One that is out of range stays as it is, for the error to show."""
     positions = positions.cast(INT64)
-    return (positions < 0).where(positions + size, positions)
+    return ((positions < 0) & (positions >= -size)).where(positions + size, positions)
+
+
+def _checked(positions: Tensor, size: Expr) -> Tensor:
+    """For positions that become part of an offset, where one could reach into the next row."""
+    return elementwise(ap.CheckIndexOp, positions.cast(INT64), size)
 
 
 def offsets(positions: Sequence[Tensor], sizes: Sequence[Expr]) -> Tensor:
-    """Row-major, and -1 where one position is out of range, lest it reach into the next row."""
-    pairs = [(from_either_end(p, size), size) for p, size in zip(positions, sizes, strict=True)]
-    offset = reduce(lambda outer, pair: outer * pair[1] + pair[0], pairs[1:], pairs[0][0])
-    inside = reduce(Tensor.__and__, ((p >= 0) & (p < size) for p, size in pairs))
-    return inside.where(offset, -1)
+    """Row-major."""
+    if len(positions) == 1:  # the gather or the scatter checks it
+        return from_either_end(positions[0], sizes[0])
+    pairs = [(_checked(p, size), size) for p, size in zip(positions, sizes, strict=True)]
+    return reduce(lambda outer, pair: outer * pair[1] + pair[0], pairs[1:], pairs[0][0])
 
 
 def offsets_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """As `Tensor.offsets_along`, and -1 where an index is out of range."""
+    """As `Tensor.offsets_along`, with the indices checked."""
     for other, (size, read) in enumerate(zip(x.shape, indices.shape, strict=True)):
         if other != x.axis(axis):
             x.tracer.at_least(size, read)
-    places = offsets([indices], [x.shape[axis]])
-    return (places < 0).where(places, x.offsets_along(places, axis))
+    return x.offsets_along(_checked(indices, x.shape[axis]), axis)
 
 
 @decomposes(pd_op.EmbeddingOp)
