@@ -88,7 +88,8 @@ def test_sizes_that_depend_on_data_stay_short():
     mask = t.op("greater_than", x, t.op("full", rank=0, value=59.5), dtype="bool")
     kept = t.op("reshape", t.op("masked_select", x, mask, rank=1), t.ints(-1, 60))
     y, expected = growth.chain(t, kept, ROWS[1:], growth.concat_halves, 6)
-    assert longest_size(module := derived(t.module(y))) < 4000
+    module = derived(t.module(y))
+    assert longest_size(module) < 4000
     np.testing.assert_array_equal(apc.compile(module).run({"input0": ROWS})[0], expected)
 
 
