@@ -168,11 +168,12 @@ def _tightest_among(points: Array, degrees: Array) -> Box:
 
 def merged(coarse: list[Line], fine: list[Line]) -> list[Line]:
     """Where two scales have read the same place, the better reading. From afar small lines run
-    together, and from near a large one falls into pieces, which may repeat a character each."""
+    together, and from near a large one falls into pieces, which may repeat a letter or two."""
     kept: list[Line] = []
     for line in coarse:
         rivals = [other for other in fine if line.overlaps(other)]
-        if not rivals or line.worth > sum(rival.worth for rival in rivals) - (len(rivals) - 1):
+        repeats = 2 * (len(rivals) - 1)
+        if not rivals or line.worth > sum(rival.worth for rival in rivals) - repeats:
             kept.append(line)
     return [*kept, *(line for line in fine if not any(map(line.overlaps, kept)))]
 

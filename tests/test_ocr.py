@@ -12,7 +12,9 @@ import pytest
 from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 import apc
-from support import ROOT, need_model, need_module, slow
+from support import ROOT, need_model, need_module
+
+pytestmark = pytest.mark.slow  # for compiling the models; test_ocr_pages.py needs none
 
 EXAMPLE = ROOT / "examples" / "ocr.py"
 ROWS = ["Invoice 2027 Page 7", "Three boxes of green paper", "Total due 408.50 on 12 March", "6"]
@@ -113,7 +115,7 @@ LONG_PAGES = [
         id="tall",
     ),
     pytest.param((9000, 100), [((20, 40), 20, words(145, 0))], id="wide"),
-    slow(
+    pytest.param(
         (4000, 3000),
         [((100, 100), 500, "Big Title 27"), *paragraph(1650, 1740, 6)],
         id="large",
@@ -172,7 +174,6 @@ def test_the_example_as_a_command(models, tmp_path):
     assert done.stderr == "ocr: error: . needs one folder named like *det*, not 0\n"
 
 
-@pytest.mark.slow
 def test_a_batch_on_a_local_dask_cluster(models, reader, tmp_path):
     need_module("distributed")
     names = ["turned_7.png", "broken.png", "palette.gif", "turned_180.png"]

@@ -151,7 +151,7 @@ def test_attention_with_a_mask_that_may_broadcast(processor):
 
 @every_processor
 @pytest.mark.parametrize("axes", [[2], [1], [0, 1], [1, 2]])
-@pytest.mark.parametrize("last", [5, 77, None])
+@pytest.mark.parametrize("last", [slow(5), slow(77), None])
 def test_softmax_is_one_kernel(processor, axes, last):
     g = Graph()
     x = g.input(g.size(), g.size(), last or g.size())

@@ -7,11 +7,11 @@ from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
 from graphs import Graph
 from pages import blocks_of
-from support import ROOT
+from support import ROOT, slow
 
 
 @pytest.mark.parametrize("axes", [[2], [1], [0, 1], [1, 2], [0, 2]])
-@pytest.mark.parametrize("last", [5, 76, None])
+@pytest.mark.parametrize("last", [slow(5), slow(76), None])
 def test_softmax_is_one_kernel(axes, last):
     g = Graph()
     x = g.input(g.size(), g.size(), last or g.size())
