@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -41,25 +42,34 @@ def _floor_divide(a: Array, b: Array) -> Array:
     return a // b
 
 
+def _in_float64(function: np.ufunc) -> Callable[..., Array]:
+    """NumPy's float32 functions are a few units off in the last place, which a floor can tell."""
+    return partial(function, dtype=np.float64)
+
+
 ELEMENTWISE: dict[type[Operation], Callable[..., Any]] = {
     ap.AddOp: np.add,
     ap.SubOp: np.subtract,
     ap.MulOp: np.multiply,
     ap.DivOp: np.divide,
     ap.FloorDivOp: _floor_divide,
-    ap.PowOp: np.power,
+    ap.FmodOp: np.fmod,
+    ap.PowOp: _in_float64(np.power),
     ap.MaxOp: np.maximum,
+    ap.FmaxOp: np.fmax,
     ap.MinOp: np.minimum,
     ap.AbsOp: np.abs,
     ap.FloorOp: np.floor,
     ap.RoundOp: np.rint,
     ap.SqrtOp: np.sqrt,
-    ap.ExpOp: np.exp,
-    ap.LogOp: np.log,
-    ap.TanhOp: np.tanh,
+    ap.ExpOp: _in_float64(np.exp),
+    ap.LogOp: _in_float64(np.log),
+    ap.Log2Op: _in_float64(np.log2),
+    ap.Log10Op: _in_float64(np.log10),
+    ap.TanhOp: _in_float64(np.tanh),
     ap.ErfOp: np.frompyfunc(math.erf, 1, 1),
-    ap.SinOp: np.sin,
-    ap.CosOp: np.cos,
+    ap.SinOp: _in_float64(np.sin),
+    ap.CosOp: _in_float64(np.cos),
     ap.EqualOp: np.equal,
     ap.LessOp: np.less,
     ap.LessEqualOp: np.less_equal,

@@ -42,7 +42,5 @@ def odd(name: str, function: Callable[[float], float], limit: float, top: int, b
 if __name__ == "__main__":
     r = points(-math.log(2) / 2, math.log(2) / 2)
     show("(exp(r) - 1) / r", fit(r, np.expm1(r) / r, 4)[0])
-    f = points(math.sqrt(0.5) - 1, math.sqrt(2) - 1)
-    show("(log(1 + f) - f) / f**2", fit(f, (np.log1p(f) - f) / f**2, 7)[0])
     odd("tanh(x) / x in x**2", math.tanh, 9.0, 4, 4)
     odd("erf(x) / x in x**2", math.erf, 4.0, 5, 5)

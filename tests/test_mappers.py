@@ -115,10 +115,10 @@ def test_a_rule_for_a_target_wins_there_and_ends_with_its_scope():
         decomposes(pd_op.ReluOp, target="cpu")(lambda x: (x > 0).where(x, 0))
         decomposes(pd_op.ReluOp, target="gpu")(lambda x: None)
         assert "ap.select" in decomposed("cpu")
-        assert "ap.max" in decomposed("general")
+        assert "ap.fmax" in decomposed("general")
         assert decomposed("gpu") == ["pd_op.relu"]
         assert has_user_entries()
-    assert "ap.max" in decomposed("cpu")
+    assert "ap.fmax" in decomposed("cpu")
     assert not has_user_entries()
 
 

@@ -17,7 +17,9 @@ TINY = 2e-38
     ("kind", "exact", "bound"),
     [
         (ap.ExpOp, np.exp, 3.5e-7),
-        (ap.LogOp, np.log, 2e-7),
+        (ap.LogOp, np.log, 6e-8),
+        (ap.Log2Op, np.log2, 6e-8),
+        (ap.Log10Op, np.log10, 6e-8),
         (ap.TanhOp, np.tanh, 4.5e-7),
         (ap.ErfOp, np.vectorize(math.erf), 4.5e-7),
     ],

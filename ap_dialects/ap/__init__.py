@@ -33,8 +33,12 @@ from ap_dialects.ap.elementwise import (
     FloatFunctionOp,
     FloorDivOp,
     FloorOp,
+    FmaxOp,
+    FmodOp,
     LessEqualOp,
     LessOp,
+    Log2Op,
+    Log10Op,
     LogOp,
     MaxOp,
     MinOp,
@@ -50,7 +54,15 @@ from ap_dialects.ap.elementwise import (
     XorOp,
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
-from ap_dialects.ap.kernel import BlendOp, CompareOp, ConvertOp, LaunchOp, PrefetchOp, StopOp
+from ap_dialects.ap.kernel import (
+    BlendOp,
+    CompareOp,
+    ConvertOp,
+    LaunchOp,
+    PrefetchOp,
+    RemfOp,
+    StopOp,
+)
 from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SearchOp, SortOp, Update
 from ap_dialects.ap.suppression import SuppressOp
 from ap_dialects.weights import FileAttr, StoredAttr
@@ -86,6 +98,8 @@ __all__ = [
     "FloatFunctionOp",
     "FloorDivOp",
     "FloorOp",
+    "FmaxOp",
+    "FmodOp",
     "ForOp",
     "FusionOp",
     "GatherOp",
@@ -96,6 +110,8 @@ __all__ = [
     "LessEqualOp",
     "LessOp",
     "LoadOp",
+    "Log2Op",
+    "Log10Op",
     "LogOp",
     "LoopOp",
     "MatmulOp",
@@ -107,6 +123,7 @@ __all__ = [
     "PrefetchOp",
     "Primitive",
     "ReduceOp",
+    "RemfOp",
     "RoundOp",
     "ScanOp",
     "ScatterOp",

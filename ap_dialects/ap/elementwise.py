@@ -91,6 +91,14 @@ class CheckIndexOp(ElementwiseOp):
 
 
 @irdl_op_definition
+class FmodOp(ElementwiseOp):
+    """The exact remainder, with the sign of the first operand, as in C."""
+
+    name = "ap.fmod"
+    KINDS: ClassVar[str] = "f"
+
+
+@irdl_op_definition
 class PowOp(ElementwiseOp):
     name = "ap.pow"
     KINDS: ClassVar[str] = "f"
@@ -101,6 +109,13 @@ class MaxOp(ElementwiseOp):
     """NaN if either operand is."""
 
     name = "ap.max"
+
+
+@irdl_op_definition
+class FmaxOp(ElementwiseOp):
+    """The greater operand, or the other where one is NaN."""
+
+    name = "ap.fmax"
 
 
 @irdl_op_definition
@@ -140,6 +155,16 @@ class ExpOp(FloatFunctionOp):
 @irdl_op_definition
 class LogOp(FloatFunctionOp):
     name = "ap.log"
+
+
+@irdl_op_definition
+class Log2Op(FloatFunctionOp):
+    name = "ap.log2"
+
+
+@irdl_op_definition
+class Log10Op(FloatFunctionOp):
+    name = "ap.log10"
 
 
 @irdl_op_definition

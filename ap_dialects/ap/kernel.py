@@ -85,6 +85,20 @@ class CompareOp(_LanewiseOp):
 
 
 @irdl_op_definition
+class RemfOp(_LanewiseOp):
+    """MLIR's `arith.remf`, which xDSL lacks."""
+
+    name = "ap.remf"
+    lhs = operand_def()
+    rhs = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        check(self.lhs.type == self.rhs.type == self.result.type, "the types differ")
+
+
+@irdl_op_definition
 class BlendOp(_LanewiseOp):
     """`arith.select`, lane by lane."""
 

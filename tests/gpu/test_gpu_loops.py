@@ -107,7 +107,7 @@ SPECIAL = [0.0, -0.0, 1, -1, 2, -3, 0.5, -0.5, np.inf, -np.inf, np.nan]
 def test_functions(dtype, error):
     g = Graph()
     x = g.input(g.size(), dtype=dtype)
-    kinds = ap.ExpOp, ap.LogOp, ap.TanhOp, ap.ErfOp, ap.SinOp, ap.CosOp
+    kinds = ap.ExpOp, ap.LogOp, ap.Log2Op, ap.Log10Op, ap.TanhOp, ap.ErfOp, ap.SinOp, ap.CosOp
     module = g.module([x.apply(kind) for kind in kinds])
     sizes = np.concatenate([np.geomspace(1e-30, 1e14, 3000), np.linspace(0, 90, 3000)])
     values = np.concatenate([sizes, -sizes, SPECIAL]).astype(dtype)
@@ -118,6 +118,22 @@ def test_functions(dtype, error):
         close = np.isclose(result, wanted, np.nan_to_num(limit, posinf=0), 2e-38, equal_nan=True)
         assert close.all(), (kind.name, values[~close], result[~close], wanted[~close])
     assert_assembles(kernels)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_and_whole_logarithms_are_exact(dtype):
+    g = Graph()
+    size = g.size()
+    x, y = g.input(size, dtype=dtype), g.input(size, dtype=dtype)
+    outputs = [elementwise(kind, x, y) for kind in (ap.FmodOp, ap.FmaxOp)]
+    outputs += [x.apply(kind).apply(ap.FloorOp) for kind in (ap.Log2Op, ap.Log10Op)]
+    module, info = g.module(outputs), np.finfo(dtype)
+    extremes = [info.max**0.9, info.tiny**0.9]  # the simulator's fma is inexact at the very ends
+    values = [*SPECIAL, *10.0 ** np.arange(-9, 19), 2**20 - 1, *extremes]
+    inputs = [grid.ravel().astype(dtype) for grid in np.meshgrid(values, values)]
+    results = simulate(scheduled(module), inputs)
+    for result, wanted in zip(results, interpret(module, inputs), strict=True):
+        np.testing.assert_array_equal(result, wanted)
 
 
 def test_only_a_sigmoid_divides_approximately():

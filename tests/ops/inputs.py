@@ -9,6 +9,11 @@ SIZES = (
     {"n": 1, "d": 5, "h": 12, "w": 9, "m": 19, "k": 18, "u": 18, "z": 2},
 )
 _EDGES = [0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -3, 6, 21, -30, 100, -100, 1e-8, np.inf, -np.inf]
+_OUTLIERS = [np.nan, np.inf, -np.inf, 0, 1e-20, -1e-16, 0.1, -0.7, 1, 7, -49, 1e10, -1e19, 3e38]
+_POWERS = [
+    *(float(base) ** n for base in (2, 3, 10) for n in range(-9, 19)),
+    *(2.0**n - 1 for n in range(1, 53)),
+]
 
 
 def _normal(rng, shape):
@@ -39,6 +44,8 @@ INPUTS = {
     "tiny": ("float32", "m 4 k", _uniform(-1e-5, 1e-5)),
     "edges": ("float32", "m 6", _among(*_EDGES)),
     "special": ("float32", "m 6", _among(np.nan, np.inf, -np.inf, 0, 2, -1, 1)),
+    "outliers": ("float32", "m 14", _among(*_OUTLIERS)),
+    "powers": ("float64", f"n {len(_POWERS)}", _among(*_POWERS)),
     "line": ("float32", "n 4 w", _normal),
     "image": ("float32", "n 4 h w", _normal),
     "pixels": ("float32", "n h w 4", _normal),

@@ -29,7 +29,7 @@ def describe(row):
     return f"{code.co_firstlineno}:{body.strip().rstrip(',')[:60] or row.__name__}"
 
 
-def _check(rows, save, load, folder):
+def _check(rows, save, load, folder, tolerance):
     meanings = [row.meaning if isinstance(row, Twin) else row for row in rows]
     rows = [row.row if isinstance(row, Twin) else row for row in rows]
     (folder / "meaning").mkdir()
@@ -38,7 +38,7 @@ def _check(rows, save, load, folder):
         results, answers = model.run(feed), paddle_answers(judged, feed)
         for number, (result, answer) in enumerate(zip(results, answers, strict=True)):
             try:
-                assert_same([result], [answer])
+                assert_same([result], [answer], tolerance)
             except AssertionError:
                 raise AssertionError(f"output {number}: {_difference(result, answer)}") from None
 
@@ -46,11 +46,11 @@ def _check(rows, save, load, folder):
 def _difference(result, answer):
     if (result.shape, result.dtype) != (answer.shape, answer.dtype):
         return f"{result.dtype}{result.shape}, but Paddle gives {answer.dtype}{answer.shape}"
-    wrong = ~np.isclose(result, answer, rtol=1e-6, atol=0, equal_nan=True)
+    wrong = ~np.isclose(result, answer, rtol=0, atol=0, equal_nan=True)
     return f"{wrong.sum()} of {wrong.size} differ: {result[wrong][:4]} for {answer[wrong][:4]}"
 
 
-def comparisons(both=(), legacy=(), pir=()):
+def comparisons(both=(), legacy=(), pir=(), tolerance=1e-5):
     """Two tests. `both` and `legacy` hold legacy rows, and `both` are also translated to PIR.
     Every row is interpreted in each format. It is compiled in one, with others to save time.
     Of the compiled models, `make test` runs only the last."""
@@ -66,13 +66,13 @@ def comparisons(both=(), legacy=(), pir=()):
 
     @pytest.mark.parametrize(("save", "rows"), cases(tables, 1))
     def interpreted(save, rows, tmp_path):
-        _check(rows, save, Reference, tmp_path)
+        _check(rows, save, Reference, tmp_path, tolerance)
 
     models = cases([save_legacy, save_pir], ROWS_PER_MODEL)
     models[:-1] = [slow(*model.values, id=model.id) for model in models[:-1]]
 
     @pytest.mark.parametrize(("save", "rows"), models)
     def compiled(save, rows, tmp_path):
-        _check(rows, save, apc.compile, tmp_path)
+        _check(rows, save, apc.compile, tmp_path, tolerance)
 
     return interpreted, compiled

@@ -1,8 +1,9 @@
 """The elements of small tensors, as far as constants and shapes decide them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -10,7 +11,19 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, divide_exactly, expr, maximum, minimum, product, total
+from ap_dialects.expr import (
+    CACHE_SIZE,
+    Atom,
+    Expr,
+    Monomial,
+    divide_exactly,
+    expr,
+    from_atom,
+    maximum,
+    minimum,
+    product,
+    total,
+)
 from ap_dialects.indexing import at
 from ap_dialects.interpreter import fold
 from ap_dialects.ranges import Ranges
@@ -21,6 +34,10 @@ MAX_ELEMENTS = 256
 _ONE = 256
 """Sizes often pass through floats, as in `int(height / 2)`. Such a float is followed in fixed
 point, for as long as it is a whole number of 256ths and so involves no rounding."""
+
+_LARGE_SIZE = {4: 2**16, 8: 2**24}
+"""By the bytes of a type. Expressions do not wrap or round as its arithmetic does, so one is left
+to run time if it would outgrow the type when a product of distinct sizes is this large."""
 
 _RANGES = Ranges()
 _Formulas: TypeAlias = dict[type[Operation], Callable[..., Any]]
@@ -56,6 +73,10 @@ def _fixed_divide(a: Expr, b: Expr) -> Expr | None:
     return None if b.symbols else divide_exactly(a * _ONE, b)
 
 
+def _fixed_remainder(a: Expr, b: Expr) -> Expr | None:
+    return a - a // b * b if not b.symbols and b.offset > 0 and _RANGES.proves(0, a) else None
+
+
 def _fixed_floor(a: Expr) -> Expr:
     return a // _ONE * _ONE
 
@@ -64,6 +85,7 @@ _SHARED: _Formulas = {
     ap.AddOp: Expr.__add__,
     ap.SubOp: Expr.__sub__,
     ap.MaxOp: maximum,
+    ap.FmaxOp: maximum,
     ap.MinOp: minimum,
     ap.CastOp: expr,
     ap.LessOp: _less,
@@ -77,6 +99,7 @@ _INTEGER: _Formulas = _SHARED | {
 _FIXED: _Formulas = _SHARED | {
     ap.MulOp: _fixed_multiply,
     ap.DivOp: _fixed_divide,
+    ap.FmodOp: _fixed_remainder,
     ap.FloorOp: _fixed_floor,
 }
 
@@ -86,6 +109,7 @@ class Contents:
 
     def __init__(self) -> None:
         self._known: dict[SSAValue, Array | None] = {}
+        self._sizes = set[Expr]()
 
     def of(self, value: SSAValue) -> Array | None:
         pending = [value]
@@ -108,9 +132,14 @@ class Contents:
         self._known = {v: known for v, known in self._known.items() if known is not None}
         self._known[value] = _array(elements, dtype_of(value), static_shape(value) or ())
 
+    def trust(self, sizes: Iterable[Expr]) -> None:
+        """These are the sizes of a tensor, so they fit an int32 however large they look."""
+        self._sizes.update(sizes)
+
     def inherit(self, value: SSAValue, outer: "Contents", outside: SSAValue) -> None:
         """For the argument of a block, which stands for a value outside it."""
         self._known[value] = outer.of(outside)
+        self._sizes |= outer._sizes
 
     def unknown_sources(self, value: SSAValue) -> list[SSAValue]:
         """The integers from which sums, products and moves make an unknown tensor. Finding those
@@ -119,7 +148,8 @@ class Contents:
         while pending:
             if (value := pending.pop()) not in sources and self.of(value) is None:
                 op = value.owner
-                sources[value] = not (isinstance(op, _FOLLOWED) and all(map(_is_few, op.operands)))
+                is_followed = isinstance(op, _FOLLOWED) and all(map(_is_few, op.operands))
+                sources[value] = not is_followed or _is_remainder(op)
                 pending += () if sources[value] else cast(Operation, op).operands
         return [source for source, is_source in sources.items() if is_source]
 
@@ -140,10 +170,61 @@ class Contents:
             return None  # it fails at run time too, where that is reported
         if any(element is None for element in elements):
             return None
+        if isinstance(op, _GROWING) and not all(self._fits(e, op.dtype) for e in elements):
+            return None
         return _array(elements, op.dtype, shape)
 
+    def _fits(self, element: Any, dtype: DType) -> bool:
+        value = element.units if isinstance(element, _Fraction) else element
+        if not isinstance(value, Expr | int):
+            return True
+        value = expr(value)
+        if dtype.kind == "f":
+            common = math.gcd(*value.terms.values())
+            exponent_part = max(common & -common, 1)
+            limit = 2 ** (np.finfo(dtype).nmant + 1) * exponent_part
+        else:
+            limit = np.iinfo(dtype).max
+        if dtype.kind == "i" and value in self._sizes:
+            return True
+        return _magnitude(value, _LARGE_SIZE[dtype.itemsize]) <= limit
 
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _magnitude(value: Expr, size: int) -> int:
+    """About the most that a value can be. Distinct sizes are seldom all large, so a product grows
+    only as its largest factor does, and as a power where factors share a symbol."""
+
+    def of_product(atoms: Monomial) -> int:
+        names = {name for atom in atoms for name in atom.symbols}
+        sharing = ([atom for atom in atoms if name in atom.symbols] for name in names)
+        return max((math.prod(map(of_atom, group)) for group in sharing), default=1)
+
+    def of_atom(atom: Atom) -> int:
+        args = [_magnitude(arg, size) for arg in atom.args]
+        match atom.kind:
+            case "symbol":
+                return size
+            case "floordiv":
+                return args[0] // (atom.args[1].static or 1) + 1
+            case "mod":
+                return args[1]
+            case "min" if _RANGES.proves(0, from_atom(atom)):
+                return min(args)
+            case _:
+                return max(args)
+
+    return sum(abs(factor) * of_product(atoms) for atoms, factor in value.terms.items())
+
+
+_GROWING = ap.AddOp | ap.SubOp | ap.MulOp | ap.CastOp | ap.ReduceOp | ap.ScanOp
 _FOLLOWED = ap.ViewOp | ap.ConcatOp | ap.AddOp | ap.SubOp | ap.MulOp | ap.CastOp
+
+
+def _is_remainder(op: object) -> bool:
+    """x - x // y * y, which is small even where its parts are too large to be sizes."""
+    multiple = op.operands[1].owner if isinstance(op, ap.SubOp) else None
+    return isinstance(multiple, ap.MulOp) and isinstance(multiple.operands[0].owner, ap.FloorDivOp)
 
 
 def _is_few(value: SSAValue) -> bool:

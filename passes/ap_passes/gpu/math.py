@@ -2,6 +2,7 @@
 and reciprocal, and the rest are series."""
 
 from collections.abc import Callable
+from functools import partial
 from math import factorial, inf, log, nan, pi, prod, sqrt
 
 import numpy as np
@@ -10,11 +11,10 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation
 
 from ap_dialects import ap
-from ap_dialects.tensors import FLOAT32, INT64, DType
-from ap_passes.kernel.math import ELEMENTWISE, ERF, TANH, logarithm, polynomial, saturating
+from ap_dialects.tensors import FLOAT32, INT64
+from ap_passes.kernel.math import ELEMENTWISE, ERF, FLOAT64, TANH, logarithm, polynomial, saturating
 from ap_passes.kernel.values import Value
 
-FLOAT64: DType = np.dtype("float64")
 APPROXIMATE: dict[str, Attribute] = {
     "fastmath": arith.FastMathFlagsAttr([FastMathFlag.APPROX_FUNC])
 }
@@ -23,6 +23,7 @@ _LN2 = (log(2), 2.3190468138462996e-17)
 _HALF_PI = (pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33)
 """Each is a sum of doubles."""
 _LARGEST_ANGLE = 2.0**50
+_DIGIT_BITS = 50
 
 
 def _size(x: Value) -> Value:
@@ -52,14 +53,19 @@ def _exp(x: Value) -> Value:
     return result
 
 
-def _log(x: Value) -> Value:
-    """n * ln 2 + 2 * atanh((m - 1) / (m + 1)), with x = 2**n * m."""
-
-    def of_parts(n: Value, m: Value) -> Value:
-        s = (m - 1) / (m + 1)
-        return n.fma(log(2), s * polynomial(s * s, [2 / (2 * i + 1) for i in range(11)]))
-
-    return logarithm(x) if x.dtype == FLOAT32 else logarithm(x, of_parts)
+def _fmod(x: Value, y: Value) -> Value:
+    """Long division in float64, with as many bits to a digit as leave each step exact."""
+    info = np.finfo(x.dtype)
+    divisors = [_size(y).cast(FLOAT64)]
+    for _ in range((info.maxexp - info.minexp + info.nmant) // _DIGIT_BITS):
+        divisors.append(divisors[-1] * 2.0**_DIGIT_BITS)
+    rest = _size(x).cast(FLOAT64)
+    for divisor in reversed(divisors):
+        less = (rest / divisor).apply(math.FloorOp).fma(0 - divisor, rest)
+        less = less.compare("lt", 0).where(less + divisor, less)  # the quotient was rounded up
+        rest = rest.compare("lt", divisor).where(rest, less)
+    size = rest.cast(x.dtype)
+    return x.compare("lt", 0).where(size * -1, size)
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -111,7 +117,7 @@ def _power(base: Value, exponent: Value) -> Value:
     """In float64, so that a float32 result is as good as rounded. The special cases are C's."""
     x, y = base.cast(FLOAT64), exponent.cast(FLOAT64)
     is_one = y.compare("eq", 0) | _size(x).compare("eq", 1) & y.compare("eq", y)
-    size = (is_one | x.compare("eq", 1)).where(x.like(1), _exp(y * _log(_size(x))))
+    size = (is_one | x.compare("eq", 1)).where(x.like(1), _exp(y * logarithm(_size(x))))
     is_fraction, is_uneven = (v.apply(math.FloorOp).compare("ne", v) for v in (y, y * 0.5))
     is_negative = x.convert("bitcast", INT64).compare("lt", 0)
     signed = is_fraction.where(size, (is_negative & is_uneven).where(size * -1, size))
@@ -122,7 +128,10 @@ def _power(base: Value, exponent: Value) -> Value:
 FUNCTIONS: dict[type[Operation], Callable[..., Value]] = ELEMENTWISE | {
     ap.DivOp: _quotient,
     ap.ExpOp: _exp,
-    ap.LogOp: _log,
+    ap.FmodOp: _fmod,
+    ap.LogOp: logarithm,
+    ap.Log2Op: partial(logarithm, base=2),
+    ap.Log10Op: partial(logarithm, base=10),
     ap.TanhOp: _tanh,
     ap.ErfOp: _erf,
     ap.SinOp: _sine(0),

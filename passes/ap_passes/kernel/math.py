@@ -1,7 +1,9 @@
-"""Elementwise primitives as vector code. The float32 functions are fits from
+"""Elementwise primitives as vector code. The float32 functions are series, or fits from
 `scripts/fit_math.py`; the rest call the C library."""
 
 from collections.abc import Callable, Sequence
+from decimal import Context, Decimal
+from functools import partial
 from math import inf, log, nan, sqrt
 
 import numpy as np
@@ -9,14 +11,12 @@ from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from ap_dialects import ap
-from ap_dialects.tensors import FLOAT32, INT32
+from ap_dialects.tensors import FLOAT32, INT32, DType
 from ap_passes.kernel.values import Value
 
+FLOAT64: DType = np.dtype("float64")
+
 _EXP = (1.0, 0.999999947, 0.499993769, 0.166669349, 0.0418751111, 0.00833332666)
-_LOG = (
-    *(-0.499999959, 0.333336661, -0.250013962, 0.199725541),
-    *(-0.165812448, 0.148202942, -0.142126997, 0.089019135),
-)
 TANH = (
     9.125,
     (
@@ -33,6 +33,7 @@ ERF = (
 )
 _LN2_HIGH = 0.693359375  # nine bits, so that its multiples are exact
 _LN2_LOW = log(2) - _LN2_HIGH
+_PRECISE = Context(prec=40)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -53,19 +54,29 @@ def exp(x: Value) -> Value:
     return polynomial(r, [2 * c for c in _EXP]) * power
 
 
-def _log_of_parts(n: Value, m: Value) -> Value:
-    f = m - 1
-    return n.fma(_LN2_HIGH, n.fma(_LN2_LOW, (f * f).fma(polynomial(f, _LOG), f)))
+def _log_of_parts(n: Value, m: Value, base: int | None) -> Value:
+    """Of 2**n * m, by ln m = 2 * atanh((m - 1) / (m + 1)). It is summed in float64, so that a
+    float32 result is as good as rounded: programs take the floor of log(x) / log(10)."""
+    unit = _PRECISE.ln(base) if base else Decimal(1)
+    of_two = _PRECISE.divide(_PRECISE.ln(2), unit)
+    terms = 7 if m.dtype == FLOAT32 else 11
+    series = [float(_PRECISE.divide(2, unit)) / (2 * i + 1) for i in range(terms)]
+    s = (m.cast(FLOAT64) - 1) / (m.cast(FLOAT64) + 1)
+    result = s * polynomial(s * s, series)
+    if m.dtype == FLOAT64:  # what a float64 misses of log 2
+        result = n.fma(float(_PRECISE.subtract(of_two, Decimal(float(of_two)))), result)
+    return n.cast(FLOAT64).fma(float(of_two), result).cast(m.dtype)
 
 
-def logarithm(x: Value, of_parts: Callable[[Value, Value], Value] = _log_of_parts) -> Value:
-    """`of_parts` gives n * ln 2 + log m, for x = 2**n * m and m from sqrt(1/2) to sqrt(2)."""
+def logarithm(x: Value, base: int | None = None) -> Value:
+    """Natural without a base. It splits x into 2**n * m, with m from sqrt(1/2) to sqrt(2)."""
     info, integer = np.finfo(x.dtype), np.dtype(f"int{8 * x.dtype.itemsize}")
     digits, root_half = int(info.nmant), int(np.array(sqrt(0.5), x.dtype).view(integer))
     tiny = x.compare("lt", float(info.smallest_normal))
     bits = tiny.where(x * 2.0**digits, x).convert("bitcast", integer) - root_half
     n = (bits >> digits).cast(x.dtype) - tiny.where(x.like(digits), 0)
-    result = of_parts(n, ((bits & 2**digits - 1) + root_half).convert("bitcast", x.dtype))
+    m = ((bits & 2**digits - 1) + root_half).convert("bitcast", x.dtype)
+    result = _log_of_parts(n, m, base)
     special = x.compare("eq", 0).where(x.like(-inf), x.compare("lt", 0).where(x.like(nan), x))
     return (x.compare("gt", 0) & x.compare("lt", inf)).where(result, special)
 
@@ -91,6 +102,13 @@ def _function(
     return emit
 
 
+def _fmax(a: Value, b: Value) -> Value:
+    """Against a constant, as in relu, it takes one instruction."""
+    if b.number is not None and not np.isnan(b.number):
+        return a.compare("gt", b).where(a, b)
+    return (a.compare("gt", b) | b.compare("ne", b)).where(a, b)
+
+
 def _comparison(relation: str) -> Callable[[Value, Value], Value]:
     return lambda a, b: a.compare(relation, b)
 
@@ -100,8 +118,10 @@ ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
     ap.SubOp: Value.__sub__,
     ap.MulOp: Value.__mul__,
     ap.DivOp: Value.__truediv__,
+    ap.FmodOp: _function(ap.RemfOp),
     ap.PowOp: _function(math.PowFOp),
     ap.MaxOp: Value.maximum,
+    ap.FmaxOp: _fmax,
     ap.MinOp: Value.minimum,
     ap.AbsOp: _function(math.AbsFOp),
     ap.FloorOp: _function(math.FloorOp),
@@ -109,6 +129,8 @@ ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
     ap.SqrtOp: _function(math.SqrtOp),
     ap.ExpOp: _function(math.ExpOp, exp),
     ap.LogOp: _function(math.LogOp, logarithm),
+    ap.Log2Op: _function(math.Log2Op, partial(logarithm, base=2)),
+    ap.Log10Op: _function(math.Log10Op, partial(logarithm, base=10)),
     ap.TanhOp: _function(math.TanhOp, lambda x: saturating(x, *TANH)),
     ap.ErfOp: _function(math.ErfOp, lambda x: saturating(x, *ERF)),
     ap.SinOp: _function(math.SinOp),

@@ -41,7 +41,7 @@ def carries_rounding(value: SSAValue, depth: int = _MAX_DEPTH) -> bool:
             return any(map(inherits, op.operands))
         case ap.DivOp():
             return inherits(op.operands[0])
-        case ap.ViewOp() | ap.ConcatOp() | ap.MaxOp() | ap.MinOp():
+        case ap.ViewOp() | ap.ConcatOp() | ap.MaxOp() | ap.FmaxOp() | ap.MinOp():
             return all(map(inherits, op.operands))
         case ap.SelectOp():
             return all(map(inherits, op.data_operands()))

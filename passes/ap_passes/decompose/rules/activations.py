@@ -5,7 +5,7 @@ import math
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import scalar_like
+from ap_passes.decompose.rules.arithmetic import fmax, scalar_like
 from ap_passes.decompose.rules.elementary import erf, exp, log, tanh
 from ap_passes.decompose.rules.layouts import per_channel
 from ap_passes.decompose.tensor import Operand, Tensor
@@ -13,7 +13,8 @@ from ap_passes.decompose.tensor import Operand, Tensor
 
 @decomposes(pd_op.ReluOp)
 def relu(x: Tensor) -> Tensor:
-    return x.maximum(0)
+    """Of NaN it is 0."""
+    return fmax(x, 0)
 
 
 @decomposes(pd_op.HardtanhOp, pd_op.Relu6Op)
@@ -121,12 +122,12 @@ def hardsigmoid(x: Tensor, *, slope: float, offset: float) -> Tensor:
 
 @decomposes(pd_op.HardswishOp)
 def hardswish(x: Tensor) -> Tensor:
-    return x * hardsigmoid(x, slope=1 / 6, offset=0.5)
+    return (x + 3).clamp(0, 6) * x / 6
 
 
 @decomposes(pd_op.HardshrinkOp)
 def hardshrink(x: Tensor, *, threshold: float) -> Tensor:
-    return (abs(x) < threshold).where(0, x)
+    return x * (abs(x) >= threshold).cast(x.dtype)
 
 
 @decomposes(pd_op.SoftshrinkOp)

@@ -1,5 +1,6 @@
 """Elementwise arithmetic and rounding."""
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -45,13 +46,10 @@ def trunc_divide(x: Tensor, y: Tensor) -> Tensor:
     return trunc(divide(x, y))
 
 
-_EXACT_QUOTIENTS = "Floats are exact while the quotient is under 2**29, or 2**24 in float64."
-
-
-@decomposes(pd_op.FloorDivideOp, limits=_EXACT_QUOTIENTS)
+@decomposes(pd_op.FloorDivideOp)
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "f":
-        return _floored(x, y)[0]
+        return _floor_divide_floats(x, y)
     divisors = y.tracer.contents.of(y.value)
     for divisor in () if divisors is None else divisors.flat:
         if isinstance(divisor, Expr) and Ranges().proves(0, divisor):
@@ -59,29 +57,32 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     return elementwise(ap.FloorDivOp, x, y)
 
 
-@decomposes(pd_op.RemainderOp, limits=_EXACT_QUOTIENTS)
+def _fmod(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """C's remainder, and where its sign is not the divisor's."""
+    rest = elementwise(ap.FmodOp, x, y)
+    return rest, rest * sign(y) < 0
+
+
+def _floor_divide_floats(x: Tensor, y: Tensor) -> Tensor:
+    """From the remainder, as x / y may round to an integer that the true quotient is under."""
+    rest, is_opposite = _fmod(x, y)
+    quotient = 0 - (rest - x) / y  # so that a zero is +0
+    quotient = is_opposite.where(quotient - 1, quotient)
+    whole = floor(quotient)
+    return y.equals(0).where(x / y, (quotient - whole > 0.5).where(whole + 1, whole))
+
+
+@decomposes(pd_op.RemainderOp)
 def remainder(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind != "f":
         return x - floor_divide(x, y) * y
-    quotient, rest = _floored(x, y)
-    return quotient.equals(0).where(x, rest)
-
-
-def _floored(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The quotient and the remainder. A rounded quotient may land on an integer that the true one
-    does not reach, so float32 is widened, and a float64 divisor is taken in two exact parts."""
-    if x.dtype != FLOAT64:
-        quotient = floor(x.cast(FLOAT64) / y.cast(FLOAT64))
-        return quotient.cast(x.dtype), (x.cast(FLOAT64) - quotient * y.cast(FLOAT64)).cast(x.dtype)
-    quotient, high = floor(x / y), y.clamp(-3e38, 3e38).cast(FLOAT32).cast(FLOAT64)
-    rest = x - quotient * high - quotient * (y - high)
-    is_over = ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
-    return is_over.where(quotient - 1, quotient), is_over.where(rest + y, rest)
+    rest, is_opposite = _fmod(x, y)
+    return is_opposite.where(rest + y, rest)
 
 
 @decomposes(pd_op.FmaxOp)
-def fmax(x: Tensor, y: Tensor) -> Tensor:
-    return ((x > y) | y.is_nan()).where(x, y)
+def fmax(x: Tensor, y: Operand) -> Tensor:
+    return elementwise(ap.FmaxOp, x, y)
 
 
 @decomposes(pd_op.FminOp)
@@ -101,7 +102,7 @@ def sign(x: Tensor) -> Tensor:
 
 def is_negative(x: Tensor) -> Tensor:
     """True for -0.0 too."""
-    return (x < 0) | (1 / x < 0)
+    return (x < 0) | (1 / x < 0) if x.dtype.kind == "f" else x < 0
 
 
 @decomposes(pd_op.CopysignOp)
@@ -136,9 +137,10 @@ def scalar_like(value: Tensor, x: Tensor) -> Operand:
 
 @decomposes(pd_op.ScaleOp)
 def scale(x: Tensor, scale: Tensor, *, bias: float, bias_after_scale: bool) -> Tensor:
-    factor = scalar_like(scale, x)
+    factor = scale.cast(x.dtype).scalar()
     if bias == 0:
-        return x * factor
+        is_negation = isinstance(factor, float) and factor < 0
+        return 0 - x * -factor if is_negation else x * factor  # Paddle adds the 0, so -(0) is +0
     return x * factor + bias if bias_after_scale else (x + bias) * factor
 
 
@@ -153,20 +155,39 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def _integer_power(x: Tensor, y: Tensor | float) -> Tensor:
-    """Paddle rounds a float64 power."""
+    """Paddle rounds a float64 power, and gives 0 for a negative power of 0."""
     exponent = y.cast(FLOAT64) if isinstance(y, Tensor) else y
-    return elementwise(ap.PowOp, x.cast(FLOAT64), exponent).apply(ap.RoundOp).cast(x.dtype)
+    real = elementwise(ap.PowOp, x.cast(FLOAT64), exponent).apply(ap.RoundOp)
+    return (x.equals(0) & (real > 1)).where(0, real.cast(x.dtype))
+
+
+def _square_root(x: Tensor) -> Tensor:
+    """As the power 0.5, which is positive for -0.0 and -inf too."""
+    return abs(x.equals(-math.inf).where(math.inf, x).apply(ap.SqrtOp))
+
+
+def _product(x: Tensor, count: int) -> Tensor:
+    """By repeated squaring."""
+    if count < 2:
+        return x if count else x.tracer.full(1, x.shape, x.dtype)
+    squares = square(_product(x, count // 2))
+    return squares * x if count % 2 else squares
 
 
 @decomposes(pd_op.PowOp)
 def power(x: Tensor, *, y: float) -> Tensor:
-    if y in range(5 if x.dtype.kind == "f" else 65):
-        return reduce(operator.mul, [x] * int(y)) if y else x.tracer.full(1, x.shape, x.dtype)
+    """Common exponents spare the call. Those that round twice do so in a wider type, but for the
+    cube, which gelu is written with."""
     if x.dtype.kind != "f":
-        return _integer_power(x, y)
-    if y in (-0.5, -1, -2):
-        return 1 / power(x, y=-y)
-    return x.apply(ap.SqrtOp) if y == 0.5 else elementwise(ap.PowOp, x, y)
+        return _product(x, int(y)) if y > -1 else _integer_power(x, y)
+    if y in (0, 1, 2) or (y == 3 and x.dtype == FLOAT32):
+        return _product(x, int(y))
+    if y in (0.5, -1):
+        return _square_root(x) if y == 0.5 else 1 / x
+    if y in (4, -2, -0.5) and x.dtype == FLOAT32:
+        wide = x.cast(FLOAT64)
+        return (_product(wide, 4) if y > 0 else 1 / power(wide, y=-y)).cast(FLOAT32)
+    return elementwise(ap.PowOp, x, y)
 
 
 @decomposes(pd_op.ElementwisePowOp)

@@ -8,7 +8,7 @@ import numpy as np
 from ap_dialects import pd_op
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
 from ap_dialects.indexing import coordinates, exprs, replaced
-from ap_dialects.tensors import INT64, named_dtype
+from ap_dialects.tensors import INT64, DType, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, ceil, elementwise_pow, saturated
 from ap_passes.decompose.rules.elementary import cos, sin
@@ -71,6 +71,12 @@ def _is_whole(number: Operand) -> TypeGuard[Int]:
     return isinstance(number, Expr | int) or (isinstance(number, float) and number.is_integer())
 
 
+def _sums_exactly(x: Tensor) -> bool:
+    """Whether it is known to be in halves, as the centres of pixels are."""
+    number = x.scalar()
+    return not isinstance(number, Tensor) and _is_whole(number * 2)
+
+
 @decomposes(pd_op.ArangeOp)
 def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
     tracer, kind = start.tracer, named_dtype(dtype)
@@ -87,25 +93,35 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: str) -> Tensor:
     real = kind if kind.kind == "f" else FLOAT64
     steps = ceil((last - first).cast(real) / stride.cast(real)).maximum(0)
     [count] = steps.cast(INT64).sizes()
-    return tracer.arange(count, kind) * stride + first
+    if kind.kind != "f" or all(map(_sums_exactly, (first, stride))):
+        return tracer.arange(count, kind) * stride + first
+    is_first = tracer.arange(count) < 1  # Paddle adds the step again and again, rounding each sum
+    return is_first.where(first, stride).scan("add", 0)
+
+
+def _evenly_spaced(start: Tensor, stop: Tensor, number: Tensor, real: DType) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    count = start.tracer.size(*number.sizes())
+    index = start.tracer.arange(count, real)
+    step = (stop - start).cast(real) / maximum(count - 1, 1)
+    from_start = start.cast(real) + step * index
+    from_end = stop.cast(real) - step * (-index + (count - 1))
+    return (index < maximum(count // 2, 1)).where(from_start, from_end)
 
 
 @decomposes(pd_op.LinspaceOp)
 def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: str) -> Tensor:
-    """Each half counts from its own end, so that both ends are exact."""
-    tracer, kind = start.tracer, named_dtype(dtype)
-    first, last = (bound.reshape(()).cast(kind).cast(FLOAT64) for bound in (start, stop))
-    count = tracer.size(*number.sizes())
-    index, step = tracer.arange(count, FLOAT64), (last - first) / maximum(count - 1, 1)
-    from_end = last - step * (-index + (count - 1))
-    return (index < maximum(count // 2, 1)).where(first + step * index, from_end).cast(kind)
+    kind = named_dtype(dtype)
+    start, stop = (x.reshape(()).cast(kind) for x in (start, stop))
+    return _evenly_spaced(start, stop, number, kind if kind.kind == "f" else FLOAT64).cast(kind)
 
 
 @decomposes(pd_op.LogspaceOp)
 def logspace(start: Tensor, stop: Tensor, number: Tensor, base: Tensor, *, dtype: str) -> Tensor:
     kind = named_dtype(dtype)
-    start, stop, base = (x.reshape(()).cast(kind).cast(FLOAT64) for x in (start, stop, base))
-    return elementwise_pow(base, linspace(start, stop, number, dtype="float64")).cast(kind)
+    start, stop, base = (x.reshape(()).cast(kind) for x in (start, stop, base))
+    exponents = _evenly_spaced(start, stop, number, FLOAT64)
+    return elementwise_pow(base.cast(FLOAT64), exponents).cast(kind)
 
 
 @decomposes(

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import wraps
 
 from ap_dialects import ap, pd_op
 from ap_dialects.tensors import FLOAT32
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import copysign, is_negative
+from ap_passes.decompose.rules.arithmetic import FLOAT64, copysign, is_negative
 from ap_passes.decompose.tensor import Tensor
 
 
@@ -19,9 +20,21 @@ def _primitive(kind: type[ap.FloatFunctionOp]) -> Callable[[Tensor], Tensor]:
     return lambda x: floating(x).apply(kind)
 
 
+def _in_float64(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """So that float32 is rounded once, as by the C library: angles are often binned."""
+
+    @wraps(formula)
+    def rounded(*xs: Tensor) -> Tensor:
+        return formula(*(x.cast(FLOAT64) for x in xs)).cast(floating(xs[0]).dtype)
+
+    return rounded
+
+
 sqrt = decomposes(pd_op.SqrtOp)(_primitive(ap.SqrtOp))
 exp = decomposes(pd_op.ExpOp)(_primitive(ap.ExpOp))
 log = decomposes(pd_op.LogOp)(_primitive(ap.LogOp))
+log2 = decomposes(pd_op.Log2Op)(_primitive(ap.Log2Op))
+log10 = decomposes(pd_op.Log10Op)(_primitive(ap.Log10Op))
 erf = decomposes(pd_op.ErfOp)(_primitive(ap.ErfOp))
 sin = decomposes(pd_op.SinOp)(_primitive(ap.SinOp))
 cos = decomposes(pd_op.CosOp)(_primitive(ap.CosOp))
@@ -42,21 +55,6 @@ def rsqrt(x: Tensor) -> Tensor:
 def expm1(x: Tensor) -> Tensor:
     half = tanh(floating(x) * 0.5)  # near 0, exp(x) - 1 would lose its digits
     return (abs(x) < 1).where(half * 2 / (1 - half), exp(x) - 1)
-
-
-@decomposes(pd_op.Log2Op)
-def log2(x: Tensor) -> Tensor:
-    """Exact for powers of two, whose logarithms are often floored."""
-    estimate = log(x) * (1 / math.log(2))
-    whole = estimate.apply(ap.RoundOp)
-    return (abs(estimate - whole) < abs(whole) * 2.0 ** (9 - 8 * whole.dtype.itemsize)).where(
-        whole, estimate
-    )
-
-
-@decomposes(pd_op.Log10Op)
-def log10(x: Tensor) -> Tensor:
-    return log(x) / math.log(10)
 
 
 def _odd_series(x: Tensor, sign: int) -> Tensor:
@@ -82,19 +80,26 @@ def logit(x: Tensor, *, eps: float) -> Tensor:
 
 
 @decomposes(pd_op.TanOp)
+@_in_float64
 def tan(x: Tensor) -> Tensor:
     return sin(x) / cos(x)
 
 
-@decomposes(pd_op.Atan2Op)
-def atan2(y: Tensor, x: Tensor) -> Tensor:
+@_in_float64
+def _angle(y: Tensor, x: Tensor) -> Tensor:
     rise, run = abs(y), abs(x)
-    slope = rise.equals(run).where((rise > 0).cast(x.dtype), rise.minimum(run) / rise.maximum(run))
+    slope = rise.minimum(run) / rise.maximum(run)
     for _ in range(2):  # each halves the angle, which starts within 45 degrees
         slope = slope / (sqrt(slope * slope + 1) + 1)
-    angle = _odd_series(slope, -1) * 4
+    diagonal = (rise > 0).cast(x.dtype) * (math.pi / 4)
+    angle = rise.equals(run).where(diagonal, _odd_series(slope, -1) * 4)
     angle = (rise > run).where(math.pi / 2 - angle, angle)
     return copysign(is_negative(x).where(math.pi - angle, angle), y)
+
+
+@decomposes(pd_op.Atan2Op)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    return _angle(y, x) if x.dtype.kind == "f" else _angle(y, x).cast(FLOAT64)
 
 
 @decomposes(pd_op.AtanOp)
@@ -103,11 +108,13 @@ def atan(x: Tensor) -> Tensor:
 
 
 @decomposes(pd_op.AsinOp)
+@_in_float64
 def asin(x: Tensor) -> Tensor:
     return atan2(x, sqrt((1 - x) * (x + 1)))
 
 
 @decomposes(pd_op.AcosOp)
+@_in_float64
 def acos(x: Tensor) -> Tensor:
     return atan2(sqrt((1 - x) * (x + 1)), x)
 
@@ -119,18 +126,25 @@ def sinh(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.CoshOp)
 def cosh(x: Tensor) -> Tensor:
-    return (exp(x) + exp(-x)) * 0.5
+    root = exp(abs(x) * 0.5)  # exp(x) overflows before cosh(x) does
+    return (abs(x) < 80).where((exp(x) + exp(-x)) * 0.5, root * 0.5 * root)
+
+
+def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
+    """log1p(excess), where the excess tends to 2 * x and so may overflow."""
+    is_huge = x > 1e30
+    return log1p(is_huge.where(x, excess)) + is_huge.cast(x.dtype) * math.log(2)
 
 
 @decomposes(pd_op.AsinhOp)
 def asinh(x: Tensor) -> Tensor:
     size = abs(x)  # sqrt(x**2 + 1) - 1 is written so as to neither cancel nor overflow
-    return copysign(log1p(size + size / (sqrt(1 / (x * x) + 1) + 1 / size)), x)
+    return copysign(_or_log_of_twice(size, size + size / (sqrt(1 / (x * x) + 1) + 1 / size)), x)
 
 
 @decomposes(pd_op.AcoshOp)
 def acosh(x: Tensor) -> Tensor:
-    return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    return _or_log_of_twice(x, x - 1 + sqrt(x - 1) * sqrt(x + 1))
 
 
 @decomposes(pd_op.AtanhOp)

@@ -8,11 +8,13 @@ import numpy as np
 from ap_dialects import pd_op
 from ap_dialects.tensors import BOOL, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import floor_divide, scalar_like
+from ap_passes.decompose.rules.arithmetic import FLOAT64, floor_divide, scalar_like
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.tensor import Tensor
 
-decomposes(pd_op.EqualOp)(Tensor.equals)
+_NEGLIGIBLE = 1e-15
+"""Paddle takes floats that are closer than this for equal."""
+
 decomposes(pd_op.LessThanOp)(operator.lt)
 decomposes(pd_op.LessEqualOp)(operator.le)
 decomposes(pd_op.GreaterThanOp)(operator.gt)
@@ -25,14 +27,22 @@ decomposes(pd_op.IsnanOp)(Tensor.is_nan)
 decomposes(pd_op.WhereOp)(Tensor.where)
 
 
+@decomposes(pd_op.EqualOp)
+def equal(x: Tensor, y: Tensor) -> Tensor:
+    return x.equals(y) | (abs(x - y) < _NEGLIGIBLE) if x.dtype.kind == "f" else x.equals(y)
+
+
 @decomposes(pd_op.NotEqualOp)
 def not_equal(x: Tensor, y: Tensor) -> Tensor:
-    return ~x.equals(y)
+    return ~equal(x, y)
 
 
 @decomposes(pd_op.IscloseOp)
 def isclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: bool) -> Tensor:
-    near = x.equals(y) | (abs(x - y) <= abs(y) * scalar_like(rtol, x) + scalar_like(atol, x))
+    size = abs(y).cast(FLOAT64)
+    allowed = (size * scalar_like(rtol, size) + scalar_like(atol, size)).cast(x.dtype)
+    gap = abs(x - y)
+    near = x.equals(y) | (gap <= allowed) | equal(gap, allowed)
     return near | (x.is_nan() & y.is_nan()) if equal_nan else near
 
 

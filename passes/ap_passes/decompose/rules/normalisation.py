@@ -51,7 +51,7 @@ def log_softmax(x: Tensor, *, axis: int) -> Tensor:
 def cross_entropy_with_softmax(
     x: Tensor, label: Tensor, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
 ) -> list[Tensor]:
-    logs = log_softmax(x, axis=axis) if use_softmax else log(x).maximum(-1e20)
+    logs = log_softmax(x, axis=axis) if use_softmax else log(x).clamp(-1e20, 1e20)
     if soft_label:
         loss = -(logs * label).reduce("add", [axis])
     else:
@@ -60,9 +60,15 @@ def cross_entropy_with_softmax(
     return [exp(logs) if use_softmax else x, loss]
 
 
-def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+def _centred(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor]:
+    """With the standard deviation."""
     centred = x - x.mean(axes)
-    return centred * rsqrt((centred * centred).mean(axes) + epsilon)
+    return centred, sqrt((centred * centred).mean(axes) + epsilon)
+
+
+def standardise(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    centred, deviation = _centred(x, axes, epsilon)
+    return centred * (1 / deviation)
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, data_format: str) -> Tensor:
@@ -75,7 +81,8 @@ def layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, begin_norm_axis: int
 ) -> Tensor:
     first = x.axis(begin_norm_axis)
-    y = standardise(x, range(first, x.rank), epsilon)
+    centred, deviation = _centred(x, range(first, x.rank), epsilon)
+    y = centred / deviation  # the other norms multiply by its reciprocal, as Paddle's do
     y = y * scale.reshape(x.shape[first:]) if scale else y
     return y + bias.reshape(x.shape[first:]) if bias else y
 
@@ -115,8 +122,11 @@ def batch_norm(
     data_format: str,
 ) -> Tensor:
     gain = rsqrt(variance + epsilon)
-    gain = gain * scale if scale else gain
-    return _affine(x, gain, bias - mean * gain if bias else -mean * gain, data_format)
+    shift = mean * gain
+    if scale:
+        gain *= scale
+        shift *= scale
+    return _affine(x, gain, bias - shift if bias else -shift, data_format)
 
 
 @decomposes(pd_op.AffineChannelOp)
@@ -135,7 +145,7 @@ def rms_norm(
 
 @decomposes(pd_op.NormOp)
 def l2_normalise(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    return x * rsqrt((x * x).reduce("add", [axis]) + epsilon)
+    return x / sqrt((x * x).reduce("add", [axis]) + epsilon)
 
 
 @decomposes(pd_op.LrnOp, limits=f"`n` is at most {MAX_NEIGHBOURS}.")

@@ -70,9 +70,11 @@ def dequantize_channels(
 ) -> Tensor:
     """With a second scale, x is a product: of weights with the first, and inputs with that."""
     axes = [quant_axis] if len(scales) == 1 else [x_num_col_dims, -1]
+    highest = 1
     for scale, bits, axis in zip(scales, quant_bits, axes, strict=True):
-        x = x * _along(scale, x, axis) / _highest(bits)
-    return x
+        x *= _along(scale, x, axis)
+        highest *= _highest(bits)
+    return x / highest
 
 
 @decomposes(pd_op.FakeQuantizeDequantizeAbsMaxOp, pd_op.FakeChannelWiseQuantizeDequantizeAbsMaxOp)

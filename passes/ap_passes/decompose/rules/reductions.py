@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from ap_dialects import ap, pd_op
 from ap_dialects.expr import product
 from ap_dialects.tensors import BOOL, INT32, INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
-from ap_passes.decompose.rules.elementary import exp, log, sqrt
-from ap_passes.decompose.rules.logic import isclose
+from ap_passes.decompose.rules.elementary import exp, floating, log, sqrt
+from ap_passes.decompose.rules.logic import equal, isclose
 from ap_passes.decompose.rules.slicing import diagonal
 from ap_passes.decompose.tensor import Tensor
 
@@ -43,6 +45,10 @@ def _all(x: Tensor, axes: Sequence[int]) -> Tensor:
     return ~_any(~x.cast(BOOL), axes)
 
 
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return floating(x).mean(axes).cast(x.dtype)
+
+
 def _logsumexp(x: Tensor, axes: Sequence[int]) -> Tensor:
     most = x.reduce("max", axes)
     return log(exp(x - most).reduce("add", axes)) + most
@@ -53,13 +59,15 @@ def _norm(order: float, x: Tensor, axes: Sequence[int]) -> Tensor:
         return x.cast(BOOL).cast(x.dtype).reduce("add", axes)
     if math.isinf(order):
         return _combined("max" if order > 0 else "min", abs(x), axes)
-    return power(power(abs(x), y=order).reduce("add", axes), y=1 / order)
+    if order == 2:
+        return sqrt((x * x).reduce("add", axes))
+    return power(power(abs(x), y=order).reduce("add", axes), y=float(np.float32(1 / order)))
 
 
 decomposes(pd_op.MaxOp, pd_op.AmaxOp)(partial(reduction, partial(_combined, "max")))
 decomposes(pd_op.MinOp, pd_op.AminOp)(partial(reduction, partial(_combined, "min")))
 decomposes(pd_op.ProdOp)(partial(reduction, partial(_combined, "mul")))
-decomposes(pd_op.MeanOp, pd_op.MeanAllOp)(partial(reduction, Tensor.mean))
+decomposes(pd_op.MeanOp, pd_op.MeanAllOp)(partial(reduction, _mean))
 decomposes(pd_op.AnyOp)(partial(reduction, _any))
 decomposes(pd_op.AllOp)(partial(reduction, _all))
 decomposes(pd_op.LogsumexpOp)(partial(reduction, _logsumexp))
@@ -98,7 +106,7 @@ def allclose(x: Tensor, y: Tensor, rtol: Tensor, atol: Tensor, *, equal_nan: boo
 
 @decomposes(pd_op.EqualAllOp, limits="The shapes must be the same.")
 def equal_all(x: Tensor, y: Tensor) -> Tensor:
-    return reduction(_all, x.equals(y.with_shape(x.shape)))
+    return reduction(_all, equal(x, y.with_shape(x.shape)))
 
 
 @decomposes(pd_op.SquaredL2NormOp)

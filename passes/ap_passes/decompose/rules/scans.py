@@ -26,9 +26,11 @@ def _running(
         return line if flatten else line.reshape(())
     number = x.axis(*axis.integers()) if isinstance(axis, Tensor) else x.axis(axis)
     x = x.flip(number) if reverse else x
+    start = float(np.finfo(x.dtype).min if accumulation == "logaddexp" else accumulation == "mul")
     if exclusive:
-        none = np.finfo(x.dtype).min if accumulation == "logaddexp" else accumulation == "mul"
-        x = x.pad(number, 1, 0, float(none)).part(number, 0, x.shape[number])
+        x = x.pad(number, 1, 0, start).part(number, 0, x.shape[number])
+    if accumulation == "logaddexp":  # Paddle starts from the least finite number
+        x = x.maximum(start)
     totals = x.scan(accumulation, number)
     return totals.flip(number) if reverse else totals
 

@@ -19,6 +19,7 @@ def assign(x: Tensor) -> Tensor:
 
 
 def shape(dtype: DType, x: Tensor) -> Tensor:
+    x.tracer.contents.trust(x.shape)
     sizes = [x.tracer.full(size, [1], dtype) for size in x.shape]
     return concat(sizes, 0) if sizes else x.tracer.full(0, [0], dtype)
 
