@@ -45,10 +45,8 @@ class Primitive(CompactOp):
         )
 
     def expect_result(self, shape: Shape, dtype: DType) -> None:
-        check(
-            (self.shape, self.dtype) == (shape, dtype),
-            f"the result must be {dtype} {format_shape(shape)}",
-        )
+        if (self.shape, self.dtype) != (shape, dtype):  # not `check`: the message is slow to write
+            raise VerifyException(f"the result must be {dtype} {format_shape(shape)}")
 
     def expect_one_dtype(self) -> None:
         dtypes = {dtype_of(operand) for operand in self.operands} | {self.dtype}
