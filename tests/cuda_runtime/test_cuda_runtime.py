@@ -359,6 +359,22 @@ except apc.DeviceError as error:
     assert cause in output and output.endswith("False\n")
 
 
+@pytest.mark.usefixtures("mock_driver")
+def test_exit_frees_nothing_that_a_hook_uses(tmp_path):
+    script = """
+import atexit, pathlib, sys
+atexit.register(lambda: print(model.run(feed)[1].tolist(), gpu.violations))  # it runs last
+sys.path += sys.argv[2:]
+import apc, mock_driver, test_cuda_runtime as given
+(gpu := mock_driver.MockDriver(pathlib.Path(sys.argv[1]))).reset()
+gpu.kernels |= {"scale": given.scale, "shift": given.shift}
+model, feed = apc.Model(given.artifact()), {"x": [[1, 1, 1]]}
+model.run(feed)
+"""
+    command = [sys.executable, "-c", script, tmp_path, *Path(__file__).parents[:2]]
+    assert subprocess.check_output(command, text=True) == "[[8.0, 9.0, 10.0]] []\n"
+
+
 def test_what_is_only_for_cuda_is_refused_on_a_cpu():
     with pytest.raises(apc.UnsupportedError, match="'float16' is only for the target cuda"):
         apc.compile(DEMO, precision="float16")
