@@ -33,6 +33,8 @@ INPUTS |= {
     "lattice": ("float32", "n m k 2", lambda rng, shape: rng.integers(-90, 90, shape) / 30),
     "spoiled_grid": ("float32", "n m k 2", _with_gaps(0.1, np.nan, np.inf, 1e30)),
     "half_steps": ("float32", "n 18 h w", lambda rng, shape: rng.integers(-4, 4, shape) / 2),
+    "tangled": ("float32", "2 40 4", lambda rng, shape: rng.integers(0, 6, shape)),
+    "chances": ("float32", "2 3 40", lambda rng, shape: rng.random(shape) * [[[1]], [[0.6]]]),
     "squares": ("float32", "91 4", _level_edges),
 }
 
@@ -143,6 +145,7 @@ PIR = [
     shifted_boxes,
     lambda sparse: [digits(yolo(paddle.isnan(sparse).astype("float32") * 0)), yolo(sparse)],
     levels,
+    lambda tangled, chances: vision.matrix_nms(tangled, chances, 0.3, 0.2, 30, -1)[0],
     lambda huge: paddle.searchsorted(paddle.sort(huge), huge - 1),
     lambda ints: paddle.bucketize(ints + 2**24, paddle.assign(floats(2, 4, 8) + 2**24), right=True),
     lambda vector, special: paddle.searchsorted(vector, special, right=True),

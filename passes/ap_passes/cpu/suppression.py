@@ -1,5 +1,6 @@
 """The schedule for non-maximum suppression. Each box in turn meets the kept ones, a vector of them
-at a time, so a row ends as soon as its result is full."""
+at a time, so a row ends as soon as its result is full. Where the groups come in rising order, a box
+meets only those of its own."""
 
 from ap_dialects import ap
 from ap_dialects.ap.suppression import overlap
@@ -35,6 +36,11 @@ def _suppress_row(k: Kernel, op: ap.SuppressOp, row: Expr) -> None:
         box = [body.at(Lanes(k), [row, place, side]).read(op.boxes) for side in range(4)]
         group = body.at(Lanes(k), [row, place]).read(op.groups).cast(INT32)
 
+        # No box of the greatest group so far lies before the slot where that group began.
+        greatest = state[2].maximum(group)
+        began = group.compare("gt", state[2]).where(state[1], state[3])
+        first = k.as_index(group.compare("eq", greatest).where(began, 0), 0, room - 1)
+
         def meet(step: Expr, carried: list[Value]) -> list[Value]:
             is_rival = k.load(groups + step * width, width).compare("eq", group)
             others = [k.load(column + step * width, width) for column in corners]
@@ -58,16 +64,18 @@ def _suppress_row(k: Kernel, op: ap.SuppressOp, row: Expr) -> None:
 
         def test() -> list[Value]:
             start = [k.constant(number, dtype).spread(width) for number in (0, threshold)]
-            most, limit = k.fold(ceil_div(kept, width), start, meet)
+            most, limit = k.fold(ceil_div(kept, width), start, meet, first // width)
             most, limit = most.reduce("max"), limit.reduce("min")
-            return k.branch(most.compare("le", limit), lambda: keep(limit), lambda: state[1:])
+            return k.branch(most.compare("le", limit), lambda: keep(limit), lambda: [state[1]])
 
-        return [state[0] + 1, *k.branch(group.compare("ge", 0), test, lambda: state[1:])]
+        [filled] = k.branch(group.compare("ge", 0), test, lambda: [state[1]])
+        return [state[0] + 1, filled, greatest, began]
 
     def goes_on(state: list[Value]) -> Value:
         return state[0].compare("lt", k.integer(count)) & state[1].compare("lt", k.integer(room))
 
-    k.repeat([k.constant(0, INT64)] * 2, goes_on, consider)
+    zero = k.constant(0, INT64)
+    k.repeat([zero, zero, k.constant(0, INT32), zero], goes_on, consider)
     for slot in k.loop(room):
         body.at(Lanes(k), [row, slot], {op.result: k.load(positions + slot)}).store()
 

@@ -77,7 +77,8 @@ def multiclass_nms3(
     nms_eta: float,
 ) -> list[Tensor]:
     """All classes of an image go through suppression together, by falling score, which can then
-    stop at `keep_top_k`. With scores of rank 2, each class has its own boxes."""
+    stop at `keep_top_k`. Without that limit they go class by class, so that a box meets only its
+    own. With scores of rank 2, each class has its own boxes."""
     tracer, starts = scores.tracer, None
     if scores.rank == 3:
         boxes = _listed(bboxes, scores.shape[0], scores.shape[2])
@@ -105,7 +106,8 @@ def multiclass_nms3(
         )
     best, numbers, order = (x.merge_axes(1, 3) for x in (found.scores, numbers, order))
 
-    ranking = best.argsort(1, descending=True, count=found.most)
+    ranks = best if keep_top_k >= 0 else best > -np.inf
+    ranking = ranks.argsort(1, descending=True, count=found.most)
     is_box = best.take_along(ranking, 1) > -np.inf
     ranked = boxes.take(is_box.where(numbers.take_along(ranking, 1), 0), 0)
     groups, count = is_box.where(_divided(ranking, per_class), -1), _at_most(found.most, keep_top_k)
@@ -151,22 +153,38 @@ def matrix_nms(
     """A score decays by the box's overlap with each better one, relative to that one's own."""
     boxes = _listed(bboxes, scores.shape[0], scores.shape[2])
     found = _candidates(scores, score_threshold, background_label, nms_top_k)
+    per_class = found.scores.shape[2]
     numbers = found.places + found.places.coordinate(0) * scores.shape[2]
+    # Each candidate of an image meets those of its class, so a class with few costs little.
+    listed = (found.scores > -np.inf).merge_axes(1, 3).argsort(1, True, found.most)
+    labels = _divided(listed, per_class)
+    offsets = numbers.merge_axes(1, 3).offsets_along(listed, 1)
+    rows = labels + labels.coordinate(0) * scores.shape[1]
+
+    def own(x: Tensor) -> Tensor:
+        return x.merge_axes(0, 3).take(offsets, 0)
+
+    def in_class(x: Tensor) -> Tensor:
+        return x.merge_axes(0, 2).take(rows, 0)
+
     corners = [boxes.at(1, side).take(numbers, 0) for side in range(4)]
-    own, better = ([corner.unsqueeze(axis) for corner in corners] for axis in (3, 2))
-    shared = _overlaps(own, better, not normalized)
-    counts = (shared.coordinate(3) < shared.coordinate(2)) & ~shared.is_nan()
-    worst = counts.where(shared, 0).reduce("max", [3]).maximum(0).transpose(0, 1, 3, 2)
+    own_corners = [own(corner).unsqueeze(2) for corner in corners]
+    shared = _overlaps(own_corners, list(map(in_class, corners)), not normalized)
+    is_better = shared.coordinate(2) < (listed - labels * per_class).unsqueeze(2)
+    counts = is_better & ~shared.is_nan()
+    worst = counts.where(shared, 0).reduce("max", [2]).maximum(0).squeeze([2])
+    blank = scores.tracer.full(0, numbers.shape, worst.dtype).merge_axes(0, 3)
+    worst = in_class(blank.scatter(offsets, worst, 0).reshape(numbers.shape))
     if use_gaussian:
         decay = ((worst * worst - shared * shared) * gaussian_sigma).apply(ap.ExpOp)
     else:
         decay = (1 - shared) / (1 - worst)
-    least = (counts & (decay < 1)).where(decay, 1).reduce("min", [3]).squeeze([3])
-    decayed = found.scores * least
-    best = (decayed > post_threshold).where(decayed, -np.inf).merge_axes(1, 3)
+    least = (counts & (decay < 1)).where(decay, 1).reduce("min", [2]).squeeze([2])
+    decayed = own(found.scores) * least
+    best = ((decayed > post_threshold) & (own(found.scores) > -np.inf)).where(decayed, -np.inf)
     chosen = best.argsort(1, descending=True, count=_at_most(found.most, keep_top_k))
-    best, numbers = (x.take_along(chosen, 1) for x in (best, numbers.merge_axes(1, 3)))
-    return _rows(best > -np.inf, _divided(chosen, found.scores.shape[2]), best, numbers, boxes)
+    labels, best, numbers = (x.take_along(chosen, 1) for x in (labels, best, own(numbers)))
+    return _rows(best > -np.inf, labels, best, numbers, boxes)
 
 
 @decomposes(pd_op.NmsOp)

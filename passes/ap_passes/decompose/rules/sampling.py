@@ -44,7 +44,7 @@ def _is_inside(place: Tensor, side: Tensor, size: Expr) -> Tensor:
     return (pixel >= 0) & (pixel < size)
 
 
-def interpolated(
+def _interpolated(
     x: Tensor, places: Sequence[Tensor], images: Tensor | None, weights: Sequence[Sequence[Tensor]]
 ) -> Tensor:
     """As `pixels`, but the sum over the corners around each place, where the last axis alternates
@@ -74,14 +74,14 @@ def bilinear(
     images: Tensor,
     weight: Callable[[Tensor, Tensor, Expr], Tensor],
 ) -> Tensor:
-    """`interpolated` in an image, with the product of a corner's two weights. `weight` is given the
-    places, the sides and the size along an axis, and may give `OUTSIDE`."""
+    """Reads an image between its pixels. A corner has the product of two weights, each of which
+    `weight` gives from the places, the sides and the size along an axis. It may give `OUTSIDE`."""
     down, across = (
         weight(place, _sides(place, 4, period), size)
         for place, period, size in zip(places, (2, 1), x.shape[1:3], strict=True)
     )
     products = (down.equals(OUTSIDE) | across.equals(OUTSIDE)).where(OUTSIDE, down * across)
-    return interpolated(x, places, images, [[products.at(0, corner)] for corner in range(4)])
+    return _interpolated(x, places, images, [[products.at(0, corner)] for corner in range(4)])
 
 
 def _grid_weights(place: Tensor, size: Expr) -> list[Tensor]:
@@ -116,7 +116,7 @@ def grid_sample(
     ]
     if {"bilinear": True, "nearest": False}[mode]:
         corners = itertools.product(*map(_grid_weights, places, x.shape[1:-1]))
-        return interpolated(x, places, None, [own[::-1] for own in corners]).move_axis(-1, 1)
+        return _interpolated(x, places, None, [own[::-1] for own in corners]).move_axis(-1, 1)
     return pixels(x, [place.apply(ap.RoundOp) for place in places]).move_axis(-1, 1)
 
 
