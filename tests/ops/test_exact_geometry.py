@@ -63,6 +63,11 @@ def resized_features(spoiled):
     return same_size(F.conv2d(spoiled, paddle.assign(weight(3, 4, 1, 1))), "bilinear")
 
 
+def resized_counts(tile):
+    counts = F.conv2d((tile > 0).astype("float32"), paddle.ones([1, 4, 3, 3]))
+    return resized(counts, "bilinear", size=[7, 13])
+
+
 def regions(pool, tile, **arguments):
     return pool(tile[:1], paddle.assign(BOXES), paddle.assign(int32(4)), 3, 0.4, **arguments)
 
@@ -126,6 +131,7 @@ PIR = [
     lambda spoiled: same_size(spoiled, "bicubic"),
     lambda spoiled: same_size(spoiled, "bilinear", antialias=True),
     resized_features,
+    resized_counts,
     lambda image, grid: digits(F.grid_sample(image, grid, "bilinear", "reflection", False)),
     lambda image, lattice: F.grid_sample(image, lattice, "nearest", "reflection", False),
     lambda spoiled, lattice: F.grid_sample(spoiled, lattice / 3),

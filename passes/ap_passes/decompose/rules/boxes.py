@@ -12,7 +12,6 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import sigmoid
 from ap_passes.decompose.rules.arithmetic import floor, power
 from ap_passes.decompose.rules.elementary import exp, log
-from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.tensor import Operand, Tensor, concat, stack
 
 MAX_DENSITY = 64
@@ -82,7 +81,7 @@ def prior_box(
 
     frame, _, centres = _grid(x, image, step_w, step_h, offset)
     reach = _constant(x, extents) * 0.5
-    boxes = concat([(centres - reach) / frame, unfused_sum(centres, reach) / frame], 3)
+    boxes = concat([(centres - reach) / frame, (centres + reach) / frame], 3)
     return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
 
 
@@ -142,7 +141,7 @@ def anchor_generator(
         for size in anchor_sizes:
             extents.append((_single(size / stride[0]) * width, _single(size / stride[1]) * height))
     step, reach = _constant(x, stride), (_constant(x, extents) - 1) * 0.5
-    centres = unfused_sum(_cells(x, *x.shape[2:]) * step, (step - 1) * offset).unsqueeze(2)
+    centres = (_cells(x, *x.shape[2:]) * step + (step - 1) * offset).unsqueeze(2)
     boxes = concat([centres - reach, centres + reach], 3)
     return [boxes, _constant(x, variances).expand(boxes.shape)]
 
@@ -171,7 +170,7 @@ def box_coder(
     if code_type != "decode_center_size":
         raise Unsupported(f"the code type {code_type}")
     shift, growth = _halves(targets * variances)
-    centre = unfused_sum(shift * size, centre)
+    centre = shift * size + centre
     reach = exp(growth) * size * 0.5
     return concat([centre - reach, centre + reach - pixel], 2)
 
@@ -203,7 +202,7 @@ def yolo_box(
     cells = _pair(x, width, height)
     shift, growth = _halves(fields.part(-1, 0, 4))
     bias = -0.5 * _single(scale_x_y - 1)
-    centre = unfused_sum(_cells(x, height, width), sigmoid(shift) * scale_x_y, bias) * frame / cells
+    centre = (_cells(x, height, width) + sigmoid(shift) * scale_x_y + bias) * frame / cells
     size = exp(growth) * _constant(x, anchors).reshape([count, 1, 1, 2])
     reach = size * frame / (cells * downsample_ratio) * 0.5
     low, high = centre - reach, centre + reach

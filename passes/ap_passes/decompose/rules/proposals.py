@@ -11,7 +11,6 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, floor
 from ap_passes.decompose.rules.elementary import exp, log2, sqrt
 from ap_passes.decompose.rules.regions import images_of
-from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.rules.selection import true_positions
 from ap_passes.decompose.tensor import Tensor, concat
 
@@ -53,7 +52,7 @@ def generate_proposals(
     anchors, variances = (x.reshape([cells, 4]).take(order, 0) for x in (anchors, variances))
     code = deltas.move_axis(1, -1).reshape([images * cells, 4]).take(rows, 0) * variances
     size = anchors.part(2, 2, 2) - anchors.part(2, 0, 2) + pixel
-    centre = unfused_sum(code.part(2, 0, 2) * size, anchors.part(2, 0, 2) + size * 0.5)
+    centre = code.part(2, 0, 2) * size + (anchors.part(2, 0, 2) + size * 0.5)
     reach = exp(code.part(2, 2, 2).minimum(_GREATEST_GROWTH)) * size * 0.5
     frame = im_shape.with_shape([images, im_shape.shape[1]]).part(1, 0, 2).flip(1).unsqueeze(1)
     low, high = (

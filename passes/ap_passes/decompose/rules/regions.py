@@ -8,7 +8,6 @@ from ap_dialects.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import ceil, floor, floor_divide, round_away
-from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.rules.sampling import OUTSIDE, bilinear, pixels
 from ap_passes.decompose.rules.scattering import owners
 from ap_passes.decompose.tensor import Tensor, stack
@@ -86,7 +85,7 @@ def roi_align(
     places: list[Tensor] = []
     for axis, count in enumerate(bins):
         distance = _side(step, axis) * (_bins(x, axis, count) + _side(tap, axis))
-        place = unfused_sum(_side(start, axis), distance)
+        place = _side(start, axis) + distance
         size = x.shape[axis + 1]
         is_near = (place >= -1) & (place <= size)  # the image's border goes on for a pixel
         places.append(is_near.where(place.clamp(0, size - 1), -1))

@@ -1,8 +1,8 @@
 """Nearest, linear and cubic resizing.
 
 A program may compare a resized mask with 1, or cast a resized image to integers, so every step is
-rounded as Paddle rounds it: in the same type, in the same order, and with no fused multiply-add.
-Only a linear blend of pixels that are already rounded otherwise takes a shorter way.
+rounded as Paddle rounds it: in the same type, and in the same order. Only a linear blend of what
+follows from a trained layer takes a shorter way.
 """
 
 import math
@@ -16,9 +16,9 @@ from ap_dialects import pd_op
 from ap_dialects.expr import Expr, ceil_div, expr, maximum, total
 from ap_dialects.tensors import FLOAT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import FLOAT64, floor, round_away
+from ap_passes.decompose.rules.arithmetic import FLOAT64, add_n, floor, round_away
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
-from ap_passes.decompose.rules.rounding import may_be_exact, unfused_sum
+from ap_passes.decompose.rules.provenance import may_be_exact
 from ap_passes.decompose.tensor import Tensor, Tracer
 
 
@@ -60,9 +60,8 @@ class _Axis:
 
     def centres(self, dtype: DType) -> Tensor:
         """Where in the input each output lies, if the outer edges of the two coincide."""
-        return (self.tracer.arange(self.size, dtype) + 0.5) * self._sampling_step().cast(
-            dtype
-        ) - 0.5
+        step = self._sampling_step().cast(dtype)
+        return (self.tracer.arange(self.size, dtype) + 0.5) * step - 0.5
 
     def unless_copied(self, blend: Tensor, copy: Tensor) -> Tensor:
         """A neighbour that is not finite would spoil a blend, even with a weight of 0."""
@@ -119,10 +118,11 @@ def _linear_taps(axis: _Axis, dtype: DType) -> list[_Tap]:
     else:
         precise = axis.centres(FLOAT64).maximum(0)
         first = floor(precise).cast(FLOAT32)
-        is_rounded_twice = axis.rank == 3 or axis.number == 2
-        positions = (
-            axis.centres(FLOAT32).maximum(0) if is_rounded_twice else precise.cast(weight_dtype)
-        )
+        # Paddle works in float32 along an image's width and in a volume, and else rounds once.
+        if axis.rank == 3 or axis.number == 2:
+            positions = axis.centres(FLOAT32).maximum(0)
+        else:
+            positions = precise.cast(weight_dtype)
     share = (positions - first.cast(positions.dtype)).cast(weight_dtype)
     return [_Tap(first, 1 - share), _Tap(first + 1, share)]
 
@@ -153,7 +153,7 @@ def _blend_corners(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
         for axis, weight in zip(axes, weights, strict=True):
             term = axis.weighted(term, weight)
         terms.append(term)
-    return axes[0].unless_copied(unfused_sum(*terms), corners[0].pixels)
+    return axes[0].unless_copied(add_n(terms), corners[0].pixels)
 
 
 def _linear(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
@@ -164,11 +164,11 @@ def _linear(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
 
 def _near(distance: Tensor, a: float) -> Tensor:
     """Keys's cubic kernel up to a distance of 1, and in `_far` from there to 2."""
-    return unfused_sum((distance * (a + 2) - (a + 3)) * distance * distance, 1)
+    return (distance * (a + 2) - (a + 3)) * distance * distance + 1
 
 
 def _far(distance: Tensor, a: float) -> Tensor:
-    return unfused_sum((distance * a - 5 * a) * distance, 8 * a) * distance - 4 * a
+    return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
 
 
 def _cubic(x: Tensor, axis: _Axis) -> Tensor:
@@ -178,7 +178,7 @@ def _cubic(x: Tensor, axis: _Axis) -> Tensor:
     near, far = (partial(piece, a=-0.75) for piece in (_near, _far))
     weights = [far(share + 1), near(share), near(1 - share), far(1 - share + 1)]
     terms = [axis.weighted(axis.take(x, second + tap), w) for tap, w in enumerate(weights, -1)]
-    return axis.unless_copied(unfused_sum(*terms), terms[1])
+    return axis.unless_copied(add_n(terms), terms[1])
 
 
 def _antialiased(radius: int, x: Tensor, axis: _Axis) -> Tensor:
@@ -188,7 +188,7 @@ def _antialiased(radius: int, x: Tensor, axis: _Axis) -> Tensor:
     stretch = step.maximum(1)
     centres = (tracer.arange(axis.size, dtype) + 0.5).unsqueeze(1) * step
     first = floor(centres - stretch * radius + 0.5).maximum(0)
-    end = floor(unfused_sum(centres, stretch * radius, 0.5)).minimum(axis.length)
+    end = floor(centres + stretch * radius + 0.5).minimum(axis.length)
     count = tracer.size(2 * radius * ceil_div(axis.length, maximum(axis.size - 1, 1)) + 1)
     taps = tracer.arange(count, dtype)
     distance = abs((taps + (first - centres) + 0.5) * (1 / stretch))

@@ -10,10 +10,9 @@ from ap_dialects.expr import Expr, maximum
 from ap_dialects.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import floor
+from ap_passes.decompose.rules.arithmetic import add_n, floor
 from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.rules.rounding import unfused_sum
 from ap_passes.decompose.tensor import Tensor, concat
 
 
@@ -65,7 +64,7 @@ def _interpolated(
         factors = [weight.unsqueeze(-1).broadcast_to(values.shape) for weight in own]
         is_outside = reduce(Tensor.__or__, (factor.equals(OUTSIDE) for factor in factors))
         terms.append(reduce(operator.mul, factors, is_outside.where(0, values)))
-    return unfused_sum(*terms)
+    return add_n(terms)
 
 
 def bilinear(
@@ -125,7 +124,7 @@ def _grid_line(like: Tensor, size: Expr, align_corners: bool) -> Tensor:
     count = like.tracer.full(size, (), like.dtype)
     start = -1 if align_corners else -((count - 1) / count)
     step = 2 / (count - 1 if align_corners else count)
-    return unfused_sum(like.tracer.arange(size, like.dtype) * step, start)
+    return like.tracer.arange(size, like.dtype) * step + start
 
 
 @decomposes(pd_op.AffineGridOp)
@@ -139,7 +138,7 @@ def affine_grid(theta: Tensor, output_shape: Tensor, *, align_corners: bool) -> 
         * _grid_line(theta, size, align_corners).reshape([size, *[1] * (column + 1)])
         for column, size in enumerate(reversed(sizes))
     ]
-    return unfused_sum(*terms, theta.at(-1, rank))
+    return add_n(terms) + theta.at(-1, rank)
 
 
 def _deformed_weight(place: Tensor, side: Tensor, size: Expr) -> Tensor:
