@@ -41,6 +41,7 @@ BOTH = [
     lambda x: recurrent(x, "LSTM", layers=2, directions=2),
     lambda x, ids: recurrent(x, "LSTM", size=16, SequenceLength=lengths(ids, 2.0, 2)),
     lambda x, ids: recurrent(x, "GRU", 2, 2, SequenceLength=lengths(ids, 1.0, 2)),
+    lambda x: [recurrent(op.scale(X=x, scale=1e9), mode)[0] for mode in ("LSTM", "GRU")],
     lambda x: recurrent(x, "RNN_TANH", directions=2),
     lambda x: recurrent(x, "RNN_RELU", layers=2),
     lambda x, ids: decoded(x, ids, include_bos_eos_tag=True),
