@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 from xdsl.ir import Block, SSAValue
 
-from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, expr
 from ap_dialects.ranges import MAX_FOUND, least_value
@@ -74,11 +73,3 @@ class Bindings(Generic[Number]):
 
 def sizes_of(values: Sequence[SSAValue]) -> list[Expr]:
     return [size for value in values for size in shape_of(value)]
-
-
-def stated_by(op: ap.FindOp | ap.ControlOp) -> list[Expr]:
-    """The sizes among which are the symbols that an op binds."""
-    if isinstance(op, ap.FindOp):
-        return list(op.values.data)
-    inner = [*op.counter.data, *sizes_of(op.body.block.args)] if isinstance(op, ap.LoopOp) else []
-    return inner + sizes_of(op.results)

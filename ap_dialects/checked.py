@@ -1,6 +1,6 @@
 """Checks that xDSL does not make: an attribute that nothing would read is an error."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, TypeGuard
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +12,7 @@ from xdsl.traits import OpTrait
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import InvalidProgram, unknown_name
+from ap_dialects.expr import Expr
 from ap_dialects.places import location_before, place
 
 _DIALECTS = ("ap", "index", "nvvm", "pd_op", "shape")
@@ -35,6 +36,10 @@ class CheckedOp(IRDLOperation):
 
     def local_symbols(self) -> Collection[str]:
         """What its properties may use besides the module's symbols."""
+        return ()
+
+    def stated_sizes(self) -> Sequence[Expr]:
+        """Those among which are the symbols that it binds in mid-run, and so declares."""
         return ()
 
     def verify_attributes(self) -> None:

@@ -55,9 +55,11 @@ from ap_dialects.text import text_attr, text_of
 Relation: TypeAlias = Literal["equals", "at_least", "broadcasts_with"]
 Sizes: TypeAlias = tuple[Expr, ...]
 
+_DIMENSION = re.compile(r"[SV](0|[1-9]\d*)")
+
 
 def dimension_number(name: str) -> int:
-    if not re.fullmatch(r"[SV](0|[1-9]\d*)", name):
+    if not _DIMENSION.fullmatch(name):
         raise InvalidProgram(f"a dimension's symbol is S0, S1, ..., not {name}")
     return int(name[1:])
 
@@ -296,6 +298,12 @@ def found_symbols(module: ModuleOp) -> set[str]:
     }
 
 
+def bound_symbols(root: Operation) -> list[str]:
+    """Those that `ap.find` and control flow state as whole sizes. That declares them."""
+    sizes = (size for op in root.walk() if isinstance(op, CheckedOp) for size in op.stated_sizes())
+    return [size.atom for size in sizes if size.atom and _DIMENSION.fullmatch(size.atom)]
+
+
 def conditions_of(block: Block) -> list[RequireOp]:
     return [op for op in block.ops if isinstance(op, RequireOp)]
 
@@ -427,6 +435,7 @@ class ResolvesSymbols(OpTrait):
     def verify(self, op: Operation) -> None:
         declarations = (inner for inner in op.regions[0].ops if isinstance(inner, SymbolicDimOp))
         declared = {inner.symbol: None for inner in declarations if inner.is_unknown}
+        declared |= dict.fromkeys(bound_symbols(op))
         for user in op.walk():
             own = user.local_symbols() if isinstance(user, CheckedOp) else ()
             for attribute in user.properties.values():

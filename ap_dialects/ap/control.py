@@ -45,6 +45,9 @@ class FindOp(CheckedOp):
     def __init__(self, source: SSAValue, values: Sequence[Expr]) -> None:
         super().__init__(operands=[source], properties={"values": DimsAttr(tuple(values))})
 
+    def stated_sizes(self) -> Sequence[Expr]:
+        return self.values.data
+
     def verify_(self) -> None:
         check(dtype_of(self.source) == INT64, "expected int64")
         check(product(shape_of(self.source)) == len(self.values.data), "expected a size each")
@@ -141,6 +144,9 @@ class ControlOp(CheckedOp):
         given = cast(Operation, block.last_op).operands
         return given[len(given) - len(self.results) :]
 
+    def stated_sizes(self) -> Sequence[Expr]:
+        return [size for result in self.results for size in shape_of(result)]
+
     def verify_(self) -> None:
         check(len(self.operands) >= self.TESTS + self.carried, "an operand is missing")
         for condition in self.operands[: self.TESTS]:
@@ -235,6 +241,10 @@ class LoopOp(ControlOp):
         """The sizes that a carried argument's type states for some step."""
         shape = shape_of(self.body.block.args[number])
         return tuple(size.substitute({str(self.step): step}) for size in shape)
+
+    def stated_sizes(self) -> Sequence[Expr]:
+        inner = [size for argument in self.body.block.args for size in shape_of(argument)]
+        return [*self.counter.data, *inner, *super().stated_sizes()]
 
     def open_axes(self, number: int) -> list[int]:
         """The axes of a carried value whose sizes do not plainly follow from the step."""

@@ -12,15 +12,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects import ap, pd_op
-from ap_dialects.ap.control import block_of, steps_of
-from ap_dialects.binding import sizes_of, stated_by
+from ap_dialects.ap.control import block_of
+from ap_dialects.binding import sizes_of
 from ap_dialects.errors import InvalidProgram, blamed_on
 from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_dialects.places import blamed_on_line
 from ap_dialects.program import location_of, main_of, origin, update_type
 from ap_dialects.resizing import retype
-from ap_dialects.shape import conditions_of
+from ap_dialects.shape import bound_symbols, conditions_of
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import dtype_of, tensor_type
 from ap_passes.decompose.contents import Contents
@@ -167,16 +167,13 @@ def _settle(op: ap.ControlOp, stated: Expr, size: Expr, shapes: ShapeManager) ->
 
 
 def _declare_symbols(main: FuncOp, shapes: ShapeManager) -> None:
-    """One for each `?` of an input. Hand-written IR need not say which symbols are found."""
+    """Those that ops bind, which hand-written IR need not list, and one for each input's `?`."""
+    bound = set(map(str, bound_symbols(main)))
+    for name in sorted(bound):
+        shapes.declare(name)
     for argument in main.args:
         retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
-    given = given_symbols(main, shapes)
-    for op in steps_of(main.body.block):
-        if isinstance(op, ap.FindOp | ap.ControlOp):
-            stated = (size.atom for size in stated_by(op))
-            shapes.found.update(
-                name for name in stated if name and name in shapes.minimum.keys() - given
-            )
+    shapes.found.update(bound - given_symbols(main, shapes))
 
 
 @dataclass(frozen=True)

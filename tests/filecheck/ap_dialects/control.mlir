@@ -2,10 +2,6 @@
 
 shape.SymbolicDim @S1 found
 shape.SymbolicDim @V2 found
-shape.SymbolicDim @S3 found
-shape.SymbolicDim @S4 found
-shape.SymbolicDim @S5 found
-shape.SymbolicDim @S6 found
 // CHECK:      shape.SymbolicDim @S1 found
 // CHECK-NEXT: shape.SymbolicDim @V2 found
 

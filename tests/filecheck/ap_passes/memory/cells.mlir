@@ -2,8 +2,6 @@
 // RUN: xdsl-opt %s -p ap-infer-shapes,ap-fuse,ap-derive-indices,ap-plan-memory,ap-schedule-cpu \
 // RUN:   | xdsl-opt -p ap-cpu -t ap-llvm-ir | filecheck %s --check-prefix LLVM
 
-shape.SymbolicDim @S0
-shape.SymbolicDim @S1
 func.func @main(%x: tensor<8xf32>, %n: tensor<i64>) -> tensor<8xf32> {
   ap.find %n as [S0]
   %filled = ap.for counting S1 to S0 (%buffer = %x : tensor<8xf32>) {
