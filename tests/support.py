@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +45,16 @@ def slow_after(count, values):
     return [value if number < count else slow(value) for number, value in enumerate(values)]
 
 
-def in_child(function, *arguments):
-    """Call a module's function in a new Python. Paddle's conversion of Python to a graph can
-    crash, which must fail only the tests that wait for it."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-        return child.submit(function, *arguments).result()
+def in_child(function, *arguments, attempts=8):
+    """Call a module's function in a new Python, and again if that process dies. Paddle's
+    conversion of Python to a graph now and then crashes, even in a process of its own."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+            return child.submit(function, *arguments).result()
+    except BrokenProcessPool:
+        if attempts == 1:
+            raise
+    return in_child(function, *arguments, attempts=attempts - 1)
 
 
 def assert_same(results, expected, tolerance=1e-5):
