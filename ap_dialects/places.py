@@ -25,6 +25,11 @@ def location_before(parser: AttrParser, word: str) -> FileLineColLoc:
     position = source.content.rfind(word.rpartition(".")[2], 0, parser.pos)
     if source.content.endswith(word, 0, end := position + len(word.rpartition(".")[2])):
         position = end - len(word)
+    return location_at(parser, position)
+
+
+def location_at(parser: AttrParser, position: int) -> FileLineColLoc:
+    source = parser.lexer.input
     starts = _line_starts(source.content)
     line = bisect_right(starts, position)
     column = position - starts[line - 1] + 1

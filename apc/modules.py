@@ -4,14 +4,27 @@ import os
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from ap_dialects.errors import InvalidProgram
+from ap_dialects.places import location_at
 from apc.frontend.importer import import_model
 from apc.model_files import find_graph
+
+
+class _LocatingParser(Parser):
+    """Ops in the generic form, and those of other dialects, remember their place too."""
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if isinstance(op.location, UnknownLoc):
+            op.location = location_at(self, start)
+        return op
 
 
 def parse_module(text: str, name: str = "<text>") -> ModuleOp:
@@ -20,7 +33,7 @@ def parse_module(text: str, name: str = "<text>") -> ModuleOp:
     for dialect, factory in Universe.get_multiverse().all_dialects.items():
         context.register_dialect(dialect, factory)
     try:
-        return Parser(context, text, name).parse_module()
+        return _LocatingParser(context, text, name).parse_module()
     except (ParseError, VerifyException) as error:
         raise InvalidProgram(str(error).strip()) from error
 

@@ -18,6 +18,7 @@ from ap_passes.decompose import decomposes
 from ap_passes.decompose.decomposer import DecomposePass
 from ap_passes.drr import MalformedRule, Rule, register
 from ap_passes.shapes.inference import InferShapesPass
+from apc.frontend.mappers import maps
 from apc.modules import load_module, parse_module
 from support import DEMO
 
@@ -82,7 +83,7 @@ SEGMENTS = "operandSegmentSizes = array<i32: 1>"
 WRONG_MODULES = [
     (
         program(f'%y = "pd_op.softmax"(%x) <{{{SEGMENTS}, axes = 0}}> : ({X}) -> {X}'),
-        "pd_op.softmax (%y): there is no attribute axes; did you mean axis?",
+        "wrong.mlir:3:3: pd_op.softmax (%y): there is no attribute axes; did you mean axis?",
     ),
     (
         program(f'%y = "pd_op.softmax"(%x) <{{{SEGMENTS}, axis = 0}}> {{axis = 1}} : ({X}) -> {X}'),
@@ -162,6 +163,7 @@ UNKNOWN_NAMES = [
     (lambda: schedules(ap.MatmulOp, "CPU"), "did you mean cpu?"),
     (lambda: schedules(ap.AddOp), "anchors no fusion"),
     (lambda: schedules(ap.AnchorOp), "anchors no fusion"),
+    (lambda: maps("cube", format="json"), "there is no format json, only legacy, pir"),
     (lambda: register(Sourceless), "no method `source`"),
     (lambda: decomposed(target="cpuu"), "there is no target cpuu; did you mean cpu?"),
     (lambda: decomposed(keep=("sofmax",)), "did you mean softmax?"),

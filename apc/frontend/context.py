@@ -178,6 +178,8 @@ class MappingContext:
         return self.emit(pd_op.FullOp, value=value, dtype=dtype)
 
     def emit(self, kind: type[PaddleOp], *arguments: Argument, **attributes: Any) -> SSAValue:
+        with blamed_on(self._label):
+            kind.check_names(attributes)
         return self.emit_all(kind, arguments, attributes)[0]
 
     def emit_all(

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, get_args
 
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_passes.extensions import Registry
 from apc.frontend.context import MappingContext
 from apc.frontend.source import MAX_OPS, Format, SourceOp
@@ -94,6 +94,8 @@ def maps(
 ) -> Callable[[MapFunctionT], MapFunctionT]:
     """Register a mapper. What it returns is bound to the variables in the slot `output`, which
     with `inplace` may have had a value before."""
+    if format not in get_args(Format):
+        raise unknown_name("format", format, get_args(Format))
 
     def register(function: MapFunctionT) -> MapFunctionT:
         for name in types:
