@@ -109,6 +109,19 @@ def test_arithmetic_on_sizes_wraps_and_rounds_as_its_type_does(tmp_path):
         assert_same(model.run(feed), paddle_answers(graph, feed))
 
 
+def test_a_size_that_wraps_only_for_huge_inputs_refuses_those(tmp_path):
+    def hashed(vector):
+        number = paddle.shape(vector)[0].astype("int32") * 1000
+        return [paddle.ones([number % 7 + 1]), number.reshape([1])]
+
+    graph = save_pir([hashed], tmp_path)
+    model = apc.compile(graph)
+    feed = {"vector": np.zeros(2_147_483, "float32")}
+    assert_same(model.run(feed), paddle_answers(graph, feed))
+    with pytest.raises(apc.InputError, match="32-bit arithmetic on sizes"):
+        model.run({"vector": np.zeros(2_147_484, "float32")})
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_ordinary_arithmetic_on_sizes_is_not_left_to_run_time(dtype, tmp_path):
     def ordinary_sizes(image):
@@ -121,3 +134,18 @@ def test_ordinary_arithmetic_on_sizes_is_not_left_to_run_time(dtype, tmp_path):
     module = load_module(str(save_pir([ordinary_sizes], tmp_path)))
     InferShapesPass().apply(Context(), module)
     assert not found_symbols(module)
+
+
+def test_multi_dot_makes_no_large_intermediate(tmp_path):
+    def chains(matrix, vector):
+        tall = matrix[:, :4].reshape([-1, 4])
+        wide = tall.transpose([1, 0])
+        products = [tall, wide, tall], [vector[:4].reshape([4]), wide, tall, wide, tall[:, 0]]
+        return [paddle.linalg.multi_dot(chain) for chain in products]
+
+    graph = save_pir([chains], tmp_path)
+    model = apc.compile(graph)
+    rng = np.random.default_rng(0)
+    feed = {"matrix": rng.random((500, 4), np.float32), "vector": rng.random(4, np.float32)}
+    assert_same(model.run(feed), paddle_answers(graph, feed))
+    assert not any("S0 * S0" in launch.flops for launch in model.interface.launches)

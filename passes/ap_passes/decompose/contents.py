@@ -27,6 +27,7 @@ from ap_dialects.expr import (
 from ap_dialects.indexing import at
 from ap_dialects.interpreter import fold
 from ap_dialects.ranges import Ranges
+from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import INT32, INT64, MAX_RANK, Array, DType, dtype_of, static_shape
 
 MAX_ELEMENTS = 256
@@ -110,6 +111,8 @@ class Contents:
     def __init__(self) -> None:
         self._known: dict[SSAValue, Array | None] = {}
         self._sizes = set[Expr]()
+        self._assumed: dict[SSAValue, frozenset[tuple[Expr, int]]] = {}
+        """For a value, the integers on the way to it that must not have wrapped, with limits."""
 
     def of(self, value: SSAValue) -> Array | None:
         pending = [value]
@@ -125,8 +128,32 @@ class Contents:
                 pending += missing
             else:
                 self._known[pending.pop()] = self._compute(op, shape)
+                self._assume_unwrapped(op)
         known = self._known[value]
         return None if known is None or any(isinstance(e, _Fraction) for e in known.flat) else known
+
+    def use(self, value: SSAValue, shapes: ShapeManager, origin: str) -> Array | None:
+        """As `of`, for a caller that relies on them. That puts conditions on huge sizes."""
+        if (known := self.of(value)) is not None:
+            for integer, limit in sorted(self._assumed.get(value, ()), key=str):
+                why = f"the {limit.bit_length() + 1}-bit arithmetic on sizes for {origin}"
+                shapes.require_at_least(expr(limit), integer, why)
+                shapes.require_at_least(integer, expr(-limit), why)
+        return known
+
+    def _assume_unwrapped(self, op: ap.Primitive) -> None:
+        """Sums and products are right modulo their type's range. What else takes one is not."""
+        if self._known[op.result] is None:
+            return
+        assumed = {pair for operand in op.operands for pair in self._assumed.get(operand, ())}
+        for operand in op.operands if _sees_wrapping(op) else ():
+            known = self._known[operand]
+            if known is not None and known.dtype == object and dtype_of(operand).kind == "i":
+                limit = int(np.iinfo(dtype_of(operand)).max)
+                computed = (e for e in known.flat if isinstance(e, Expr) and e not in self._sizes)
+                assumed.update((e, limit) for e in computed if _is_scaled(e))
+        if assumed:
+            self._assumed[op.result] = frozenset(assumed)
 
     def learn(self, value: SSAValue, elements: Sequence[Expr]) -> None:
         self._known = {v: known for v, known in self._known.items() if known is not None}
@@ -140,6 +167,7 @@ class Contents:
         """For the argument of a block, which stands for a value outside it."""
         self._known[value] = outer.of(outside)
         self._sizes |= outer._sizes
+        self._assumed[value] = outer._assumed.get(outside, frozenset())
 
     def unknown_sources(self, value: SSAValue) -> list[SSAValue]:
         """The integers from which sums, products and moves make an unknown tensor. Finding those
@@ -219,6 +247,20 @@ def _magnitude(value: Expr, size: int) -> int:
 
 _GROWING = ap.AddOp | ap.SubOp | ap.MulOp | ap.CastOp | ap.ReduceOp | ap.ScanOp
 _FOLLOWED = ap.ViewOp | ap.ConcatOp | ap.AddOp | ap.SubOp | ap.MulOp | ap.CastOp
+
+
+def _sees_wrapping(op: ap.Primitive) -> bool:
+    if isinstance(op, ap.CastOp):
+        return op.dtype.kind != "i" or op.dtype.itemsize > dtype_of(op.operands[0]).itemsize
+    return isinstance(op, ap.FloorDivOp | ap.MaxOp | ap.FmaxOp | ap.MinOp | ap.ComparisonOp)
+
+
+def _is_scaled(value: Expr) -> bool:
+    """Whether it multiplies a size. A sum of a few sizes is no larger than a tensor may be."""
+    return any(
+        len(atoms) > 1 or abs(factor) > (1 if atoms else _LARGE_SIZE[4])
+        for atoms, factor in value.terms.items()
+    )
 
 
 def _is_remainder(op: object) -> bool:

@@ -176,9 +176,12 @@ class Tensor:
     def where(self, chosen: Operand, otherwise: Operand) -> Tensor:
         return elementwise(ap.SelectOp, self, chosen, otherwise)
 
+    def _contents(self) -> Array | None:
+        return self.tracer.contents.use(self.value, self.tracer.shapes, self.tracer.origin)
+
     def elements(self) -> list[Any]:
         """The elements, which constants and shapes must decide."""
-        contents = self.tracer.contents.of(self.value)
+        contents = self._contents()
         if contents is None:
             raise Unsupported("an axis, step or scale that depends on data is not supported")
         return contents.ravel().tolist()
@@ -202,7 +205,7 @@ class Tensor:
 
     def scalar(self) -> Operand:
         """The one element, as a number or an expression where it is known."""
-        contents = self.tracer.contents.of(self.value)
+        contents = self._contents()
         return self.reshape(()) if contents is None else contents.item()
 
     def axis(self, axis: int, extra: int = 0) -> int:

@@ -75,7 +75,7 @@ class Inference:
 
     def elements(self, value: SSAValue) -> list[Any] | None:
         """Numbers or expressions, if constants and shapes decide them."""
-        contents = self._contents.of(self._stand_in(value))
+        contents = self._contents.use(self._stand_in(value), self.shapes, "a branch or a loop")
         return None if contents is None else contents.ravel().tolist()
 
     def _capture(self, value: SSAValue, outside: SSAValue) -> None:

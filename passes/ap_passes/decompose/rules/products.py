@@ -1,13 +1,14 @@
 """Matrix products."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
+from ap_dialects.expr import product
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.shapes import with_rank
 from ap_passes.decompose.tensor import Tensor
+from ap_passes.estimates import typical
 
 
 @decomposes(pd_op.MatmulOp, pd_op.BmmOp, pd_op.MvOp)
@@ -55,7 +56,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool) -
 
 @decomposes(pd_op.MultiDotOp)
 def multi_dot(xs: Sequence[Tensor]) -> Tensor:
-    return reduce(matmul, xs)
+    """The cheapest pair is multiplied first."""
+    chain = list(xs)
+
+    def cost(left: int) -> int:
+        a, b = chain[left : left + 2]
+        return typical(product([*a.shape, *b.shape[1:]]))
+
+    while len(chain) > 1:
+        left = min(range(len(chain) - 1), key=cost)
+        chain[left : left + 2] = [matmul(*chain[left : left + 2])]
+    return chain[0]
 
 
 @decomposes(pd_op.KronOp)
