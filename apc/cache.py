@@ -19,6 +19,7 @@ from apc.artifact import SUFFIX, Artifact
 from apc.model_files import files_of
 from apc.runtime.errors import Error
 from apc.runtime.processor import Processor, llvm
+from apc.stamps import file_stamps
 
 MAX_BYTES = 4 << 30
 """Past this, the entries that were used longest ago go."""
@@ -33,19 +34,14 @@ _has_warned = False
 class Key:
     name: str
     graph: Path
-    stamps: list[object]
+    stamps: object
     """Of the model's files before they were hashed."""
-
-
-def _stamps(graph: Path) -> list[object]:
-    statuses = {file: file.stat() for file in files_of(graph)}
-    return [(file, s.st_ino, s.st_size, s.st_ctime_ns) for file, s in statuses.items()]
 
 
 def key(graph: Path, processor: Processor, options: object) -> Key:
     """From the content of the model's files, and of the compiler's and its plugins'. Times and
     sizes would be quicker, but images and archives give different files the same ones."""
-    stamps = _stamps(graph)
+    stamps = file_stamps(files_of(graph))
     releases = [version(library) for library in _LIBRARIES]
     settings = processor, processor.triple, llvm.llvm_version_info, releases, graph.suffix, options
     digest = hashlib.sha256(repr(settings).encode())
@@ -93,7 +89,7 @@ def store(key: Key, artifact: Artifact) -> None:
 
 def _has_changed(key: Key) -> bool:
     try:
-        return _stamps(key.graph) != key.stamps
+        return file_stamps(files_of(key.graph)) != key.stamps
     except OSError:
         return True
 

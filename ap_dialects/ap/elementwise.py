@@ -16,6 +16,8 @@ class ElementwiseOp(Primitive):
     ARITY: ClassVar[int] = 2
     KINDS: ClassVar[str] = "fiu"
     """The NumPy kinds of element that the op accepts."""
+    IS_COSTLY: ClassVar[bool] = False
+    """Whether it takes many instructions."""
 
     def __init__(self, *operands: SSAValue) -> None:
         self._define(operands, shape_of(operands[0]), self.result_dtype(dtype_of(operands[-1])))
@@ -39,6 +41,7 @@ class ElementwiseOp(Primitive):
 class FloatFunctionOp(ElementwiseOp):
     ARITY: ClassVar[int] = 1
     KINDS: ClassVar[str] = "f"
+    IS_COSTLY: ClassVar[bool] = True
 
 
 class ComparisonOp(ElementwiseOp):
@@ -96,12 +99,14 @@ class FmodOp(ElementwiseOp):
 
     name = "ap.fmod"
     KINDS: ClassVar[str] = "f"
+    IS_COSTLY: ClassVar[bool] = True
 
 
 @irdl_op_definition
 class PowOp(ElementwiseOp):
     name = "ap.pow"
     KINDS: ClassVar[str] = "f"
+    IS_COSTLY: ClassVar[bool] = True
 
 
 @irdl_op_definition

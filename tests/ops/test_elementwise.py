@@ -112,6 +112,7 @@ BOTH = [
     lambda x: op.hard_sigmoid(X=x, slope=1 / 6, offset=0.4),
     lambda x: op.softplus(X=x, beta=2.0, threshold=1.0),
     lambda x: each("mish hard_shrink", X=x, threshold=1.0),
+    lambda edges, double: [op.mish(X=edges), op.mish(X=op.scale(X=double, scale=8.0))],
     lambda x: op.softshrink(X=x, **{"lambda": 1.2}),
     lambda x: op.thresholded_relu(X=x, threshold=0.3, value=-2.0),
     lambda x: op.stanh(X=x, scale_a=0.3, scale_b=2.0),

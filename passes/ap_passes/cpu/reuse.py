@@ -29,7 +29,7 @@ def worth_keeping(
         if value in first_pass and value not in kept:
             ops = [op for op in _always_computed([value], kept.__contains__) if varies(op)]
             loads = sum(isinstance(op, ap.LoadOp | ap.MatmulOp) for op in ops)
-            if loads > 1 or any(isinstance(op, ap.FloatFunctionOp | ap.PowOp) for op in ops):
+            if loads > 1 or any(isinstance(op, ap.ElementwiseOp) and op.IS_COSTLY for op in ops):
                 kept[value] = first_pass[value]
         return value in kept
 

@@ -141,7 +141,7 @@ def _may_be_same(view: ap.ViewOp) -> bool:
 def _is_cheaply_generated(op: Operation | Block, depth: int = 6) -> bool:
     if isinstance(op, ap.SplatOp | ap.IotaOp):
         return True
-    cheap = isinstance(op, ap.ElementwiseOp) and not isinstance(op, ap.FloatFunctionOp | ap.PowOp)
+    cheap = isinstance(op, ap.ElementwiseOp) and not op.IS_COSTLY
     return (
         cheap
         and depth > 0

@@ -81,7 +81,7 @@ class Body:
     def cost(self, values: Iterable[SSAValue]) -> int:
         """About how many vector instructions computing these values takes."""
         ops = [op for op in self.cone(values) if not isinstance(op, ap.SplatOp)]
-        return sum(14 if isinstance(op, ap.FloatFunctionOp | ap.PowOp) else 1 for op in ops)
+        return sum(14 if isinstance(op, ap.ElementwiseOp) and op.IS_COSTLY else 1 for op in ops)
 
     def plain_load(self, value: SSAValue) -> ap.LoadOp | None:
         op = value.owner

@@ -10,6 +10,9 @@ from ap_passes.decompose.rules.elementary import erf, exp, log, tanh
 from ap_passes.decompose.rules.layouts import per_channel
 from ap_passes.decompose.tensor import Operand, Tensor
 
+_SATURATED = 20
+"""From here on, tanh is 1 in every type."""
+
 
 @decomposes(pd_op.ReluOp)
 def relu(x: Tensor) -> Tensor:
@@ -102,7 +105,13 @@ def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
 
 @decomposes(pd_op.MishOp)
 def mish(x: Tensor, **settings: float) -> Tensor:
-    return x * tanh(softplus(x, beta=1, threshold=settings["lambda"]))
+    """tanh(log(1 + e)) = n / (n + 2) for n = e * (e + 2), which spares both functions."""
+    threshold = settings["lambda"]
+    if threshold < _SATURATED:
+        return x * tanh(softplus(x, beta=1, threshold=threshold))
+    power = (exp(x.minimum(_SATURATED)) + 1) - 1  # Paddle's 1 + e drops a tiny e
+    grown = power * (power + 2)
+    return x * (grown / (grown + 2))
 
 
 @decomposes(pd_op.SoftsignOp)
