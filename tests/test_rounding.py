@@ -55,12 +55,24 @@ def test_winograd_keeps_each_input_within_its_windows(window, strides, dilations
     module = g.module([convolve(g, x, normal(*window, 24, 74) / 16, strides, dilations)])
     model = compile_module(module.clone(), processor)
     assert uses_winograd(model)
-    for size, value in enumerate([1e3, 1e9, -3.4e38, np.nan, np.inf, 0], 13):
+    for size, value in enumerate([1e3, 1e5, 1e9, -3.4e38, np.nan, np.inf, 0], 13):
         for place in np.s_[1, ..., 6, 7, 3], np.s_[0, ..., 5:, 9:, :]:
             image = normal(2, *(3, size, 17)[-len(window) :], 24)
             image[place] = value
             [result] = run_guarded(model, [image])
             assert_within(result, *bounds_of(module, [image]), f"{value} at {place}")
+
+
+@pytest.mark.parametrize("outputs", [1, 17])
+def test_winograd_guards_a_lone_output(outputs):
+    g = Graph()
+    module = g.module([convolve(g, g.input(1, g.size(), 30, 64), normal(3, 3, 64, outputs) / 24)])
+    model = compile_module(module.clone())
+    assert uses_winograd(model)
+    image = normal(1, 30, 30, 64)
+    image[0, 5, 6, 7] = 1e6
+    image[0, 14:, 17:] = 0
+    assert_within(*model.run({"x0": image}), *bounds_of(module, [image]))
 
 
 def test_winograd_weighs_channels_as_the_filter_does():

@@ -19,9 +19,6 @@ every_processor = pytest.mark.parametrize(
 )
 
 
-WINOGRAD = ["magnitudes", "winograd"]
-
-
 def kernels(model):
     return [launch.kernel.rpartition("_")[0] for launch in model.interface.launches]
 
@@ -74,7 +71,7 @@ def test_convolution(processor, kernel, inputs, outputs, options):
     y = g.conv(g.input(g.size(), g.size(), g.size(), inputs), outputs, **options)
     cases = [1, 1, 1], [0, 4, 4], [2, 7, 9], [1, 30, 53]
     model = g.check([(y + g.weight(outputs)).maximum(0)], *cases, processor=processor)
-    assert kernels(model)[-1] == kernel
+    assert kernels(model) == [kernel]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +95,7 @@ def test_winograd_on_long_strided_and_deep_filters(window, strides, dilations):
     filter = g.weight(*window, 24, 72, fan_in=24 * math.prod(window))
     y = g.tracer.emit(ap.ConvOp(x.value, filter.value, slides, sizes, 1))
     cases = [sizes[: len(window)] for sizes in ([1, 1, 1], [5, 14, 6], [23, 9, 3])]
-    assert kernels(g.check([y.maximum(0)], *cases)) == WINOGRAD
+    assert kernels(g.check([y.maximum(0)], *cases)) == ["winograd"]
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -123,7 +120,7 @@ def test_parallel_layers_become_one(stride, groups):
 
 def test_winograd_with_small_tiles_where_weights_outweigh_pixels():
     g = Graph()
-    assert kernels(g.check([g.conv(g.input(1, 5, 7, 256), 256, 3)])) == WINOGRAD
+    assert kernels(g.check([g.conv(g.input(1, 5, 7, 256), 256, 3)])) == ["winograd"]
 
 
 @every_processor

@@ -27,12 +27,12 @@ def looks_trained(weights: Array) -> bool:
     largest = largest_by_output(matrix)
     if not 1 / _RANGE <= largest.max() <= _RANGE:
         return False
-    is_live = largest > _DEAD
+    live = is_live(largest)
     # A few rows clear nearly every trained output, so that large weights are read only once.
-    suspects = is_live & _is_regular(matrix[:_SAMPLE_ROWS], largest)
+    suspects = live & _is_regular(matrix[:_SAMPLE_ROWS], largest)
     regular = _is_regular(matrix[:, suspects], largest[suspects])
     if len(matrix) == 1:  # one weight in some thousands is regular by chance
-        return regular.sum() < is_live.sum()
+        return regular.sum() < live.sum()
     return not regular.any()
 
 
@@ -41,9 +41,9 @@ def largest_by_output(weights: Array) -> Array:
     return np.maximum(matrix.max(axis=0), -matrix.min(axis=0)).astype(np.float64)
 
 
-def live_outputs(weights: Array) -> Array:
-    """The weights of the outputs that depend on the input."""
-    return weights[..., largest_by_output(weights) > _DEAD]
+def is_live(largest: Array) -> Array:
+    """Whether outputs with these largest weights depend on the input."""
+    return largest > _DEAD
 
 
 def _is_regular(matrix: Array, largest: Array) -> Array:

@@ -16,6 +16,7 @@ from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.packing import in_panels, pack_panel, staged_rows, staging
 from ap_passes.cpu.tiles import Left
 from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
@@ -60,21 +61,21 @@ def stage_windows(op: ap.ConvOp, block: Block, most: int, first_channel: Expr) -
             positions = [s.position(p, t) for s, p, t in zip(op.slides, pixel, taps, strict=True)]
             target = staged + row * pitch + flatten(taps, window) * inputs
 
-            def copy(inside: bool) -> None:
+            def copy() -> None:
                 for channel, lanes in k.sweep(inputs, op.dtype, vectors=4, cuts=cuts):
                     point = body.at(lanes, [batch, *positions, first_channel + channel])
-                    lanes.write(
-                        target,
-                        channel,
-                        point.read(op.source) if inside else k.constant(0, op.dtype),
-                    )
+                    lanes.write(target, channel, point.read(op.source))
 
-            k.branch(
-                k.inside(positions, shape_of(op.source)[1:-1]),
-                lambda: copy(True),
-                lambda: copy(False),
-            )
+            is_inside = k.inside(positions, shape_of(op.source)[1:-1])
+            k.branch(is_inside, copy, partial(_clear, k, target, inputs))
     return staged_rows(k, staged, pitch)
+
+
+def _clear(k: Kernel, start: Memory, count: int) -> None:
+    """The zero is loaded. LLVM would keep a literal in a register, and spill a sum to make room."""
+    zero = k.load(k.site.host.constant(np.zeros(1, start.dtype)))
+    for position, lanes in k.sweep(count, start.dtype, vectors=4):
+        lanes.write(start, position, zero)
 
 
 def _is_planar(site: Site, op: ap.ConvOp, blocks: RowBlocks) -> bool:

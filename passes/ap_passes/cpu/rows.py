@@ -86,7 +86,7 @@ class RowProgram:
         )
         for op in self.reductions:
             if held:
-                result = _combined(op.combiner, [point.vector(op.source) for point in held])
+                result = _combined(op, [point.vector(op.source) for point in held])
             else:
                 result = self._sum(
                     op, count, lanes.width, lambda step: point_at(step).vector(op.source)
@@ -119,7 +119,15 @@ class RowProgram:
 
         found = runs(k, 0, self.inner.count, native * VECTORS, native, self.cuts)
         parts = [self._sum(op, run.steps, run.width, partial(element, run)) for run in found]
-        return reduce_vectors(op.combiner, parts or [self._neutral(op, 1)], native)
+        # Whole vectors are combined first, so that lanes are crossed only once.
+        whole = [
+            p.lanes(range(i, i + native))
+            for p in parts
+            for i in range(0, p.width - native + 1, native)
+        ]
+        vectors = [_combined(op, whole)] if whole else []
+        scalars = [v.reduce(op.combiner) for v in vectors + [p for p in parts if p.width < native]]
+        return _combined(op, scalars or [self._neutral(op, 1)])
 
     def _neutral(self, op: ap.ReduceOp, width: int) -> Value:
         return self.k.constant(ap.neutral(op.combiner, op.dtype), op.dtype).spread(width)
@@ -145,21 +153,11 @@ class RowProgram:
         return run(0, ceil_div(count, size), block)
 
 
-def reduce_vectors(combiner: ap.Combiner, parts: Sequence[Value], native: int) -> Value:
-    """All the lanes of some vectors. Whole ones are combined first, so that lanes are crossed only
-    once."""
-    whole = [
-        part.lanes(range(first, first + native))
-        for part in parts
-        for first in range(0, part.width - native + 1, native)
-    ]
-    vectors = [_combined(combiner, whole)] if whole else []
-    vectors += [part for part in parts if part.width < native]
-    return _combined(combiner, [vector.reduce(combiner) for vector in vectors])
-
-
-def _combined(combiner: ap.Combiner, values: Sequence[Value]) -> Value:
+def _combined(op: ap.ReduceOp, values: Sequence[Value]) -> Value:
     """As a balanced tree."""
-    if (half := len(values) // 2) == 0:
-        return values[0]
-    return _combined(combiner, values[:half]).combine(combiner, _combined(combiner, values[half:]))
+    half = len(values) // 2
+    return (
+        _combined(op, values[:half]).combine(op.combiner, _combined(op, values[half:]))
+        if half
+        else values[0]
+    )

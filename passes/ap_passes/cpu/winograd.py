@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, product
 from ap_dialects.indexing import unflatten
-from ap_dialects.tensors import BOOL, FLOAT32, shape_of
+from ap_dialects.tensors import FLOAT32, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
 from ap_passes.cpu.convolution import stage_windows
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.packing import in_panels, staged_rows, staging
 from ap_passes.cpu.tiles import Stream, Tiling
 from ap_passes.cpu.winograd_axes import Axis, best_axes, count_points, transformed_filter
-from ap_passes.cpu.winograd_guard import Guard, can_guard
+from ap_passes.cpu.winograd_guard import Guard, can_guard, with_probes
 from ap_passes.cpu.winograd_transforms import Transform
 from ap_passes.exactness import looks_trained
 from ap_passes.kernel.axes import Loops, Place, index_of
@@ -45,7 +45,6 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     weights = site.body.constant(op.filter)
     if points == 1 or weights is None or not (looks_trained(weights) and can_guard(weights)):
         return False
-    guard = Guard.measure(site, op, axes, weights)
     depth = inputs * math.prod(axis.pieces for axis in axes)
     grid = (op.shape[0], *(site.host.define(axis.tiles) for axis in axes))
     tiling = Tiling.choose(site.target, product(grid), depth, outputs, op.dtype)
@@ -54,7 +53,9 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     most = cache // 3 // (points * int(depth))
     most = min(max(most, 12 if points * int(depth * outputs) <= 4 * cache else 30), 48)
     blocks = RowBlocks.of(site, tiling, Loops((), ()), Loops.separate(grid, range(len(grid))), most)
-    packed = site.host.constant(in_panels(tiling, transformed_filter(axes, weights)).swapaxes(0, 1))
+    probed = with_probes(weights, tiling.native)
+    guard = Guard.of(site, axes, tiling, probed)
+    packed = site.host.constant(in_panels(tiling, transformed_filter(axes, probed)).swapaxes(0, 1))
     plain = weights.reshape(-1, int(outputs))
     direct = _DirectSum(
         replace(tiling, depth=expr(len(plain)), rows=axes[-1].transform.outputs),
@@ -65,9 +66,6 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
         spectra, pitch = staging(k, blocks.most, depth * points, op.dtype)
         results, stride = staging(k, blocks.most, expr(tiling.width * points), op.dtype)
         _transform_input(op, axes, block, spectra, pitch)
-        is_even = k.stack(blocks.most, BOOL)
-        for tile in k.loop(block.rows):
-            k.store(is_even + tile, guard.is_even(k, _corner(axes, block, tile)))
 
         def emit(panel: Expr, count: Expr) -> None:
             for point in k.loop(points):
@@ -81,11 +79,10 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
             pixels = k.stack(math.prod(a.transform.outputs for a in axes) * tiling.width, op.dtype)
             for tile in k.loop(block.rows):
                 corner = _corner(axes, block, tile)
+                products = results + tile * stride
+                _transform_output(k, axes, tiling, count, products, pixels)
                 k.branch(
-                    k.load(is_even + tile),
-                    lambda: _transform_output(
-                        k, axes, tiling, count, results + tile * stride, pixels
-                    ),
+                    guard.rejects(k, corner, panel, count, products, pixels),
                     lambda: direct.compute(k, op, axes, corner, panel, count, pixels),
                 )
                 _store_tile(k, op, axes, corner, tiling, panel, count, pixels)

@@ -1,158 +1,116 @@
-"""Finds the tiles that Winograd's method would get wrong.
+"""Finds the tiles that Winograd's method has got wrong.
 
 The transforms mix all the inputs of a tile, so each output is off by a rounding of the tile's
-largest input. That is ordinary rounding only if the output's own window holds one about as large.
-
-A magnitude is the bits of a non-negative float32, since as integers those put NaN above infinity.
+largest. That is ordinary rounding only if the output's own pixel has a channel about as large.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
-from ap_dialects import ap
-from ap_dialects.expr import Expr, Int, expr, maximum, product
-from ap_dialects.indexing import Shape, flatten, unflatten
-from ap_dialects.tensors import FLOAT32, INT32, Array, shape_of
+from ap_dialects.expr import Expr, ceil_div
+from ap_dialects.tensors import FLOAT32, INT32, Array
 from ap_passes.cpu.kernel import Kernel, Site
-from ap_passes.cpu.rows import VECTORS, reduce_vectors
-from ap_passes.cpu.winograd_axes import Axis
-from ap_passes.exactness import largest_by_output, live_outputs
-from ap_passes.kernel.axes import Loops, index_of
+from ap_passes.cpu.tiles import Tiling
+from ap_passes.cpu.winograd_axes import Axis, count_points
+from ap_passes.exactness import is_live, largest_by_output
 from ap_passes.kernel.builder import Memory
-from ap_passes.kernel.lanes import Lanes, Run, runs
 from ap_passes.kernel.values import Value
 
-_MAX_CONTRAST = 16
-"""Between a tile and its faintest window. In trained networks it stays under 8."""
-_MAX_MAGNITUDE = 2.0**100
-"""Below this, neither the transforms nor the sums overflow."""
-_MAX_GAIN = 2.0**40
+_OCTAVE = 1 << 23
+"""In the bits of a float32."""
+_MAX_CONTRAST = 5 * _OCTAVE
+"""Between a tile and its faintest pixel. In trained networks it stays under 4 octaves."""
+_PRODUCT_GROWTH = 2 * _OCTAVE
+"""About how much larger the products in a tile are than its outputs."""
 _ALL_BUT_SIGN = 2**31 - 1
+_INFINITY = 255 * _OCTAVE
 
 
 def can_guard(weights: Array) -> bool:
-    """Whether a window's magnitude speaks for every output: each reads every tap, and most of the
-    channels. A masked or block-diagonal filter does not."""
-    live = live_outputs(weights)
-    reads = live.reshape(-1, *live.shape[-2:]) != 0  # tap, channel, output
-    reads_channel = reads.any(axis=0)
-    live_channels = reads_channel.any(axis=1).sum()
-    reads_most = reads_channel.sum(axis=0) >= 0.75 * live_channels
+    """Whether any output channel speaks for the others: each reads every tap, and most of the
+    inputs. A masked or block-diagonal filter does not."""
+    live = weights[..., is_live(largest_by_output(weights))]
+    reads = live.reshape(-1, *live.shape[-2:]) != 0  # tap, input, output
+    reads_input = reads.any(axis=0)
+    live_inputs = reads_input.any(axis=1).sum()
+    reads_most = reads_input.sum(axis=0) >= 0.75 * live_inputs
     return bool(reads.any(axis=1).all() and reads_most.all())
 
 
-def _gains(weights: Array) -> Array:
-    """How strongly each input channel counts in the outputs, from 1 to `_MAX_GAIN`."""
-    live = live_outputs(weights)
-    strongest = np.abs(live).reshape(-1, *live.shape[-2:]).max(axis=0)
-    shares = (strongest / largest_by_output(strongest)).max(axis=1)
-    return np.maximum(shares * _MAX_GAIN, 1).astype(FLOAT32)
+def with_probes(weights: Array, native: int) -> Array:
+    """Fills up the last vector of outputs with filters that only the guard reads. Without them, a
+    layer with one output would seem faint wherever that is near 0."""
+    spare = -weights.shape[-1] % native
+    strongest = weights[..., [largest_by_output(weights).argmax()]]
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (*weights.shape[:-1], spare))
+    return np.concatenate([weights, strongest * signs], axis=-1) if spare else weights
 
 
 @dataclass(frozen=True)
 class Guard:
     axes: Sequence[Axis]
-    magnitudes: Memory
-    """Of each input pixel that a tile covers, with zeros for the padding."""
-    shape: Shape
+    tiling: Tiling
+    gains: Memory
+    """For each output channel, the factor that puts it on one scale with the others."""
 
     @staticmethod
-    def measure(site: Site, op: ap.ConvOp, axes: Sequence[Axis], weights: Array) -> "Guard":
-        """Launches the kernel that finds the magnitudes."""
-        extents = [_extent(axis) for axis in axes]
-        magnitudes = site.host.scratch(op.shape[0] * product(extents), INT32)
-        shape = (op.shape[0], *map(site.host.define, extents))
-        gains = site.host.constant(_gains(weights))
-        _, *sizes, channels = shape_of(op.source)
-        lines = Loops.separate(shape, range(len(axes)))
-        cost = shape[-1] * (4 * channels // site.target.lanes(FLOAT32) + 10)
-        with site.launch("magnitudes", lines.count, cost) as k:
-            for line in k.items():
-                batch, *outer = index_of(len(axes), lines.locate(k, line))
-                for column in k.loop(shape[-1]):
-                    padded = zip([*outer, column], axes, strict=True)
-                    pixel = [position - axis.slide.before for position, axis in padded]
-                    [magnitude] = k.branch(
-                        k.inside(pixel, sizes),
-                        lambda: [_magnitude(k, op, gains, [batch, *pixel])],
-                        lambda: [k.constant(0, INT32)],
-                    )
-                    k.store(magnitudes + line * shape[-1] + column, magnitude)
-        return Guard(axes, magnitudes, shape)
+    def of(site: Site, axes: Sequence[Axis], tiling: Tiling, weights: Array) -> "Guard":
+        largest = largest_by_output(weights)
+        gains = np.divide(1, largest, np.zeros_like(largest), where=is_live(largest))
+        return Guard(axes, tiling, site.host.constant(gains.astype(FLOAT32)))
 
-    def is_even(self, k: Kernel, corner: Sequence[Expr]) -> Value:
-        """Whether the transforms suit a tile, given as its image and its first output."""
-        *outer, top, left = corner
+    def rejects(
+        self,
+        k: Kernel,
+        corner: Sequence[Expr],
+        panel: Expr,
+        count: Expr,
+        products: Memory,
+        pixels: Memory,
+    ) -> Value:
+        """For one panel of a tile, given before and after the output transform."""
+        native, width = self.tiling.native, self.tiling.width
+        starts = range(0, int(ceil_div(count, native)) * native, native)
+        gains = [k.load(self.gains + panel * width + start, native) for start in starts]
+        *_, top, left = corner
         down, across = self.axes[-2:]
-        lanes = Lanes(k, across.transform.outputs)
-        sizes = [axis.slide.size for axis in self.axes]
-        covered = [axis.covered_taps for axis in self.axes]
+        side = across.transform.outputs
 
-        def step(row: Expr, extremes: list[Value]) -> list[Value]:
-            largest, faintest = extremes
-            outputs = [
-                *outer,
-                top + row * down.output_step,
-                left + lanes.index * across.output_step,
-            ]
-            windows = self._largest(lanes, outputs, sizes)
-            mixed_in = windows if covered == sizes else self._largest(lanes, outputs, covered)
-            exists = k.integer(row).compare("lt", k.integer(down.outputs_from(top)))
-            return [largest.maximum(mixed_in), exists.where(faintest.minimum(windows), faintest)]
+        def magnitude(pixel: Memory) -> Value:
+            """In each lane, as bits, which keep their order and put NaN above infinity."""
+            vectors = [k.load(pixel + start, native) for start in starts]
+            scaled = map(Value.__mul__, vectors, gains)
+            sizes = (value.convert("bitcast", INT32) & _ALL_BUT_SIGN for value in scaled)
+            return reduce(Value.maximum, sizes)
 
-        initial = [k.constant(n, INT32).spread(lanes.width) for n in (0, _ALL_BUT_SIGN)]
-        largest, faintest = k.fold(down.transform.outputs, initial, step)
-        if lanes.width > 1:
-            exists = k.first_lanes(expr(across.outputs_from(left)), lanes.width)
-            faintest = exists.where(faintest, _ALL_BUT_SIGN)
-        limit = faintest.reduce("min").convert("bitcast", FLOAT32) * _MAX_CONTRAST
-        tile = largest.reduce("max").convert("bitcast", FLOAT32)
-        return tile.compare("le", limit.minimum(_MAX_MAGNITUDE))
+        magnitudes = k.stack(down.transform.outputs * side * native, INT32)
 
-    def _largest(self, lanes: Lanes, outputs: Sequence[Expr], window: Sequence[int]) -> Value:
-        """In the window of each lane's output."""
-        k = lanes.k
-        batch, *pixel = outputs
+        def measure_row(row: Expr, largest: list[Value]) -> list[Value]:
+            for pixel in (row * side + column for column in range(side)):
+                k.store(magnitudes + pixel * native, own := magnitude(pixels + pixel * width))
+                largest = [largest[0].maximum(own)]
+            return largest
 
-        def at(*taps: Int) -> Value:
-            slides = (axis.slide for axis in self.axes)
-            padded = [
-                slide.position(output, tap) + slide.before
-                for slide, output, tap in zip(slides, pixel, taps, strict=True)
-            ]
-            return lanes.read(self.magnitudes, flatten([batch, *padded], self.shape))
+        def measure_product(point: Expr, largest: list[Value]) -> list[Value]:
+            return [largest[0].maximum(magnitude(products + point * width) - _PRODUCT_GROWTH)]
 
-        def step(line: Expr, largest: list[Value]) -> list[Value]:
-            along = (at(*unflatten(line, window[:-1]), tap) for tap in range(window[-1]))
-            return [reduce(Value.maximum, along, largest[0])]
+        largest = k.fold(down.transform.outputs, [k.constant(0, INT32).spread(native)], measure_row)
+        if any(axis.covered_taps > axis.slide.size for axis in self.axes):
+            # What meets only the zeros that fill up the filter shows in no output.
+            largest = k.fold(count_points(self.axes), largest, measure_product)
+        tile = largest[0].reduce("max")
 
-        return k.fold(math.prod(window[:-1]), [k.constant(0, INT32).spread(lanes.width)], step)[0]
+        def note_row(row: Expr, passed: list[Value]) -> list[Value]:
+            def note_pixel(column: Expr, passed: list[Value]) -> list[Value]:
+                own = k.load(magnitudes + (row * side + column) * native, native)
+                return [(passed[0] << 1) | own.compare("gt", tile - _MAX_CONTRAST).cast(INT32)]
 
+            return k.fold(across.outputs_from(left), passed, note_pixel)
 
-def _extent(axis: Axis) -> Expr:
-    """Of the padded input that the tiles along an axis cover."""
-    last_output = axis.tiles * axis.transform.outputs - 1
-    last_input = axis.slide.position(last_output, axis.covered_taps - 1) + axis.slide.before
-    return maximum(last_input + 1, 0)
-
-
-def _magnitude(k: Kernel, op: ap.ConvOp, gains: Memory, pixel: Sequence[Expr]) -> Value:
-    """The largest of a pixel's channels, each times its gain."""
-    body = k.site.body
-    native = k.site.target.lanes(FLOAT32)
-
-    def step(run: Run, number: Expr, largest: list[Value]) -> list[Value]:
-        channel, lanes = run.at(number)
-        scaled = body.at(lanes, [*pixel, channel]).read(op.source) * lanes.read(gains, channel)
-        return [largest[0].maximum(scaled.convert("bitcast", INT32) & _ALL_BUT_SIGN)]
-
-    cuts = body.cuts([op.source], len(pixel))
-    parts = [
-        k.fold(run.steps, [k.constant(0, INT32).spread(run.width)], partial(step, run))[0]
-        for run in runs(k, 0, shape_of(op.source)[-1], VECTORS * native, native, cuts, overlap=True)
-    ]
-    return reduce_vectors("max", parts, native)
+        # A bit for each pixel, which is set in the lanes where that pixel is large enough.
+        [passed] = k.fold(down.outputs_from(top), [k.constant(-1, INT32).spread(native)], note_row)
+        has_faint_pixel = passed.combine_lanes(Value.__or__).compare("ne", -1)
+        return has_faint_pixel | tile.compare("ge", _INFINITY)

@@ -245,9 +245,12 @@ class Value:
         return methods[combiner](self, other)
 
     def reduce(self, combiner: ap.Combiner) -> Value:
-        """All the lanes, a power of two, combined as a tree."""
+        return self.combine_lanes(lambda low, high: low.combine(combiner, high))
+
+    def combine_lanes(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """All the lanes, a power of two, as a tree."""
         if self.width == 1:
             return self
         half = self.width // 2
         low, high = self.lanes(range(half)), self.lanes(range(half, self.width))
-        return low.combine(combiner, high).reduce(combiner)
+        return combine(low, high).combine_lanes(combine)
