@@ -45,8 +45,9 @@ def with_probes(weights: Array, native: int) -> Array:
     layer with one output would seem faint wherever that is near 0."""
     spare = -weights.shape[-1] % native
     strongest = weights[..., [largest_by_output(weights).argmax()]]
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (*weights.shape[:-1], spare))
-    return np.concatenate([weights, strongest * signs], axis=-1) if spare else weights
+    signs = np.random.default_rng(0).choice([-1, 1], (*weights.shape[:-1], spare))
+    probes = strongest * signs.astype(weights.dtype)
+    return np.concatenate([weights, probes], axis=-1) if spare else weights
 
 
 @dataclass(frozen=True)
