@@ -22,7 +22,7 @@ class _LocatingParser(Parser):
     def parse_operation(self) -> Operation:
         start = self.pos
         op = super().parse_operation()
-        if isinstance(op.location, UnknownLoc):
+        if isinstance(op.location, UnknownLoc) and not isinstance(op, ModuleOp):
             op.location = location_at(self, start)
         return op
 
