@@ -85,6 +85,7 @@ def test_ranges_simplify_and_bound_soundly(has_indices):
     assert changed > CASES // 10
 
 
+@pytest.mark.slow
 def test_what_is_proved_holds():
     proved = 0
     for rng in cases():

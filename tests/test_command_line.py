@@ -266,6 +266,7 @@ def test_a_file_for_another_processor_can_be_inspected_but_not_run(apc):
     assert other in apc("run net.apc -i x=x.npy")[1]
 
 
+@pytest.mark.slow
 def test_the_ir_after_each_pass_is_the_same_model(apc, folder):
     assert apc("inspect net --dump ir") == apc("inspect net")
     files = sorted((folder / "ir").iterdir())

@@ -45,7 +45,7 @@ def inputs(rng, module):
         slow(JOINS, [FusePass(), DeriveIndicesPass()], id="programs"),
         pytest.param(JOINS, [SimplifyPass(), FusePass(), DeriveIndicesPass()], id="both"),
         slow(JOINS, STEPS[:2], id="derived"),
-        pytest.param(JOINS, STEPS, id="step by step"),
+        slow(JOINS, STEPS, id="step by step"),
     ],
 )
 def test_chains_of_views_index_as_numpy_does(kinds, passes):

@@ -46,6 +46,7 @@ def run_on_aarch64(module, inputs, folder):
     return Example(apc.build(module, "aarch64"), folder).run(inputs)
 
 
+@pytest.mark.slow
 def test_the_demo_model_on_aarch64(tmp_path):
     reference = Reference(DEMO)
     image = np.random.default_rng(0).standard_normal((2, 3, 33, 101), np.float32)

@@ -326,7 +326,7 @@ def seeds(quick, total):
     return [pytest.param(n, marks=marks if n >= quick else []) for n in range(first, stop)]
 
 
-@pytest.mark.parametrize("seed", seeds(30, 150))
+@pytest.mark.parametrize("seed", seeds(12, 150))
 def test_random_graph(seed):
     graph = AwkwardGraph(seed)
     module = graph.module(graph.grow(graph.pick((1, 2, 3, 4, 6, 8))))

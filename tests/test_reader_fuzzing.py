@@ -20,7 +20,7 @@ from apc.compiler import public_errors
 from apc.frontend import schema
 from apc.frontend.importer import import_model
 from apc.model_files import files_of
-from support import DEMO, need_model
+from support import DEMO, need_model, slow
 from tiny_models import write_legacy, write_legacy_loop, write_pir, write_pir_loop
 
 RUNS = int(os.environ.get("APC_FUZZ_RUNS", "100"))
@@ -111,13 +111,13 @@ def copy_published(folder):
         (write_pir, ".json", mutate_bytes),
         (write_pir, ".json", mutate_json),
         (write_pir_loop, ".json", mutate_json),
-        (copy_demo, ".json", mutate_json),
+        slow(copy_demo, ".json", mutate_json),
         (write_pir, ".pdiparams", mutate_bytes),
         (write_legacy, ".pdmodel", mutate_bytes),
         (lambda folder: write_legacy(folder, "__model__", None), "", mutate_bytes),
         (write_legacy, ".pdmodel", mutate_message),
         (write_legacy_loop, ".pdmodel", mutate_message),
-        (copy_published, ".pdmodel", mutate_message),
+        slow(copy_published, ".pdmodel", mutate_message),
     ],
 )
 def test_a_mutant_is_a_model_or_an_error(tmp_path, write, suffix, mutate):

@@ -9,7 +9,7 @@ from ap_dialects.interpreter import interpret
 from ap_passes.exactness import looks_trained
 from bounds import assert_within, bounds_of
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
-from support import assert_same
+from support import assert_same, slow
 
 RNG = np.random.default_rng(0)
 
@@ -40,12 +40,13 @@ def uses_winograd(model):
 @pytest.mark.parametrize(
     ("window", "strides", "dilations", "processor"),
     [
-        *(((3, 3), (1, 1), (1, 1), processor) for processor in EVERY_SCHEDULE),
-        ((1, 3), (1, 1), (1, 2), HOST),
-        ((5, 5), (1, 1), (1, 1), HOST),
+        ((3, 3), (1, 1), (1, 1), HOST),
+        *(slow((3, 3), (1, 1), (1, 1), p) for p in EVERY_SCHEDULE if p.name != HOST.name),
+        slow((1, 3), (1, 1), (1, 2), HOST),
+        slow((5, 5), (1, 1), (1, 1), HOST),
         ((9, 1), (2, 1), (1, 1), HOST),
-        ((7, 8), (1, 2), (2, 1), HOST),
-        ((2, 3, 3), (1, 1, 1), (1, 1, 1), HOST),
+        slow((7, 8), (1, 2), (2, 1), HOST),
+        slow((2, 3, 3), (1, 1, 1), (1, 1, 1), HOST),
     ],
     ids=lambda value: getattr(value, "name", str(value)),
 )

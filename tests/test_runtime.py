@@ -163,6 +163,7 @@ def test_32_bit_indices_reach_past_2_to_the_32_elements(tmp_path):
     assert_same(model.run({"ids": ids, "table": table}), [table[ids]], tolerance=0)
 
 
+@pytest.mark.slow
 def test_tensors_of_more_than_2_to_the_31_bytes(tmp_path):
     g = Pir()
     x = g.input("x", -1, 1001)

@@ -77,12 +77,12 @@ def test_convolution(processor, kernel, inputs, outputs, options):
 @pytest.mark.parametrize(
     ("window", "strides", "dilations"),
     [
-        ((9, 1), (1, 1), (1, 1)),
+        slow((9, 1), (1, 1), (1, 1)),
         ((9, 1), (2, 1), (1, 1)),
-        ((1, 7), (2, 1), (1, 3)),
-        ((7, 8), (1, 1), (1, 1)),
+        slow((1, 7), (2, 1), (1, 3)),
+        slow((7, 8), (1, 1), (1, 1)),
         ((6, 3), (2, 2), (1, 2)),
-        ((2, 3, 3), (2, 1, 1), (1, 1, 1)),
+        slow((2, 3, 3), (2, 1, 1), (1, 1, 1)),
     ],
 )
 def test_winograd_on_long_strided_and_deep_filters(window, strides, dilations):
@@ -99,7 +99,7 @@ def test_winograd_on_long_strided_and_deep_filters(window, strides, dilations):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("groups", [1, 3, 6])
+@pytest.mark.parametrize("groups", [1, slow(3), slow(6)])
 def test_parallel_layers_become_one(stride, groups):
     g = Graph()
     x = g.input(g.size(), g.size(), 9, 6)
@@ -189,7 +189,7 @@ def test_no_kernel_hides_a_value_that_is_not_finite(bad):
         assert not np.isfinite(output).all()
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "int64", "float64"])
+@pytest.mark.parametrize("dtype", ["uint8", slow("int8"), slow("int32"), "int64", "float64"])
 def test_other_element_types(dtype):
     g = Graph()
     rows = g.size()

@@ -9,6 +9,7 @@ from ap_dialects.expr import minimum
 from ap_dialects.indexing import replaced
 from ap_dialects.interpreter import interpret
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
+from support import slow
 
 
 def kernels(model):
@@ -34,9 +35,7 @@ def awkward_rows(rng, length, dtype):
     [
         ("float32", True, HOST),
         ("float64", False, HOST),
-        *zip(
-            ("float32", "int64", "int32", "uint8"), (False, True) * 2, EVERY_SCHEDULE, strict=False
-        ),
+        *map(slow, ("float32", "int64", "int32", "uint8"), (False, True) * 2, EVERY_SCHEDULE),
     ],
 )
 def test_sort(dtype, descending, processor):
@@ -81,7 +80,7 @@ def test_search(dtype, side):
         np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [slow(0), 1])
 @pytest.mark.parametrize(
     ("accumulation", "dtype"),
     [("add", "float32"), ("mul", "int64"), ("max", "int8"), ("logaddexp", "float64")],
@@ -93,7 +92,7 @@ def test_scan(accumulation, dtype, axis):
     assert kernels(g.check([(x + 1).scan(accumulation, axis) * x], *cases)) == ["scan"]
 
 
-@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("axis", [slow(0), 1, slow(2)])
 @pytest.mark.parametrize(
     ("update", "dtype"), [("replace", "bool"), ("add", "float32"), ("mul", "int32")]
 )

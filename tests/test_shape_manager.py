@@ -86,6 +86,7 @@ def random_manager(rng):
     return shapes, valid
 
 
+@pytest.mark.slow
 def test_every_answer_holds_wherever_the_facts_do():
     answers = {True: 0, False: 0, None: 0}
     for seed in range(1200):
