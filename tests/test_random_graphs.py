@@ -20,6 +20,7 @@ from ap_passes.decompose.tensor import concat
 from awkward_data import DRAWS
 from bounds import assert_within, bounds_of
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
+from support import slow, slow_after
 
 STATIC_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 12, 16, 19, 24, 33)
 DYNAMIC_SIZES = (0, 1, 1, 2, 3, 5, 8, 9, 17, 35)
@@ -319,14 +320,17 @@ class AwkwardGraph(RandomGraph):
         )()
 
 
+CLOSE_CALLS = [slow(620, id="contrast-620"), slow(1125, id="contrast-1125")]
+"""Tiles whose contrast is just too high for Winograd's method."""
+
+
 def seeds(quick, total):
     """Those past the quick ones are slow tests."""
     first, stop = map(int, os.environ.get("APC_RANDOM_GRAPHS", f"0:{total}").split(":"))
-    marks = [pytest.mark.slow]
-    return [pytest.param(n, marks=marks if n >= quick else []) for n in range(first, stop)]
+    return slow_after(quick, range(first, stop))
 
 
-@pytest.mark.parametrize("seed", seeds(12, 150))
+@pytest.mark.parametrize("seed", [*seeds(12, 150), *CLOSE_CALLS])
 def test_random_graph(seed):
     graph = AwkwardGraph(seed)
     module = graph.module(graph.grow(graph.pick((1, 2, 3, 4, 6, 8))))

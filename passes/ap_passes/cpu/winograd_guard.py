@@ -21,10 +21,10 @@ from ap_passes.kernel.values import Value
 
 _OCTAVE = 1 << 23
 """In the bits of a float32."""
-_MAX_CONTRAST = 5 * _OCTAVE
-"""Between a tile and its faintest pixel. In trained networks it stays under 4 octaves."""
-_PRODUCT_GROWTH = 2 * _OCTAVE
-"""About how much larger the products in a tile are than its outputs."""
+_MAX_CONTRAST = 4 * _OCTAVE
+"""Between a tile and its faintest pixel. Trained networks stay within it."""
+_PRODUCT_GROWTH = _OCTAVE
+"""Allowed for the products in a tile, which are larger than its outputs."""
 _ALL_BUT_SIGN = 2**31 - 1
 _INFINITY = 255 * _OCTAVE
 
