@@ -16,6 +16,8 @@ from ap_dialects.shape_manager import ShapeManager
 
 SUM_ERROR = 1e-5
 """As a share of the sum of the terms' sizes."""
+WINOGRAD_ERROR = 2e-5
+"""The same for a window's inputs at their mean weight: 16 times the rounding of a tile."""
 FUNCTION_ERROR = 1e-6
 REGROUPING_ERROR = 2.5e-7
 """For each step after a trained layer, whose scales and shifts may be combined."""
@@ -176,13 +178,20 @@ class Step:
         centre = self.run(middle(x), middle(weights))
         terms = self.run(sizes, factors).astype(np.float64)
         is_exact = ~touches(_off_grid(x), _off_grid(weights)) & (terms < 2**11)
+        room = SUM_ERROR * terms
         if isinstance(self.op, ap.ConvOp) and self.op.groups == 1 and _is_random(weights):
             # Winograd's error follows the largest input in a window, whatever its weight.
-            terms = np.maximum(terms, self.run(sizes, np.ones_like(factors)) * factors.mean())
-        room = SUM_ERROR * terms + TINY * touches(sizes > 0, np.zeros_like(factors))
+            window = self.run(sizes, np.ones_like(factors)) * factors.mean()
+            room = np.maximum(room, WINOGRAD_ERROR * window)
+        room += TINY * touches(sizes > 0, np.zeros_like(factors))
         room = np.where(is_exact, 0, room)
         room += self.run(radius(x), factors) + self.run(sizes, radius(weights))
         is_free = touches(_may_be_infinite(x), _may_be_infinite(weights)) | ~(terms + room < HUGE)
+        is_wild = ~np.isfinite(weights.size)
+        if isinstance(self.op, ap.ConvOp):  # such a weight may or may not meet the padding
+            is_free |= is_wild.any(axis=tuple(range(is_wild.ndim - 1)))
+        elif is_wild.any():  # or a factor that may or may not be 0
+            is_free |= self.run(np.float32(~x.is_pinned), np.float32(is_wild)) > 0
         if x.follows_layer:  # composed layers may give an infinity for the NaN of inf - inf
             is_free |= touches(np.isinf(x.size) | np.isnan(x.size), np.zeros_like(factors))
         return replace(Bounds.exactly(centre).widened(room), is_free=is_free)

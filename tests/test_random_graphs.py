@@ -320,8 +320,8 @@ class AwkwardGraph(RandomGraph):
         )()
 
 
-CLOSE_CALLS = [slow(620, id="contrast-620"), slow(1125, id="contrast-1125")]
-"""Tiles whose contrast is just too high for Winograd's method."""
+CLOSE_CALLS = [slow(seed, id=f"kept-{seed}") for seed in (620, 1125, 1690, 2035)]
+"""Tiles at the limit of Winograd's method, and a size that simplifies after its tensor is made."""
 
 
 def seeds(quick, total):

@@ -382,13 +382,15 @@ def elementwise(kind: type[ap.ElementwiseOp], *operands: Operand) -> Tensor:
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     tracer, dtype = tensors[-1].tracer, tensors[-1].dtype
     shape = tracer.broadcast(*(tensor.shape for tensor in tensors))
-    full = [
-        operand.broadcast_to(shape)
-        if isinstance(operand, Tensor)
-        else tracer.full(operand, shape, dtype)
-        for operand in operands
-    ]
-    return tracer.emit(kind(*(tensor.value for tensor in full)))
+
+    def full(operand: Operand) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand.broadcast_to(shape)
+        filled = tracer.full(operand, shape, dtype)
+        # What has been learnt since the tensors were made may have simplified its sizes.
+        return filled if filled.shape == shape else filled.view(lambda i: i, shape)
+
+    return tracer.emit(kind(*(full(operand).value for operand in operands)))
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
