@@ -1,6 +1,6 @@
 """A model as a module: one function `main`, whose attributes name its inputs and outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from xdsl.dialects.builtin import (
@@ -9,21 +9,17 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     DictionaryAttr,
     FunctionType,
-    FusedLoc,
-    LocationAttr,
     ModuleOp,
-    NameLoc,
-    NoneAttr,
     StringAttr,
     i64,
 )
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.hints import isa
 
 from ap_dialects.errors import InvalidProgram, blamed_on
+from ap_dialects.support.text import text_attr, text_of
 from ap_dialects.tensors import Array, dtype_of, shape_of
-from ap_dialects.text import text_attr, text_of
 from ap_dialects.weights import Contents, read_contents
 
 MAIN = "main"
@@ -127,31 +123,3 @@ def initial_state(main: FuncOp) -> dict[str, Array]:
                 entry.data["value"], shape.get_values(), dtype_of(argument)
             )
     return initial
-
-
-def named_location(name: str) -> LocationAttr:
-    return NameLoc(text_attr(name), NoneAttr())
-
-
-def fused_location(ops: Iterable[Operation]) -> LocationAttr:
-    names = dict.fromkeys(name for op in ops for name in origins(op.location))
-    return FusedLoc(ArrayAttr(map(named_location, names)), NoneAttr())
-
-
-def origins(location: Attribute) -> list[str]:
-    """The names of the Paddle ops behind a location."""
-    if isinstance(location, FusedLoc):
-        parts = cast(ArrayAttr[Attribute], location.locations)
-        return [name for part in parts for name in origins(part)]
-    return [text_of(location.desc)] if isinstance(location, NameLoc) else []
-
-
-def origin(op: Operation) -> str:
-    """What to call an op in a message."""
-    hint = op.results[0].name_hint if op.results else None
-    return ", ".join(origins(op.location)) or op.name + (f" (%{hint})" if hint else "")
-
-
-def location_of(op: Operation) -> LocationAttr:
-    """For what is made from an op: its location, or in hand-written IR its name."""
-    return op.location if origins(op.location) else named_location(origin(op))

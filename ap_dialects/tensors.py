@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import CACHE_SIZE, Int
-from ap_dialects.indexing import Shape, exprs
+from ap_dialects.expr.indexing import Shape, exprs
 from ap_dialects.shape import DimsAttr
 
 Array: TypeAlias = NDArray[Any]

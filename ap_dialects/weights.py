@@ -15,9 +15,9 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.files import atomic_write, private_cache_folder
+from ap_dialects.support.files import atomic_write, private_cache_folder
+from ap_dialects.support.text import text_attr, text_of
 from ap_dialects.tensors import Array, DType, kind_of, tensor_type
-from ap_dialects.text import text_attr, text_of
 
 MAX_INLINE = 16
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from apc.runtime.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
-    from apc.api import build, compile
     from apc.artifact import Artifact
+    from apc.driver.api import build, compile
     from apc.model import Model, Session, load
     from apc.runtime.interface import TensorSpec
 
@@ -32,8 +32,8 @@ _LAZY = {
     "Model": "apc.model",
     "Session": "apc.model",
     "TensorSpec": "apc.runtime.interface",
-    "build": "apc.api",
-    "compile": "apc.api",
+    "build": "apc.driver.api",
+    "compile": "apc.driver.api",
     "load": "apc.model",
 }
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ap_dialects.files import atomic_write
+from ap_dialects.support.files import atomic_write
 from apc.runtime.errors import Error, InputError
 from apc.runtime.memory import Array
 

@@ -11,9 +11,9 @@ from xdsl.universe import Universe
 from xdsl.utils.exceptions import ParseError, VerifyException
 
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.places import location_at
+from ap_dialects.support.locations import location_at
+from apc.frontend.files.model_files import find_graph
 from apc.frontend.importer import import_model
-from apc.model_files import find_graph
 
 
 class _LocatingParser(Parser):

@@ -13,7 +13,7 @@ from ap_dialects.tensors import Array
 from ap_dialects.weights import FileAttr, contents_attr
 from ap_passes.decompose.decomposer import DecomposePass
 from ap_passes.shapes.inference import InferShapesPass
-from apc.compiler import public_errors
+from apc.driver.compiler import public_errors
 from apc.modules import load_module
 from apc.runtime.state import State
 

@@ -13,9 +13,9 @@ from ap_dialects.pd_op import OPS
 from ap_passes.decompose.registry import DECOMPOSITIONS, LIMITS
 from ap_passes.pipelines import CpuPipeline
 from ap_passes.rule_passes import BUILT_IN_SWEEPS
+from apc.driver.universe import UNIVERSE
 from apc.frontend.importer import MAPPERS
-from apc.frontend.legacy_mappers.rows import ROWS
-from apc.universe import UNIVERSE
+from apc.frontend.legacy.rows import ROWS
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 NOTICE = "<!-- Written by `make docs`. Edit the definitions, not this page. -->"

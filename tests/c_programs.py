@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-from apc import c_export
+from apc.backend import c_export
 from support import ROOT, need_program
 
 STRICT = "-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -pedantic -Werror".split()

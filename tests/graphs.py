@@ -15,16 +15,17 @@ from xdsl.utils.exceptions import InterpretationError
 
 import apc
 from ap_dialects import ap
-from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import ceil_div, expr, product
+from ap_dialects.expr.evaluation import evaluate
 from ap_dialects.interpreter import interpret
-from ap_dialects.program import make_main, named_location
+from ap_dialects.program import make_main
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.locations import named_location
 from ap_dialects.tensors import tensor_type
 from ap_passes.decompose import Tensor, Tracer
-from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.rules.normalisation import softmax
-from apc.compiler import build
+from ap_passes.tracing.contents import Contents
+from apc.driver.compiler import build
 from apc.runtime import memory, native
 from apc.runtime.processor import PROCESSORS, resolve
 

@@ -11,11 +11,11 @@ from xdsl.parser import Parser
 from algebra import FUNCTIONS, SIZES, Undefined, draw_sizes, formula, size_formula, value_of
 from ap_dialects import index
 from ap_dialects.expr import divide_exactly, expr, symbol, varies
-from ap_dialects.index_translation import read_program, write_program
-from ap_dialects.indexing import ranges_of
+from ap_dialects.expr.indexing import ranges_of
+from ap_dialects.index.translation import read_program, write_program
 from ap_dialects.ranges import Ranges
 from ap_dialects.shape import SizeOp
-from ap_dialects.syntax import parse_expr
+from ap_dialects.support.syntax import parse_expr
 
 CASES = 1500
 NAMES = ("i0", "i1", "i0", "i1", *SIZES)

@@ -15,8 +15,8 @@ import apc
 from ap_dialects.program import main_of, set_squeezed_axes
 from ap_dialects.tensors import MAX_RANK, named_dtype
 from ap_passes.decompose.rules.selection import true_positions
-from apc import c_export
-from apc.c_export.plan import Statements
+from apc.backend import c_export
+from apc.backend.c_export.plan import Statements
 from apc.runtime.processor import PROCESSORS
 from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import apc
-from apc import cache
+from apc.driver import cache
 from apc.runtime.processor import CUDA, resolve
 from support import assert_same
 from tiny_models import (

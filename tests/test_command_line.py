@@ -14,8 +14,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from apc import bench, cli, compile
-from apc.model_files import find_graph
+from apc import cli, compile
+from apc.frontend.files.model_files import find_graph
+from apc.tools import bench
 from support import DEMO, assert_same, need_module, need_program
 from tiny_models import Pir, X, dense_layer, write_legacy, write_pir
 

@@ -10,8 +10,9 @@ from xdsl.context import Context
 from xdsl.printer import Printer
 
 import apc
-from ap_dialects.program import input_names, main_of, origins
-from ap_dialects.text import text_attr, text_of
+from ap_dialects.program import input_names, main_of
+from ap_dialects.support.locations import origins
+from ap_dialects.support.text import text_attr, text_of
 from ap_passes.pipelines import CpuPipeline
 from apc.frontend.importer import import_program
 from apc.frontend.source import Declaration, SourceOp, SourceProgram
@@ -208,7 +209,7 @@ class ExpAsAbs(Rule):
 
 
 def test_starting_xdsl_opt_imports_nothing_heavy():
-    code = "import sys, apc.universe; print(*sys.modules)"
+    code = "import sys, apc.driver.universe; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -9,8 +9,8 @@ from xdsl.utils.exceptions import InterpretationError
 
 import apc
 from ap_passes.decompose.rules import gathering, scattering
-from ap_passes.decompose.tensor import stack
 from ap_passes.pipelines import GpuPipeline
+from ap_passes.tracing.tensor import stack
 from apc.reference import Reference
 from gpu.simulator import simulate
 from graphs import Graph

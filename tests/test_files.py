@@ -7,7 +7,7 @@ import stat
 import pytest
 
 import apc
-from ap_dialects.files import atomic_write
+from ap_dialects.support.files import atomic_write
 from apc.artifact import Artifact
 from support import ROOT
 

@@ -8,7 +8,7 @@ import pytest
 import apc
 from ap_dialects.errors import Unsupported
 from ap_dialects.tensors import FLOAT32
-from ap_passes.decompose.loops import repeat
+from ap_passes.tracing.loops import repeat
 from apc.frontend.importer import import_program
 from apc.frontend.schema import Declaration
 from apc.frontend.source import MAX_NESTING, SourceProgram, check_nesting

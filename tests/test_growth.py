@@ -11,11 +11,11 @@ import apc
 import growth
 from ap_dialects import ap
 from ap_dialects.expr import broadcast, symbol, total
-from ap_dialects.index_translation import Translator
-from ap_dialects.indexing import MAX_WEIGHT, weight
+from ap_dialects.expr.indexing import MAX_WEIGHT, weight
+from ap_dialects.index.translation import Translator
 from ap_dialects.ranges import Ranges
-from ap_dialects.resizing import sizes_in
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.shape_manager.resizing import sizes_in
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.pipelines import CpuPipeline
 from apc.modules import parse_module

@@ -12,10 +12,10 @@ from xdsl.context import Context
 import apc
 from ap_dialects import ap, pd_op
 from ap_dialects.expr import expr
-from ap_dialects.indexing import exprs
+from ap_dialects.expr.indexing import exprs
 from ap_dialects.interpreter import interpret
+from ap_dialects.support.text import text_of
 from ap_dialects.tensors import FLOAT32, HALVES, named_dtype
-from ap_dialects.text import text_of
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly

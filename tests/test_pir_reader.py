@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import apc
-from apc.frontend.pir_reader import read_pir
+from apc.frontend.pir.reader import read_pir
 from support import SHARED, assert_same, in_child, need_model, need_module
 from tiny_models import Pir, X
 

@@ -15,8 +15,8 @@ import apc
 from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import maximum, minimum, product
-from ap_dialects.indexing import coordinates, replaced
-from ap_passes.decompose.tensor import concat
+from ap_dialects.expr.indexing import coordinates, replaced
+from ap_passes.tracing.tensor import concat
 from awkward_data import DRAWS
 from bounds import assert_within, bounds_of
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded

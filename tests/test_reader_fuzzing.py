@@ -16,10 +16,10 @@ from pathlib import Path
 import pytest
 
 import apc
-from apc.compiler import public_errors
+from apc.driver.compiler import public_errors
 from apc.frontend import schema
+from apc.frontend.files.model_files import files_of
 from apc.frontend.importer import import_model
-from apc.model_files import files_of
 from support import DEMO, need_model, slow
 from tiny_models import write_legacy, write_legacy_loop, write_pir, write_pir_loop
 

@@ -6,7 +6,7 @@ import pytest
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
-from ap_passes.exactness import looks_trained
+from ap_passes.support.exactness import looks_trained
 from bounds import assert_within, bounds_of
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 from support import assert_same, slow

@@ -8,7 +8,7 @@ import pytest
 import apc
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
-from ap_passes.decompose.tensor import concat, elementwise
+from ap_passes.tracing.tensor import concat, elementwise
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 from support import slow
 

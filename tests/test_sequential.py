@@ -6,7 +6,7 @@ import pytest
 import apc
 from ap_dialects import ap
 from ap_dialects.expr import minimum
-from ap_dialects.indexing import replaced
+from ap_dialects.expr.indexing import replaced
 from ap_dialects.interpreter import interpret
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 from support import slow

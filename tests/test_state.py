@@ -14,12 +14,12 @@ import pytest
 import apc
 from ap_dialects import pd_op
 from ap_passes.decompose import decomposes
-from apc import bench
-from apc.frontend import state
-from apc.inspection.summary import as_lines
+from apc.frontend.control import state
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
 from apc.runtime.cpu import CpuRunner
+from apc.tools import bench
+from apc.tools.summary import as_lines
 from apc.verify import verify
 from support import ROOT, assert_same, need
 from tiny_models import (

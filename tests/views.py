@@ -7,12 +7,13 @@ from xdsl.ir import Block
 
 from algebra import value_of
 from ap_dialects.expr import ceil_div, expr, product
-from ap_dialects.program import make_main, named_location
+from ap_dialects.program import make_main
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.locations import named_location
 from ap_dialects.tensors import tensor_type
 from ap_passes.decompose import Tensor, Tracer
-from ap_passes.decompose.contents import Contents
-from ap_passes.decompose.tensor import concat
+from ap_passes.tracing.contents import Contents
+from ap_passes.tracing.tensor import concat
 
 
 def transpose(rng, x):

@@ -10,8 +10,8 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.expr import Int
-from ap_dialects.indexing import Shape
-from ap_dialects.syntax import CompactOp
+from ap_dialects.expr.indexing import Shape
+from ap_dialects.support.syntax import CompactOp
 from ap_dialects.tensors import DType, dtype_of, format_shape, shape_of, tensor_type
 
 

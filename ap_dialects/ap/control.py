@@ -26,11 +26,11 @@ from xdsl.traits import IsolatedFromAbove, Pure
 
 from ap_dialects.ap.base import check, ints_attr
 from ap_dialects.ap.fusion import YieldOp, parse_bindings, parse_slots, print_slots
-from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr, product, total
-from ap_dialects.indexing import Shape, replaced
+from ap_dialects.expr.indexing import Shape, replaced
 from ap_dialects.shape import DimsAttr
-from ap_dialects.syntax import CompactOp, format_exprs, parse_expr, parse_exprs, parse_value
+from ap_dialects.support.checked import CheckedOp
+from ap_dialects.support.syntax import CompactOp, format_exprs, parse_expr, parse_exprs, parse_value
 from ap_dialects.tensors import BOOL, INT64, dtype_of, shape_of, tensor_type
 
 

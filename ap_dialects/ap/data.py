@@ -18,7 +18,7 @@ from xdsl.printer import Printer
 
 from ap_dialects.ap.base import Primitive, check, int_attr
 from ap_dialects.expr import Expr, Int, total
-from ap_dialects.indexing import (
+from ap_dialects.expr.indexing import (
     Index,
     axis_names,
     check_coordinates,
@@ -30,7 +30,7 @@ from ap_dialects.indexing import (
     simplified,
 )
 from ap_dialects.shape import DimsAttr
-from ap_dialects.syntax import format_exprs, parse_expr, parse_exprs, parse_value
+from ap_dialects.support.syntax import format_exprs, parse_expr, parse_exprs, parse_value
 from ap_dialects.tensors import (
     INT64,
     Array,

@@ -23,15 +23,15 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
-from ap_dialects.anchor import Anchor
 from ap_dialects.ap.base import Primitive, check, ints_attr
-from ap_dialects.checked import CheckedOp
 from ap_dialects.expr import Expr
+from ap_dialects.expr.indexing import Shape
 from ap_dialects.index import ProgramOp, ProgramType
-from ap_dialects.index_translation import read_program
-from ap_dialects.indexing import Shape
+from ap_dialects.index.translation import read_program
 from ap_dialects.shape import DimsAttr
-from ap_dialects.syntax import parse_value
+from ap_dialects.support.anchor import Anchor
+from ap_dialects.support.checked import CheckedOp
+from ap_dialects.support.syntax import parse_value
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 

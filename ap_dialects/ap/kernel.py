@@ -25,7 +25,7 @@ from xdsl.traits import Pure
 from xdsl.utils.type import get_element_type_or_self
 
 from ap_dialects.ap.base import check
-from ap_dialects.syntax import CompactOp
+from ap_dialects.support.syntax import CompactOp
 
 CONVERSIONS = ("sext", "zext", "trunc", "fpext", "fptrunc", "sitofp", "fptosi", "bitcast")
 

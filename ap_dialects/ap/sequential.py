@@ -10,7 +10,7 @@ from ap_dialects.ap.anchors import AnchorOp, Combiner
 from ap_dialects.ap.base import check, int_attr
 from ap_dialects.ap.data import AlongAxisOp
 from ap_dialects.expr import Int
-from ap_dialects.indexing import replaced
+from ap_dialects.expr.indexing import replaced
 from ap_dialects.ranges import Ranges
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 

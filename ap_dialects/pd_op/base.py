@@ -33,11 +33,11 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.hints import isa
 
-from ap_dialects.anchor import Anchor
 from ap_dialects.errors import InvalidProgram, unknown_name
 from ap_dialects.expr import Expr
 from ap_dialects.shape import DimsAttr
-from ap_dialects.syntax import parse_value
+from ap_dialects.support.anchor import Anchor
+from ap_dialects.support.syntax import parse_value
 
 Argument: TypeAlias = SSAValue | list[SSAValue] | None
 

@@ -5,7 +5,7 @@ from xdsl.ir import Attribute
 from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def
 from xdsl.traits import Pure
 
-from ap_dialects.syntax import CompactOp
+from ap_dialects.support.syntax import CompactOp
 from ap_dialects.weights import FileAttr, StoredAttr
 
 

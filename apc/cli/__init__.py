@@ -7,7 +7,7 @@ import click
 
 import apc
 from apc.cli import bench, build, inspect, run, verify
-from apc.names import printable
+from apc.tools.names import printable
 
 
 @click.group(

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from apc import bench as measuring
 from apc.array_files import output_file
 from apc.cli.options import (
     PATH,
@@ -18,6 +17,7 @@ from apc.cli.options import (
 from apc.cli.terminal import show
 from apc.runtime.memory import Array
 from apc.runtime.sizes import Shape
+from apc.tools import bench as measuring
 
 
 @click.command()

@@ -31,7 +31,7 @@ def build(output: Path, **options: Any) -> None:
         (artifact := open_artifact(**options)).save(output)
         written = [output]
     else:
-        from apc import c_export  # it imports xDSL, which a cached model does not need
+        from apc.backend import c_export  # it imports xDSL, which a cached model does not need
 
         name = c_export.name_for(output)
         written = c_export.export(artifact := open_artifact(**options), output, name)

@@ -10,7 +10,7 @@ import apc
 from apc.artifact import Artifact
 from apc.cli.options import PATH, is_compiled, model_options, open_artifact, threads_option
 from apc.cli.terminal import show
-from apc.inspection import pictures, summary
+from apc.tools import pictures, summary
 
 
 @click.command()
@@ -37,7 +37,10 @@ def _look_inside(graph: Path | None, dump: Path | None, model: Path, **options: 
         raise apc.UnsupportedError("an .apc file holds no IR: give --graph and --dump its source")
     if graph:
         pictures.check_drawable(graph)
-    from apc.inspection import drawing, observers  # they import xDSL
+    from apc.tools import (
+        drawing,  # they import xDSL
+        observers,  # they import xDSL
+    )
 
     artifact = open_artifact(model, **options, observe=dump and observers.dump_into(dump))
     if graph:

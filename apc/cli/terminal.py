@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from apc.api import Progress
-from apc.names import printable
+from apc.driver.api import Progress
+from apc.tools.names import printable
 
 if TYPE_CHECKING:
     from rich import progress

@@ -14,10 +14,11 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
 from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp, coerce
-from ap_dialects.program import make_main, named_location, set_squeezed_axes, set_state
+from ap_dialects.program import make_main, set_squeezed_axes, set_state
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.locations import named_location
+from ap_dialects.support.text import text_attr
 from ap_dialects.tensors import dtype_of, named_dtype, shape_of, tensor_type
-from ap_dialects.text import text_attr
 from ap_dialects.weights import FileAttr
 from ap_passes.shapes.inference import Inference
 from apc.frontend.schema import Declaration

@@ -10,22 +10,20 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 
 from ap_dialects.errors import InvalidProgram, Unsupported
-from apc.frontend import (
-    array_mappers,
-    control_mappers,
-    legacy_mappers,
-    output_ranks,
-    pir_mappers,
-    sequence_mappers,
-)
-from apc.frontend.aliases import with_shared_writes
-from apc.frontend.legacy_reader import read_legacy
+from apc.frontend import legacy as legacy_mappers
+from apc.frontend.control import arrays as array_mappers
+from apc.frontend.control import blocks as control_mappers
+from apc.frontend.control import output_ranks
+from apc.frontend.control import sequences as sequence_mappers
+from apc.frontend.control.aliases import with_shared_writes
+from apc.frontend.control.state import map_with_state
+from apc.frontend.files.non_models import refuse_non_model
+from apc.frontend.files.weight_files import locate_weights
+from apc.frontend.legacy.reader import read_legacy
 from apc.frontend.mappers import MAPPERS
-from apc.frontend.non_models import refuse_non_model
-from apc.frontend.pir_reader import read_pir
+from apc.frontend.pir import mappers as pir_mappers
+from apc.frontend.pir.reader import read_pir
 from apc.frontend.source import MAX_OPS, SourceOp, SourceProgram, every_op
-from apc.frontend.state import map_with_state
-from apc.frontend.weight_files import locate_weights
 
 _REGISTERING_MODULES = (
     legacy_mappers,

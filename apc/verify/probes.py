@@ -15,10 +15,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ap_dialects import pd_op
-from ap_dialects.program import main_of, origin, return_of, state_results, update_type
+from ap_dialects.program import main_of, return_of, state_results, update_type
+from ap_dialects.support.locations import origin
 from apc.frontend import schema
+from apc.frontend.files.model_files import files_of
 from apc.frontend.source import SourceOp
-from apc.model_files import files_of
 
 _WITHOUT_A_VALUE = ("feed", "data", "fetch", "empty", "empty_like", "conditional_block")
 """What they make is an input, is undefined, or exists only if a branch ran."""

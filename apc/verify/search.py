@@ -15,10 +15,10 @@ from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects.program import main_of, state_results
 from ap_dialects.tensors import Array
-from apc import api
-from apc.compiler import public_errors
+from apc.driver import api
+from apc.driver.compiler import public_errors
+from apc.frontend.files.model_files import combined_weights, find_graph, has_separate_weights
 from apc.model import Model
-from apc.model_files import combined_weights, find_graph, has_separate_weights
 from apc.modules import load_module
 from apc.reference import Reference
 from apc.runtime.errors import Error, InputError, UnsupportedError

@@ -12,7 +12,6 @@ from ap_dialects.errors import InvalidProgram
 from ap_dialects.program import main_of
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
-from ap_passes.decompose.narrowing import HoistNarrowingPass
 from ap_passes.fuse.fuse_pass import FusePass
 from ap_passes.gpu.host import CONTAINER
 from ap_passes.gpu.schedule import ScheduleGpuPass
@@ -24,6 +23,7 @@ from ap_passes.memory.plan import PlanMemoryPass
 from ap_passes.rule_passes import RewritePass, RulePass, outside_rules
 from ap_passes.shapes.inference import InferShapesPass
 from ap_passes.simplify.linear import FoldAffinePass
+from ap_passes.simplify.narrowing import HoistNarrowingPass
 from ap_passes.simplify.patterns import SimplifyPass
 from ap_passes.simplify.ties import KeepTiesPass
 from ap_passes.simplify.widen import WidenBroadcastsPass

@@ -20,7 +20,7 @@ from ap_passes.drr.rule import RULES
 from ap_passes.extensions import run_file
 from ap_passes.fuse.leftovers import KeptOp, LoneAnchor
 from ap_passes.fuse.rules import SWEEPS, Sweep
-from ap_passes.rewriting import rewrite
+from ap_passes.support.rewriting import rewrite
 
 BUILT_IN_SWEEPS = (*SWEEPS[:-1], Sweep((KeptOp, LoneAnchor)), SWEEPS[-1])
 """The last one takes the trivial ops that are left."""

@@ -9,8 +9,8 @@ from foreign import Foreign
 from mock_driver import LEGACY
 
 import apc
-from apc import bench
 from apc.reference import Reference
+from apc.tools import bench
 from gpu import simulator
 from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir

@@ -7,7 +7,7 @@ import apc
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
-from ap_passes.decompose.tensor import concat, elementwise
+from ap_passes.tracing.tensor import concat, elementwise
 from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
 from graphs import Graph

@@ -9,9 +9,9 @@ import pytest
 from ap_dialects import ap
 from ap_dialects.expr import expr
 from ap_dialects.tensors import named_dtype
-from ap_passes.decompose.tensor import concat
 from ap_passes.gpu import products
 from ap_passes.gpu.warps import PRECISIONS
+from ap_passes.tracing.tensor import concat
 from gpu.checking import ARCHITECTURES, assert_assembles, check, kinds, scheduled
 from gpu.simulator import simulate
 from graphs import Graph

@@ -8,12 +8,12 @@ from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_
 from ap_dialects.tensors import DType
 from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.tiles import Consumer, Stream, Tiling
-from ap_passes.estimates import typical
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.host import THREADS
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
+from ap_passes.support.estimates import typical
 
 _FEWEST_ROWS = 48
 """For a thread to read all the weights."""

@@ -9,13 +9,13 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, SSAValue
 
 from ap_dialects import ap
-from ap_dialects.binding import Bindings, sizes_of
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr
-from ap_dialects.failures import RELATION_DETAILS
 from ap_dialects.index import INDEX
-from ap_dialects.program import origin
 from ap_dialects.shape import Relation, RequireOp
+from ap_dialects.shape_manager.binding import Bindings, sizes_of
+from ap_dialects.support.failures import RELATION_DETAILS
+from ap_dialects.support.locations import origin
 from ap_dialects.tensors import INT64, shape_of
 from ap_passes.cpu.host import BYTE, GOES_ON, SWAP, Host
 from ap_passes.kernel.builder import Buffer, memory_type

@@ -9,7 +9,7 @@ import numpy as np
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, expr, maximum, minimum
-from ap_dialects.indexing import axis_name, flatten, unflatten
+from ap_dialects.expr.indexing import axis_name, flatten, unflatten
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
 from ap_passes.cpu.kernel import Kernel, Site, schedules

@@ -13,7 +13,8 @@ from ap_dialects import ap
 from ap_dialects.ap.control import steps_of
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int, expr, symbol
-from ap_dialects.program import MAIN, origin
+from ap_dialects.program import MAIN
+from ap_dialects.support.locations import origin
 from ap_dialects.tensors import BOOL, INT64, MAX_SIZE, DType, dtype_of, shape_of
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type
 from ap_passes.kernel.failures import Detail, store_detail

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Operation
 
 from ap_dialects import ap
-from ap_dialects.anchor import Anchor
 from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
 from ap_dialects.index import INDEX
-from ap_dialects.program import origin
+from ap_dialects.support.anchor import Anchor
+from ap_dialects.support.locations import origin
 from ap_dialects.tensors import DType, is_half
 from ap_passes.cpu.host import Host
 from ap_passes.cpu.target import Target

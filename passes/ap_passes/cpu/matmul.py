@@ -5,7 +5,7 @@ from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr
-from ap_dialects.indexing import axis_name, flatten
+from ap_dialects.expr.indexing import axis_name, flatten
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu import dots
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached

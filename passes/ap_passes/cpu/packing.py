@@ -6,15 +6,15 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ap_dialects.expr import Expr, Int, minimum, round_up
-from ap_dialects.indexing import axis_name
+from ap_dialects.expr.indexing import axis_name
 from ap_dialects.tensors import Array, DType, dtype_of, shape_of
 from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.tiles import Left, Tiling
-from ap_passes.estimates import typical
 from ap_passes.kernel.axes import Place, index_of
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
+from ap_passes.support.estimates import typical
 
 Element = Callable[[Expr, Expr, Lanes], Value]
 """The right operand at a depth and a column, either of which may vary with the lane."""

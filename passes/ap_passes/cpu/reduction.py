@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, minimum, product
-from ap_dialects.indexing import replaced
+from ap_dialects.expr.indexing import replaced
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.rows import SHORT_ROW, VECTORS, RowProgram

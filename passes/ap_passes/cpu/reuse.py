@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.indexing import axis_name
+from ap_dialects.expr.indexing import axis_name
 from ap_passes.kernel.body import Body
 
 

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum
-from ap_dialects.indexing import flatten
+from ap_dialects.expr.indexing import flatten
 from ap_dialects.tensors import dtype_of, shape_of
 from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.reuse import worth_keeping

@@ -5,7 +5,7 @@ from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
-from ap_dialects.indexing import replaced
+from ap_dialects.expr.indexing import replaced
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.cpu.strips import Strips
 from ap_passes.kernel.axes import index_of

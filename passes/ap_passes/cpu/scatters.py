@@ -5,7 +5,7 @@ from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
-from ap_dialects.indexing import flatten, identity, offset_of, replaced
+from ap_dialects.expr.indexing import flatten, identity, offset_of, replaced
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.kernel import Site, schedules
 from ap_passes.cpu.loops import write

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
-from ap_dialects.program import origin
+from ap_dialects.support.locations import origin
 from ap_passes.cpu.control import Steps
 from ap_passes.cpu.host import Host
 from ap_passes.cpu.kernel import SCHEDULES, Site

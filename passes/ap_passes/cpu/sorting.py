@@ -9,7 +9,7 @@ import numpy as np
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, maximum, minimum
-from ap_dialects.indexing import replaced
+from ap_dialects.expr.indexing import replaced
 from ap_dialects.tensors import FLOAT32, INT32, INT64, DType, dtype_of, shape_of
 from ap_passes.cpu.kernel import Kernel, Site, schedules
 from ap_passes.kernel.axes import Loops, index_of

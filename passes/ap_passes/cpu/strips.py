@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, ceil_div, expr, minimum
-from ap_dialects.indexing import Shape
+from ap_dialects.expr.indexing import Shape
 from ap_passes.kernel.axes import Loops, Place
 from ap_passes.kernel.builder import Builder
 

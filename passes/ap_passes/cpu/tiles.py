@@ -8,10 +8,10 @@ from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum
 from ap_dialects.tensors import DType
 from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.target import Target
-from ap_passes.estimates import typical
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
+from ap_passes.support.estimates import typical
 
 Left = Callable[[Expr, Expr], Value]
 """The left operand's element at a row and a depth."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, product
-from ap_dialects.indexing import unflatten
+from ap_dialects.expr.indexing import unflatten
 from ap_dialects.tensors import FLOAT32, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
 from ap_passes.cpu.convolution import stage_windows
@@ -17,11 +17,11 @@ from ap_passes.cpu.tiles import Stream, Tiling
 from ap_passes.cpu.winograd_axes import Axis, best_axes, count_points, transformed_filter
 from ap_passes.cpu.winograd_guard import Guard, can_guard, with_probes
 from ap_passes.cpu.winograd_transforms import Transform
-from ap_passes.exactness import looks_trained
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.lanes import sweep
 from ap_passes.kernel.values import Value
+from ap_passes.support.exactness import looks_trained
 
 _AHEAD = 8
 """In pixels, for prefetching."""

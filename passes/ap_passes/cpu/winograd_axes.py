@@ -13,7 +13,7 @@ from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, product
 from ap_dialects.tensors import Array, shape_of
 from ap_passes.cpu.kernel import Site
 from ap_passes.cpu.winograd_transforms import DIRECT, TRANSFORMS, Transform
-from ap_passes.estimates import typical
+from ap_passes.support.estimates import typical
 
 _CYCLES_PER_WEIGHT = 0.6
 """To bring one from memory."""

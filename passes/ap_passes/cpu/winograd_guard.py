@@ -15,9 +15,9 @@ from ap_dialects.tensors import FLOAT32, INT32, Array
 from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.tiles import Tiling
 from ap_passes.cpu.winograd_axes import Axis, count_points
-from ap_passes.exactness import is_live, largest_by_output
 from ap_passes.kernel.builder import Memory
 from ap_passes.kernel.values import Value
+from ap_passes.support.exactness import is_live, largest_by_output
 
 _OCTAVE = 1 << 23
 """In the bits of a float32."""

@@ -2,6 +2,6 @@
 
 from ap_passes.decompose import cpu_rules, rules
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, Tracer
+from ap_passes.tracing.tensor import Tensor, Tracer
 
 __all__ = ["Tensor", "Tracer", "cpu_rules", "decomposes", "rules"]

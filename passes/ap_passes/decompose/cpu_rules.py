@@ -7,7 +7,7 @@ import numpy as np
 from ap_dialects import pd_op
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.pooling import pool
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 SMALLEST_SEPARATED = 7
 """The side of a window."""

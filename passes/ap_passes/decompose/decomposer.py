@@ -13,14 +13,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on, unknown_name
 from ap_dialects.pd_op.base import PaddleOp
-from ap_dialects.places import blamed_on_line
-from ap_dialects.program import location_of, origin
 from ap_dialects.shape_manager import ShapeManager
-from ap_passes.decompose.contents import Contents
+from ap_dialects.support.locations import blamed_on_line, location_of, origin
 from ap_passes.decompose.registry import DECOMPOSITIONS, trace
-from ap_passes.decompose.tensor import Tracer
 from ap_passes.extensions import TARGETS
-from ap_passes.rewriting import rewrite
+from ap_passes.support.rewriting import rewrite
+from ap_passes.tracing.contents import Contents
+from ap_passes.tracing.tensor import Tracer
 
 
 def as_constant(parameter: pd_op.ParameterOp) -> ap.ConstantOp:

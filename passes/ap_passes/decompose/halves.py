@@ -20,7 +20,7 @@ from ap_dialects.tensors import (
     named_dtype,
     tensor_type,
 )
-from ap_passes.decompose.tensor import Tensor, Tracer
+from ap_passes.tracing.tensor import Tensor, Tracer
 
 Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 Operands: TypeAlias = Sequence[Tensor | list[Tensor] | None]

@@ -10,8 +10,8 @@ from ap_dialects.expr import Expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_dialects.shape_manager import is_long
 from ap_passes.decompose.halves import Rule, apply_rule
-from ap_passes.decompose.tensor import Tensor, Tracer
 from ap_passes.extensions import TARGETS, Registry
+from ap_passes.tracing.tensor import Tensor, Tracer
 
 RuleT = TypeVar("RuleT", bound=Rule)
 

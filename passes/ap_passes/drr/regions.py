@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import product
-from ap_dialects.indexing import ranges_of, stays_light, weight
+from ap_dialects.expr.indexing import ranges_of, stays_light, weight
 from ap_dialects.tensors import shape_of
 
 MAX_OPS = 80

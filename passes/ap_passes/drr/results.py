@@ -11,8 +11,8 @@ from xdsl.rewriter import InsertPoint
 from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.pd_op.base import Argument, PaddleOp
-from ap_dialects.program import fused_location
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.locations import fused_location
 from ap_passes.drr.graph import Graph
 from ap_passes.drr.match import Match, Mismatch
 from ap_passes.drr.pattern import Op

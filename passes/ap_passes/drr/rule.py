@@ -8,7 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ap_dialects import ap
 from ap_dialects.errors import blamed_on
-from ap_dialects.program import origin
+from ap_dialects.support.locations import origin
 from ap_passes.drr.graph import Graph
 from ap_passes.drr.match import Match, Mismatch, find
 from ap_passes.drr.pattern import MalformedRule, Ops, Values

@@ -9,11 +9,11 @@ from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ap_dialects import ap
-from ap_dialects.indexing import identity
+from ap_dialects.expr.indexing import identity
 from ap_dialects.program import main_of, return_of
 from ap_dialects.tensors import shape_of
-from ap_passes.rewriting import emit, rewrite
 from ap_passes.rule_passes import BUILT_IN_SWEEPS, RulePass
+from ap_passes.support.rewriting import emit, rewrite
 
 
 def _copy_outputs(end: ReturnOp) -> None:

@@ -5,7 +5,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import Shape, at, exprs, replaced
+from ap_dialects.expr.indexing import Shape, at, exprs, replaced
 from ap_dialects.tensors import shape_of
 from ap_passes.drr import Downstream
 from ap_passes.drr.regions import MAX_RECOMPUTATIONS

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, minimum, product, round_up
-from ap_dialects.indexing import flatten
+from ap_dialects.expr.indexing import flatten
 from ap_dialects.tensors import FLOAT32, is_half, shape_of
 from ap_passes.gpu.kernel import Kernel, Site, Write, schedules
 from ap_passes.gpu.matmul import epilogue, left_operand, matrix_product, right_operand

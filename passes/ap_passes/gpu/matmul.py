@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, expr, minimum, product
-from ap_dialects.indexing import axis_name, unflatten
+from ap_dialects.expr.indexing import axis_name, unflatten
 from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_passes.gpu.kernel import Kernel, Site, Write, prepared, schedules
 from ap_passes.gpu.loops import CHEAP

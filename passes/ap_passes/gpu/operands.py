@@ -12,7 +12,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from ap_dialects.expr import Expr, Int, ceil_div, maximum, minimum
-from ap_dialects.indexing import at, coordinates, exprs, replaced
+from ap_dialects.expr.indexing import at, coordinates, exprs, replaced
 from ap_dialects.tensors import MAX_RANK, DType, shape_of
 from ap_passes.gpu.kernel import Kernel, Write
 from ap_passes.gpu.threads import VECTOR_BYTES, both, select

@@ -13,7 +13,6 @@ from typing import TypeAlias
 
 from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, round_up
 from ap_dialects.tensors import FLOAT32, is_half
-from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Write, all_of, reaches
 from ap_passes.gpu.operands import Operand, Tile
 from ap_passes.gpu.threads import both
@@ -21,6 +20,7 @@ from ap_passes.gpu.warps import Arithmetic, Tiling, Warps
 from ap_passes.kernel.builder import Condition
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
+from ap_passes.support.estimates import typical
 
 STAGES = 3
 ENOUGH_BLOCKS = 64

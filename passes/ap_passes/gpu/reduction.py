@@ -14,13 +14,13 @@ from xdsl.ir import SSAValue
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, total
 from ap_dialects.tensors import FLOAT32, is_half, shape_of
-from ap_passes.estimates import typical
 from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches, schedules
 from ap_passes.gpu.threads import WARP, both, select
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.body import Point, Source
 from ap_passes.kernel.builder import Condition, Memory
 from ap_passes.kernel.values import Value
+from ap_passes.support.estimates import typical
 
 THREADS = 256
 LARGEST_HOLDER = 512

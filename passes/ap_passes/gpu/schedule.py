@@ -12,7 +12,8 @@ from xdsl.passes import ModulePass
 
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
-from ap_dialects.program import main_of, origin
+from ap_dialects.program import main_of
+from ap_dialects.support.locations import origin
 from ap_passes.cpu.kernel import SCHEDULES
 from ap_passes.gpu.host import GpuHost
 from ap_passes.gpu.kernel import TARGET, Site

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.indexing import axis_name
+from ap_dialects.expr.indexing import axis_name
 from ap_dialects.tensors import FLOAT32, dtype_of, is_half
 from ap_passes.kernel.body import Body
 

@@ -2,12 +2,12 @@
 
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div
-from ap_dialects.indexing import replaced
-from ap_passes.estimates import typical
+from ap_dialects.expr.indexing import replaced
 from ap_passes.gpu.kernel import Site, Vectors, prepared, schedules
 from ap_passes.gpu.threads import both
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.strips import Strip
+from ap_passes.support.estimates import typical
 
 THREADS = 128
 LONGEST_STRIP = 4

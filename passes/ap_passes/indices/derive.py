@@ -15,11 +15,9 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ap_dialects import ap
-from ap_dialects.anchor import Anchor
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, expr
-from ap_dialects.index_translation import Access, write_program, write_steps
-from ap_dialects.indexing import (
+from ap_dialects.expr.indexing import (
     Index,
     Shape,
     at,
@@ -30,12 +28,14 @@ from ap_dialects.indexing import (
     ranges_of,
     replaced,
 )
-from ap_dialects.program import origin
+from ap_dialects.index.translation import Access, write_program, write_steps
 from ap_dialects.shape import DimsAttr
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.anchor import Anchor
+from ap_dialects.support.locations import origin
 from ap_dialects.tensors import dtype_of, shape_of, tensor_type
 from ap_passes.indices.frames import Frames
-from ap_passes.rewriting import rewrite
+from ap_passes.support.rewriting import rewrite
 
 _Shorten: TypeAlias = Callable[[Expr], Expr]
 

@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import Index, Shape, compose, identity, offset_of
+from ap_dialects.expr.indexing import Index, Shape, compose, identity, offset_of
 from ap_dialects.tensors import shape_of
 
 

@@ -12,14 +12,14 @@ from xdsl.rewriter import Rewriter
 
 from ap_dialects import ap, index
 from ap_dialects.expr import maximum
-from ap_dialects.index_translation import (
+from ap_dialects.expr.indexing import Shape, offset_of, simplified
+from ap_dialects.index.translation import (
     Access,
     read_access,
     read_program,
     write_program,
     write_steps,
 )
-from ap_dialects.indexing import Shape, offset_of, simplified
 from ap_dialects.program import main_of
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, Int, expr, product
-from ap_dialects.indexing import Shape, axis_name
-from ap_passes.estimates import typical
+from ap_dialects.expr.indexing import Shape, axis_name
 from ap_passes.kernel.builder import Builder
+from ap_passes.support.estimates import typical
 
 Place = dict[int, Expr]
 """The coordinates along some axes."""

@@ -14,9 +14,9 @@ from xdsl.ir import Operation, SSAValue
 from ap_dialects import ap
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int
-from ap_dialects.failures import INDEX_DETAIL
-from ap_dialects.indexing import Index, at, axis_name, exprs, identity, offset_of
-from ap_dialects.program import origin
+from ap_dialects.expr.indexing import Index, at, axis_name, exprs, identity, offset_of
+from ap_dialects.support.failures import INDEX_DETAIL
+from ap_dialects.support.locations import origin
 from ap_dialects.tensors import Array, dtype_of, shape_of
 from ap_passes.kernel.builder import Builder, Memory
 from ap_passes.kernel.failures import Detail

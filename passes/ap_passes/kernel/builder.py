@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from ap_dialects import ap, index
 from ap_dialects.expr import Atom, Expr, Int, expr, from_atom, maximum, symbol
 from ap_dialects.index import INDEX
-from ap_dialects.index_translation import Translator
+from ap_dialects.index.translation import Translator
 from ap_dialects.ranges import FixedRanges, Ranges
 from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.kernel.emitter import Emitter

@@ -18,13 +18,12 @@ from ap_dialects.program import (
     initial_state,
     input_names,
     main_of,
-    origin,
-    origins,
     output_names,
     return_of,
     squeezed_axes,
 )
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.support.locations import origin, origins
 from ap_dialects.tensors import INT64, Array, DType, dtype_of, shape_of
 from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.kernel.builder import Buffer, Builder, Memory, memory_type

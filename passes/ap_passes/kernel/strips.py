@@ -7,7 +7,7 @@ from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, maximum, minimum
-from ap_dialects.indexing import exprs
+from ap_dialects.expr.indexing import exprs
 from ap_dialects.tensors import shape_of
 from ap_passes.kernel.body import Body, Point
 from ap_passes.kernel.builder import Builder

@@ -17,13 +17,13 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ap_dialects import ap
 from ap_dialects.ap.base import int_attr, ints_attr
-from ap_dialects.evaluation import evaluate
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import Shape, axis_name, coordinates
+from ap_dialects.expr.evaluation import evaluate
+from ap_dialects.expr.indexing import Shape, axis_name, coordinates
 from ap_dialects.tensors import shape_of
-from ap_passes.estimates import TYPICAL_SIZE, typical
-from ap_passes.rewriting import emit, emit_view, rewrite
 from ap_passes.simplify.patterns import simplifications
+from ap_passes.support.estimates import TYPICAL_SIZE, typical
+from ap_passes.support.rewriting import emit, emit_view, rewrite
 
 
 @lru_cache(maxsize=1024)

@@ -7,8 +7,8 @@ from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ap_dialects import ap
-from ap_dialects.indexing import identity, offset_of
-from ap_dialects.program import location_of
+from ap_dialects.expr.indexing import identity, offset_of
+from ap_dialects.support.locations import location_of
 from ap_dialects.tensors import shape_of
 from ap_passes.indices.derive import derived
 

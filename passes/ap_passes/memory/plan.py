@@ -24,8 +24,8 @@ from ap_dialects.expr import Expr, expr, maximum, product, round_up
 from ap_dialects.program import main_of, return_of
 from ap_dialects.shape import DimsAttr, found_symbols
 from ap_dialects.tensors import dtype_of, shape_of
-from ap_passes.estimates import typical
 from ap_passes.memory.ownership import Ownership, last_uses
+from ap_passes.support.estimates import typical
 
 ALIGNMENT = 64
 OUTPUT = -1

@@ -13,22 +13,22 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects import ap, pd_op
 from ap_dialects.ap.control import block_of
-from ap_dialects.binding import sizes_of
 from ap_dialects.errors import InvalidProgram, blamed_on
 from ap_dialects.expr import Expr, expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
-from ap_dialects.places import blamed_on_line
-from ap_dialects.program import location_of, main_of, origin, update_type
-from ap_dialects.resizing import retype
+from ap_dialects.program import main_of, update_type
 from ap_dialects.shape import bound_symbols, conditions_of
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.shape_manager.binding import sizes_of
+from ap_dialects.shape_manager.resizing import retype
+from ap_dialects.support.locations import blamed_on_line, location_of, origin
 from ap_dialects.tensors import dtype_of, tensor_type
-from ap_passes.decompose.contents import Contents
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
-from ap_passes.decompose.tensor import Tracer
 from ap_passes.shapes.input_dims import apply_dims
 from ap_passes.shapes.ties import ShapeOp, fold_tie, given_symbols, tie_to_type
+from ap_passes.tracing.contents import Contents
+from ap_passes.tracing.tensor import Tracer
 
 
 class Inference:

@@ -10,11 +10,10 @@ from xdsl.rewriter import Rewriter
 
 from ap_dialects.errors import InvalidProgram, blamed_on
 from ap_dialects.expr import Expr, expr
-from ap_dialects.places import blamed_on_line
-from ap_dialects.program import origin
-from ap_dialects.resizing import retype
 from ap_dialects.shape import DimOp, SizeOp, TieProductEqualOp, TieShapeOp
 from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.shape_manager.resizing import retype
+from ap_dialects.support.locations import blamed_on_line, origin
 from ap_dialects.tensors import dtype_of, is_tied, shape_of, tensor_type
 
 ShapeOp = DimOp | TieShapeOp | TieProductEqualOp

@@ -8,9 +8,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ap_dialects import ap
-from ap_dialects.indexing import identity
+from ap_dialects.expr.indexing import identity
 from ap_dialects.tensors import Array, shape_of
-from ap_passes.rewriting import emit
+from ap_passes.support.rewriting import emit
 
 MAX_SCALE = 2.0**32
 MAX_SHIFT = 2.0**10

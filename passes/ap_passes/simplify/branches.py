@@ -9,13 +9,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ap_dialects import ap
 from ap_dialects.expr import expr
-from ap_dialects.indexing import identity
-from ap_dialects.program import fused_location
+from ap_dialects.expr.indexing import identity
+from ap_dialects.support.locations import fused_location
 from ap_dialects.tensors import Array, shape_of
-from ap_passes.exactness import looks_trained
-from ap_passes.rewriting import emit
 from ap_passes.simplify.affine import Affine, chains_before, shifted
 from ap_passes.simplify.rounding import layer_weights
+from ap_passes.support.exactness import looks_trained
+from ap_passes.support.rewriting import emit
 
 _MAX_IDENTITY = 256
 """How many times the host's largest weight a scale of the input itself may be."""

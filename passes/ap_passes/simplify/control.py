@@ -9,9 +9,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from ap_dialects import ap
-from ap_dialects.binding import sizes_of
-from ap_dialects.resizing import sizes_in
 from ap_dialects.shape import conditions_of
+from ap_dialects.shape_manager.binding import sizes_of
+from ap_dialects.shape_manager.resizing import sizes_in
 from ap_dialects.tensors import shape_of
 
 _Literal = ap.ConstantOp | ap.SplatOp | ap.IotaOp

@@ -5,10 +5,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ap_dialects import ap
-from ap_dialects.program import fused_location
+from ap_dialects.support.locations import fused_location
 from ap_dialects.tensors import Array
-from ap_passes.exactness import looks_trained
-from ap_passes.rewriting import emit
 from ap_passes.simplify.affine import (
     MAX_SCALE,
     Affine,
@@ -19,6 +17,8 @@ from ap_passes.simplify.affine import (
     shifted,
 )
 from ap_passes.simplify.rounding import carries_rounding, layer_weights
+from ap_passes.support.exactness import looks_trained
+from ap_passes.support.rewriting import emit
 
 
 class FoldIntoWeights(RewritePattern):

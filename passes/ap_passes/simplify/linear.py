@@ -12,15 +12,15 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ap_dialects import ap
 from ap_dialects.expr import product
-from ap_dialects.program import fused_location
+from ap_dialects.support.locations import fused_location
 from ap_dialects.tensors import Array, shape_of
-from ap_passes.estimates import typical
-from ap_passes.exactness import looks_trained
-from ap_passes.rewriting import emit, rewrite
 from ap_passes.simplify.affine import MAX_SHIFT, per_channel, shifted
 from ap_passes.simplify.branches import MergeBranches
 from ap_passes.simplify.folding import CollapseChain, FoldIntoWeights
 from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
+from ap_passes.support.estimates import typical
+from ap_passes.support.exactness import looks_trained
+from ap_passes.support.rewriting import emit, rewrite
 
 
 class Layer(NamedTuple):

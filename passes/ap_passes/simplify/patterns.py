@@ -16,12 +16,12 @@ from xdsl.utils.exceptions import InterpretationError
 from ap_dialects import ap
 from ap_dialects.ap.elementwise import ComparisonOp
 from ap_dialects.expr import expr
-from ap_dialects.indexing import compose_if_light, ranges_of, replaced
+from ap_dialects.expr.indexing import compose_if_light, ranges_of, replaced
 from ap_dialects.interpreter import fold
 from ap_dialects.shape import found_symbols
 from ap_dialects.tensors import shape_of, static_shape
-from ap_passes.rewriting import emit, emit_view, rewrite
 from ap_passes.simplify.control import control_simplifications
+from ap_passes.support.rewriting import emit, emit_view, rewrite
 
 MAX_GENERATED = 4096
 """A constant that is larger than what it is made from is only stored up to this size."""

@@ -4,8 +4,8 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.tensors import Array, shape_of
-from ap_passes.exactness import looks_trained
 from ap_passes.simplify.affine import affine_step
+from ap_passes.support.exactness import looks_trained
 
 _MAX_DEPTH = 6
 _FEWEST_TERMS = 3

@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from ap_dialects import ap
 from ap_dialects.program import main_of
 from ap_dialects.tensors import BOOL, dtype_of
-from ap_passes.rewriting import users
+from ap_passes.support.rewriting import users
 
 _PASSING_ON = (ap.ElementwiseOp, ap.ViewOp, ap.ConcatOp, ap.ReduceOp, ap.WindowOp)
 

@@ -15,11 +15,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, varies
-from ap_dialects.indexing import coordinates, replaced
+from ap_dialects.expr.indexing import coordinates, replaced
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.tensors import shape_of
-from ap_passes.rewriting import emit, emit_view, rewrite, users
 from ap_passes.simplify.patterns import simplifications
+from ap_passes.support.rewriting import emit, emit_view, rewrite, users
 
 
 def _stretched_by(view: ap.ViewOp, axis: int) -> tuple[Expr, Expr] | None:

@@ -8,7 +8,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import fmax, scalar_like
 from ap_passes.decompose.rules.elementary import erf, exp, log, tanh
 from ap_passes.decompose.rules.layouts import per_channel
-from ap_passes.decompose.tensor import Operand, Tensor
+from ap_passes.tracing.tensor import Operand, Tensor
 
 _SATURATED = 20
 """From here on, tanh is 1 in every type."""

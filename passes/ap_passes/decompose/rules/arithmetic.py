@@ -12,7 +12,7 @@ from ap_dialects.expr import Expr
 from ap_dialects.ranges import Ranges
 from ap_dialects.tensors import BOOL, FLOAT32, DType, named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Operand, Tensor, elementwise
+from ap_passes.tracing.tensor import Operand, Tensor, elementwise
 
 FLOAT64: DType = np.dtype("float64")
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, expr, maximum, minimum, product
-from ap_dialects.indexing import Shape
+from ap_dialects.expr.indexing import Shape
 from ap_dialects.tensors import INT32, INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.shapes import shape
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.tensor import Tensor, concat
 
 
 def _position(shapes: Tensor, index: Tensor) -> Expr:

@@ -4,11 +4,11 @@ import math
 
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.normalisation import softmax
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 
 def _without_future(scores: Tensor, is_aligned_at_end: bool = False) -> Tensor:

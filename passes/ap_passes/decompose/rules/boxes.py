@@ -12,7 +12,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import sigmoid
 from ap_passes.decompose.rules.arithmetic import floor, power
 from ap_passes.decompose.rules.elementary import exp, log
-from ap_passes.decompose.tensor import Operand, Tensor, concat, stack
+from ap_passes.tracing.tensor import Operand, Tensor, concat, stack
 
 MAX_DENSITY = 64
 

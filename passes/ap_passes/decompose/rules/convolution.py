@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
-from ap_dialects.indexing import Index, Shape, exprs
+from ap_dialects.expr.indexing import Index, Shape, exprs
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.tensor import Tensor, concat
 
 
 def padded_slides(

@@ -7,12 +7,12 @@ import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum
-from ap_dialects.indexing import coordinates, exprs, replaced
+from ap_dialects.expr.indexing import coordinates, exprs, replaced
 from ap_dialects.tensors import INT64, DType, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, ceil, elementwise_pow, saturated
 from ap_passes.decompose.rules.elementary import cos, sin
-from ap_passes.decompose.tensor import Operand, Tensor, Tracer, concat
+from ap_passes.tracing.tensor import Operand, Tensor, Tracer, concat
 
 
 @decomposes(pd_op.FullOp)

@@ -13,7 +13,7 @@ from ap_dialects.expr import Expr, maximum, minimum
 from ap_dialects.tensors import INT32, INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.selection import true_positions
-from ap_passes.decompose.tensor import Tensor, concat, elementwise
+from ap_passes.tracing.tensor import Tensor, concat, elementwise
 
 
 class _Candidates(NamedTuple):

@@ -9,7 +9,7 @@ from ap_dialects.expr import Expr, expr, product
 from ap_dialects.tensors import MAX_RANK
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _UNNAMED = "".join(map(chr, range(MAX_RANK)))
 """Labels for the axes that `...` stands for. They are aligned from the end."""

@@ -8,7 +8,7 @@ from ap_dialects import ap, pd_op
 from ap_dialects.tensors import FLOAT32
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, copysign, is_negative
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 
 def floating(x: Tensor) -> Tensor:

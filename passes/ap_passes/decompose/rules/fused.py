@@ -16,7 +16,7 @@ from ap_passes.decompose.rules.layouts import per_channel
 from ap_passes.decompose.rules.normalisation import layer_norm
 from ap_passes.decompose.rules.products import matmul
 from ap_passes.decompose.rules.shapes import assign
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.tensor import Tensor, concat
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "": assign,

@@ -7,7 +7,7 @@ from ap_dialects import ap, pd_op
 from ap_dialects.expr import Expr
 from ap_dialects.tensors import FLOAT32, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, elementwise, stack
+from ap_passes.tracing.tensor import Tensor, elementwise, stack
 
 
 def from_either_end(positions: Tensor, size: Expr) -> Tensor:

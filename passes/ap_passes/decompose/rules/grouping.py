@@ -6,15 +6,15 @@ from typing import NamedTuple
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, maximum
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import FLOAT32, INT64, named_dtype
-from ap_passes.decompose.loops import repeat
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64
 from ap_passes.decompose.rules.gathering import take_along_axis
 from ap_passes.decompose.rules.scattering import owners
 from ap_passes.decompose.rules.selection import true_positions
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.loops import repeat
+from ap_passes.tracing.tensor import Tensor
 
 _FLAT = "An `axis` is only taken for a vector."
 _POOLS: dict[str, ap.Combiner] = {"SUM": "add", "MEAN": "add", "MAX": "max", "MIN": "min"}

@@ -1,7 +1,7 @@
 """Paddle's `data_format`. The primitives keep channels last."""
 
 from ap_dialects.errors import InvalidProgram
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "AnyLayout")
 _CHANNELS_LAST = ("NLC", "NWC", "NHWC", "NDHWC")

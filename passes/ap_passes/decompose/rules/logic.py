@@ -10,7 +10,7 @@ from ap_dialects.tensors import BOOL, INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, floor_divide, scalar_like
 from ap_passes.decompose.rules.elementary import floating
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _NEGLIGIBLE = 1e-15
 """Paddle takes floats that are closer than this for equal."""

@@ -3,12 +3,12 @@
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import maximum, minimum
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64
 from ap_passes.decompose.rules.reductions import first_extreme
 from ap_passes.decompose.rules.slicing import diagonal
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.tensor import Tensor, concat
 
 LARGEST_INVERTED = 64
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.expr import maximum
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.layouts import channel_axis, from_channels_last, to_channels_last
 from ap_passes.decompose.rules.shapes import with_rank
-from ap_passes.decompose.tensor import Tensor, concat, stack
+from ap_passes.tracing.tensor import Tensor, concat, stack
 
 decomposes(pd_op.StackOp)(stack)
 

@@ -14,7 +14,7 @@ from ap_passes.decompose.rules.arithmetic import add_n, power
 from ap_passes.decompose.rules.elementary import exp, log, rsqrt, sqrt
 from ap_passes.decompose.rules.gathering import take_along_axis
 from ap_passes.decompose.rules.layouts import channel_axis, per_channel
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 MAX_NEIGHBOURS = 99
 MAX_POWER_ITERATIONS = 100

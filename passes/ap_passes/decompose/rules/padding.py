@@ -7,7 +7,7 @@ from ap_dialects.expr import Expr, Int, maximum, minimum
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import scalar_like
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
-from ap_passes.decompose.tensor import Operand, Tensor
+from ap_passes.tracing.tensor import Operand, Tensor
 
 
 def _filled(x: Tensor, axis: int, before: Int, after: Int, value: Operand) -> Tensor:

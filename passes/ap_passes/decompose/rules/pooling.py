@@ -9,14 +9,14 @@ import numpy as np
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum, product
-from ap_dialects.indexing import Shape, coordinates, exprs, flatten
+from ap_dialects.expr.indexing import Shape, coordinates, exprs, flatten
 from ap_dialects.tensors import INT32
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
 from ap_passes.decompose.rules.convolution import padded_slides
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.rules.reductions import first_extreme
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _COMBINERS: dict[str, ap.Combiner] = {"max": "max", "avg": "add", "sum": "add"}
 _LOWEST = float(np.finfo(np.float32).min)

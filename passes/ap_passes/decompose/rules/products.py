@@ -7,8 +7,8 @@ from ap_dialects.errors import Unsupported
 from ap_dialects.expr import product
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.shapes import with_rank
-from ap_passes.decompose.tensor import Tensor
-from ap_passes.estimates import typical
+from ap_passes.support.estimates import typical
+from ap_passes.tracing.tensor import Tensor
 
 
 @decomposes(pd_op.MatmulOp, pd_op.BmmOp, pd_op.MvOp)

@@ -6,13 +6,13 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import minimum, total
 from ap_dialects.tensors import INT32, INT64
-from ap_passes.decompose.contents import MAX_ELEMENTS
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, floor
 from ap_passes.decompose.rules.elementary import exp, log2, sqrt
 from ap_passes.decompose.rules.regions import images_of
 from ap_passes.decompose.rules.selection import true_positions
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.contents import MAX_ELEMENTS
+from ap_passes.tracing.tensor import Tensor, concat
 
 _GREATEST_GROWTH = math.log(1000 / 16)
 

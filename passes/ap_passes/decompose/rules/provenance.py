@@ -5,8 +5,8 @@ from xdsl.ir import SSAValue
 from ap_dialects import ap
 from ap_dialects.pd_op.base import PaddleOp
 from ap_dialects.tensors import dtype_of, kind_of
-from ap_passes.decompose.tensor import Tensor
-from ap_passes.exactness import looks_trained
+from ap_passes.support.exactness import looks_trained
+from ap_passes.tracing.tensor import Tensor
 
 
 def _is_trained_layer(op: object) -> bool:

@@ -6,7 +6,7 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import round_away
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _INTEGER_LEVELS = "Levels are integers, not float8. The zero point is ignored, as in Paddle."
 

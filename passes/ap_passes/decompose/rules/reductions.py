@@ -14,7 +14,7 @@ from ap_passes.decompose.rules.arithmetic import power
 from ap_passes.decompose.rules.elementary import exp, floating, log, sqrt
 from ap_passes.decompose.rules.logic import equal, isclose
 from ap_passes.decompose.rules.slicing import diagonal
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 
 def reduction(

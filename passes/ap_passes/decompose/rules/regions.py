@@ -4,13 +4,13 @@ import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.expr import Expr, maximum
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import ceil, floor, floor_divide, round_away
 from ap_passes.decompose.rules.sampling import OUTSIDE, bilinear, pixels
 from ap_passes.decompose.rules.scattering import owners
-from ap_passes.decompose.tensor import Tensor, stack
+from ap_passes.tracing.tensor import Tensor, stack
 
 _ONE_IMAGE = "Without `boxes_num`, there is one image."
 

@@ -19,7 +19,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import FLOAT64, add_n, floor, round_away
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
 from ap_passes.decompose.rules.provenance import may_be_exact
-from ap_passes.decompose.tensor import Tensor, Tracer
+from ap_passes.tracing.tensor import Tensor, Tracer
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from functools import partial, reduce
 
 from ap_dialects import ap, pd_op
 from ap_dialects.expr import Expr, maximum
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, floor
 from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.products import matmul
-from ap_passes.decompose.tensor import Tensor, concat
+from ap_passes.tracing.tensor import Tensor, concat
 
 
 def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:

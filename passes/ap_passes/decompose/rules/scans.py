@@ -7,7 +7,7 @@ import numpy as np
 from ap_dialects import ap, pd_op
 from ap_dialects.tensors import named_dtype
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 
 def _running(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, product
-from ap_dialects.indexing import Shape, coordinates, exprs, flatten, replaced
+from ap_dialects.expr.indexing import Shape, coordinates, exprs, flatten, replaced
 from ap_dialects.tensors import BOOL, INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import floor_divide
@@ -13,7 +13,7 @@ from ap_passes.decompose.rules.convolution import sliding
 from ap_passes.decompose.rules.gathering import from_either_end, offsets, offsets_along
 from ap_passes.decompose.rules.selection import nonzero
 from ap_passes.decompose.rules.shapes import with_rank
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _UPDATES: dict[str, ap.Update] = {
     "assign": "replace",

@@ -4,7 +4,7 @@ from ap_dialects import ap, pd_op
 from ap_dialects.expr import product
 from ap_dialects.tensors import BOOL, INT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, elementwise, stack
+from ap_passes.tracing.tensor import Tensor, elementwise, stack
 
 
 def true_positions(mask: Tensor) -> Tensor:

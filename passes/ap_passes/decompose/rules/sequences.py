@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr
-from ap_dialects.indexing import coordinates
+from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import INT64
-from ap_passes.decompose.loops import repeat
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import relu, sigmoid
 from ap_passes.decompose.rules.reductions import first_extreme
-from ap_passes.decompose.tensor import Tensor, concat, stack
+from ap_passes.tracing.loops import repeat
+from ap_passes.tracing.tensor import Tensor, concat, stack
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 

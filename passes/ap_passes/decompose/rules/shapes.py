@@ -7,10 +7,10 @@ from itertools import starmap
 from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, divide_exactly, expr, maximum, minimum, product
-from ap_dialects.indexing import Shape, exprs
+from ap_dialects.expr.indexing import Shape, exprs
 from ap_dialects.tensors import INT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor, concat, elementwise
+from ap_passes.tracing.tensor import Tensor, concat, elementwise
 
 
 @decomposes(pd_op.AssignOp, pd_op.ShareDataOp, pd_op.MemcpyOp)

@@ -9,9 +9,9 @@ import numpy as np
 from ap_dialects import pd_op
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum, total
-from ap_dialects.indexing import coordinates, replaced
+from ap_dialects.expr.indexing import coordinates, replaced
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 MAX_PARTS = 65536
 _TO_THE_END = 2**31 - 1

@@ -10,7 +10,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.rules.logic import isfinite
 from ap_passes.decompose.rules.reductions import reduction
-from ap_passes.decompose.tensor import Tensor
+from ap_passes.tracing.tensor import Tensor
 
 _TIES = "Equal elements keep their order, which Paddle leaves open."
 

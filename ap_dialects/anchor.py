@@ -1,7 +1,0 @@
-"""What a primitive that needs a loop nest shares with an op that is kept whole."""
-
-from ap_dialects.syntax import CompactOp
-
-
-class Anchor(CompactOp):
-    """An op that a schedule writes the loops of. The rest of its fusion is placed around them."""

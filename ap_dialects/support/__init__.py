@@ -1,0 +1,1 @@
+"""What the dialects share: syntax, checks, locations and files."""

@@ -1,0 +1,170 @@
+"""A model's C header: the runtime that all models share, and then what describes this one."""
+
+import zlib
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from ap_dialects.tensors import MAX_RANK
+from ap_passes.lower.to_llvm import ENTRY
+from apc.artifact import Artifact
+from apc.backend.c_export.literals import braces, string
+from apc.backend.c_export.plan import plan_body
+from apc.runtime import pool_layout
+from apc.runtime.interface import Failure, TensorSpec
+from apc.runtime.memory import ALIGNMENT, Array
+from apc.runtime.sizes import MAX_ELEMENTS
+
+_LANES = 2
+"""Of the checksum: 16 bytes, which every target holds in a register."""
+_LIMITS = {
+    "LANES": _LANES,
+    "MAX_RANK": MAX_RANK,
+    "MAX_ELEMENTS": MAX_ELEMENTS,
+    "MAX_THREADS": pool_layout.MAX_THREADS,
+    "ALIGNMENT": ALIGNMENT,
+    "CELLS": pool_layout.CELLS,
+    "POOL_BYTES": 8 * pool_layout.SHARES,
+    "THREAD_BYTES": 8 * pool_layout.SHARE_WORDS,
+}
+_ARCHITECTURE_MACROS = {"x86_64": "__x86_64__", "aarch64": "__aarch64__"}
+_LATELY_NAMED = {
+    "cx16": "cmpxchg16b",
+    "sahf": "lahf_lm",
+    "f16c": "f16c",
+    "lzcnt": "lzcnt",
+    "movbe": "movbe",
+}
+"""Features that `__builtin_cpu_supports` knows only since GCC 11, with its names."""
+
+
+def header(artifact: Artifact, name: str, identity: str, prefix: str) -> str:
+    interface, processor = artifact.signature, artifact.processor
+    # As literals, names cannot end the comment.
+    signature = "\n".join(
+        f"//   {role:3} {string(str(spec))}"
+        for role, specs in (("in", interface.public_inputs), ("out", interface.public_outputs))
+        for spec in specs
+    )
+    plan = "\n  ".join(plan_body(interface))
+    state = [braces([spec.offset, braces(spec.initial_shape)]) for spec in interface.state]
+    failures = list(map(_failure, interface.failures or [Failure("")]))  # C has no empty array
+    sums = [braces(f"{word}u" for word in row) for row in _checksum(artifact.constants)]
+    return f"""\
+// {name}_model(), compiled by apc for {string(processor.name)}. Link with its .o, -lm and -pthread.
+{signature}
+
+#ifndef {prefix}H
+#define {prefix}H
+
+#ifndef {_ARCHITECTURE_MACROS[processor.architecture]}
+#error "{name} was built for {processor.architecture}"
+#endif
+
+{_runtime()}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+void {prefix}{pool_layout.START}(void *pool, int64_t threads);
+void {prefix}{pool_layout.STOP}(void *pool);
+int64_t {prefix}{ENTRY}(int64_t *frame);
+
+static inline const char *{prefix}missing_feature(void) {{
+{_feature_tests(processor.features)}  return NULL;
+}}
+
+static inline bool {prefix}plan(
+    apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols) {{
+  (void)inputs, (void)outputs, (void)symbols;
+  {plan}
+  return true;
+}}
+
+APC_API const apc_model *{name}_model(void) {{
+  static const apc_spec specs[] = {{
+{_specs([*interface.inputs, *interface.outputs])}
+  }};
+  static const struct apc_output outputs[] = {braces(map(_output, interface.outputs))};
+  static const struct apc_failure failures[] = {braces(failures)};
+  static const struct apc_state state[] = {braces(state or ["{0, {0}}"])};
+  static struct apc_shared shared = {{PTHREAD_MUTEX_INITIALIZER, NULL, 0}};
+  static const struct apc_code code = {{
+    "{identity}", {artifact.constants.size}, {braces(sums)}, &shared,
+    {len(interface.symbols)}, {len(state)}, state, outputs, failures,
+    {prefix}missing_feature, {prefix}plan,
+    {prefix}{pool_layout.START}, {prefix}{pool_layout.STOP}, {prefix}{ENTRY},
+  }};
+  static const apc_model model = {{
+    {len(interface.public_inputs)}, {len(interface.public_outputs)},
+    specs, specs + {len(interface.inputs)}, &code,
+  }};
+  return &model;
+}}
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+
+
+def _runtime() -> str:
+    """Once in each C file, however many models that includes."""
+    limits = "".join(f"#define APC_{name} {value}\n" for name, value in _LIMITS.items())
+    text = f"{limits}\n{files('apc.backend.c_export').joinpath('runtime.h').read_text('ascii')}"
+    version = f"0x{zlib.crc32(text.encode()):08x}"
+    return f"""\
+#ifndef APC_RUNTIME
+#define APC_RUNTIME {version}
+{text}
+#elif APC_RUNTIME != {version}
+#error "these models come from different releases of apc: build them again with one"
+#endif"""
+
+
+def _checksum(weights: Array) -> list[list[int]]:
+    """What `apc_is_intact` computes."""
+    words = weights.view(np.uint64).reshape(-1, _LANES)
+    folded = words >> 32
+    folded ^= words
+    first = folded.sum(0)
+    second = np.cumsum(folded, 0, out=folded).sum(0)
+    return [first.tolist(), second.tolist()]
+
+
+def _feature_tests(features: Sequence[str]) -> str:
+    def test(feature: str) -> str:
+        name = string(_LATELY_NAMED.get(feature, feature))
+        return f"  if (!__builtin_cpu_supports({name})) return {string(feature)};\n"
+
+    if not features:
+        return ""
+    early, late = (
+        "".join(test(feature) for feature in features if (feature in _LATELY_NAMED) == lately)
+        for lately in (False, True)
+    )
+    return f"  __builtin_cpu_init();\n{early}#if __GNUC__ >= 11\n{late}#endif\n"
+
+
+def _failure(failure: Failure) -> str:
+    texts = [failure.message]
+    if failure.detail:
+        before, *rest = failure.detail.split("{}")
+        texts = [f"{failure.message}: {before}", *rest]
+    return braces([braces(map(string, texts)), failure.offset])
+
+
+def _output(spec: TensorSpec) -> str:
+    return braces([int(spec.is_late), sum(1 << axis for axis in spec.squeezed)])
+
+
+def _specs(specs: Sequence[TensorSpec]) -> str:
+    def row(spec: TensorSpec) -> str:
+        shape = braces(size if isinstance(size, int) else -1 for size in spec.shape)
+        dtype = f"APC_{spec.dtype.name.upper()}"
+        return braces([string(spec.name), dtype, len(spec.shape), shape, string(str(spec))])
+
+    return "\n".join(f"    {row(spec)}," for spec in specs)

@@ -1,0 +1,1 @@
+"""Compiling: the API, the caches, and the plugin for `xdsl-opt`."""

@@ -1,0 +1,113 @@
+"""`apc.compile` and `apc.build`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+
+from ap_passes.extensions import has_user_entries
+from apc.artifact import SUFFIX, Artifact
+from apc.driver import cache
+from apc.frontend.files.model_files import find_graph
+from apc.model import Model, check_runnable
+from apc.runtime.errors import ModelError, UnsupportedError
+from apc.runtime.processor import CUDA, TARGETS, resolve
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+Source: TypeAlias = "str | os.PathLike[str] | ModuleOp"
+Dims: TypeAlias = Mapping[str, Sequence[str | int | None]]
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Told the step that is starting, how many are done, and how many there are."""
+Observer: TypeAlias = Callable[[str, "ModuleOp"], None]
+"""Shown the IR after the import and after each pass, with that step's name."""
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `build`."""
+
+    precision: str
+    dims: Dims | None
+    keep: Sequence[str]
+    rules: Sequence[str | os.PathLike[str]]
+    disable: Sequence[str]
+    progress: Progress | None
+    observe: Observer | None
+
+
+def compile(
+    model: Source,
+    target: str = "cpu",
+    threads: int | None = None,
+    *,
+    device: int = 0,
+    **options: Unpack[Options],
+) -> Model:
+    """Compile a model as `apc.build` does, with the same options, and load it.
+
+    `threads` defaults to the number of cores that this process may use, and `device` is the number
+    of a GPU.
+    """
+    check_runnable(resolve(target, TARGETS), threads, device)  # before the long part
+    return Model(build(model, target, **options), threads, device)
+
+
+def build(
+    model: Source,
+    target: str = "cpu",
+    *,
+    precision: str = "float32",
+    dims: Dims | None = None,
+    keep: Sequence[str] = (),
+    rules: Sequence[str | os.PathLike[str]] = (),
+    disable: Sequence[str] = (),
+    progress: Progress | None = None,
+    observe: Observer | None = None,
+) -> Artifact:
+    """Compile a Paddle inference model, given as its folder, its prefix or its graph file; or IR,
+    given as an `.mlir` file or a `ModuleOp`. This machine need not be able to run the target:
+    `apc.build(model, "aarch64").save("model.apc")`.
+
+    `precision` runs a float32 model in `tf32`, `float16` or `bfloat16`, for `cuda`. In `dims`, such
+    as `{"x": ["batch", 3, 48, None]}`, a word names a size and ties it to all others of that name,
+    and a number fixes it. `keep` lists ops to leave whole for a kernel of your own, `rules` Python
+    files with DRR rules, and `disable` rules to switch off.
+
+    A Paddle model is cached on disk, so only the first call takes long, unless code that is not
+    installed takes part in compiling it, or observes it.
+    """
+    processor = resolve(target, TARGETS)
+    options: dict[str, Any] = {
+        "dims": tuple(
+            f"{name}={','.join('?' if size is None else str(size) for size in sizes)}"
+            for name, sizes in (dims or {}).items()
+        ),
+        "keep": tuple(keep),
+        "rules": tuple(os.fspath(file) for file in rules),
+        "disable": tuple(disable),
+    }
+    if processor == CUDA:
+        options["precision"] = precision
+    elif precision != "float32":
+        raise UnsupportedError(f"the precision '{precision}' is only for the target cuda")
+
+    def afresh(source: "Path | ModuleOp") -> Artifact:
+        from apc.driver import compiler  # xDSL takes longer to import than a cached model to load
+
+        return compiler.build(source, processor, progress, observe, **options)
+
+    try:
+        source = find_graph(Path(model)) if isinstance(model, str | os.PathLike) else model
+        if not isinstance(source, Path) or source.suffix.lower() == ".mlir":
+            return afresh(source)
+        if source.suffix.lower() == SUFFIX:
+            raise ModelError(f"{source} is compiled already; open it with apc.load")
+        if rules or observe or has_user_entries():
+            return afresh(source)
+        key = cache.key(source, processor, options)
+        if (artifact := cache.load(key)) is None:
+            cache.store(key, artifact := afresh(source))
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename or model}: {error.strerror}") from error
+    return artifact

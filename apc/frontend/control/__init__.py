@@ -1,0 +1,1 @@
+"""What both formats share beyond single ops: blocks, tensor arrays, sequences and state."""

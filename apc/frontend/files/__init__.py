@@ -1,0 +1,1 @@
+"""Finds the files that make up a model, and the weights in them."""

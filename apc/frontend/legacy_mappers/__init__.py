@@ -1,6 +1,0 @@
-"""Legacy ops as `pd_op` ops. Importing this package registers the mappers."""
-
-from apc.frontend.legacy_mappers import fused, renamed, rewritten
-from apc.frontend.legacy_mappers.rows import legacy, row
-
-__all__ = ["fused", "legacy", "renamed", "rewritten", "row"]

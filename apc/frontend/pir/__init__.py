@@ -1,0 +1,1 @@
+"""Paddle 3's JSON format: its reader and its mappers."""

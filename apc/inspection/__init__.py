@@ -1,1 +1,0 @@
-"""What the compiler made of a model: a summary, a drawing, and the IR after each pass."""

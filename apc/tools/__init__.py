@@ -1,0 +1,1 @@
+"""Measuring a compiled model, and showing what the compiler made of it."""

@@ -1,0 +1,100 @@
+"""Running rewrite patterns."""
+
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from ap_dialects import ap
+from ap_dialects.expr.indexing import Index, Shape, compose_if_light
+from ap_dialects.program import main_of, return_of
+
+_MAX_RETURNED = 64
+
+
+class _PatternFailed(BaseException):
+    """Carries an error past xDSL's walker, which would print the whole module into it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class _FirstThatApplies(RewritePattern):
+    def __init__(self, patterns: Iterable[RewritePattern]) -> None:
+        self.patterns = list(patterns)
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, ap.Primitive | ap.AppendOp) and op.results[0].first_use is None:
+            rewriter.erase(op)
+            return
+        try:
+            for pattern in self.patterns:
+                pattern.match_and_rewrite(op, rewriter)
+                if rewriter.has_done_action:
+                    return
+        except Exception as error:
+            raise _PatternFailed(error) from None
+
+
+@contextmanager
+def _short_returns(main: FuncOp) -> Generator[None]:
+    """xDSL copies all of an op's operands to change one, which is quadratic for a return of
+    thousands. So for a while that is several returns."""
+    end = return_of(main)
+    starts = range(_MAX_RETURNED, len(end.operands), _MAX_RETURNED)
+    if not (more := [ReturnOp(*end.operands[start : start + _MAX_RETURNED]) for start in starts]):
+        yield
+        return
+    end.operands = end.operands[:_MAX_RETURNED]
+    main.body.block.add_ops(more)
+    try:
+        yield
+    finally:
+        end.operands = [value for part in (end, *more) for value in part.operands]
+        for part in more:
+            main.body.block.erase_op(part)
+
+
+def rewrite(
+    module: ModuleOp,
+    patterns: Iterable[RewritePattern],
+    *,
+    reverse: bool = False,
+    once: bool = False,
+) -> None:
+    """Apply patterns to `main` until none applies, or in one sweep. Dead primitives go."""
+    walker = PatternRewriteWalker(
+        _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
+    )
+    try:
+        with _short_returns(main := main_of(module)):
+            walker.rewrite_region(main.body)
+    except _PatternFailed as failure:
+        raise failure.error from failure.error.__cause__
+
+
+def emit(rewriter: PatternRewriter, op: ap.Primitive, like: Operation | None = None) -> SSAValue:
+    """Insert an op, which takes the location of `like` if it has none."""
+    if like is not None and isinstance(op.location, UnknownLoc):
+        op.location = like.location
+    return rewriter.insert(op).results[0]
+
+
+def emit_view(rewriter: PatternRewriter, source: SSAValue, index: Index, shape: Shape) -> SSAValue:
+    """Insert a view, composed with the view that it is of unless that would be too heavy."""
+    if isinstance(inner := source.owner, ap.ViewOp):
+        composed = compose_if_light(inner.index, index, shape)
+        if composed is not None:
+            source, index = inner.source, composed
+    view = ap.ViewOp(source, index, shape)
+    if view.is_identity:
+        view.drop_all_references()
+        return source
+    return emit(rewriter, view)
+
+
+def users(value: SSAValue) -> list[Operation]:
+    return list(dict.fromkeys(use.operation for use in value.uses))

@@ -1,0 +1,1 @@
+"""Runs NumPy-like code on tensors that record primitives."""
