@@ -1,4 +1,4 @@
-"""A compiled model and its `.apc` file: see docs/apc-format.md."""
+"""A compiled model and its `.apc` file: see docs/reference/apc-format.md."""
 
 import io
 import json

@@ -1,7 +1,7 @@
 """Tells trained weights from hand-made ones, whose sums may be exact.
 
 Engines add a layer's terms in any order, so no program can rely on the last bits of a trained
-layer. It can rely on a count, a difference or a selection: see docs/numerics.md.
+layer. It can rely on a count, a difference or a selection: see docs/guide/numerics.md.
 """
 
 import numpy as np
