@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from ap_dialects.expr import Atom, Expr, Int, apply, divide_exactly, expr, from_atom, total
+from ap_dialects.expr import Atom, Expr, Int, Role, apply, divide_exactly, expr, from_atom, total
 
 Interval = tuple[float, float]
 """Inclusive. The ends are integers or infinite."""
@@ -15,13 +15,13 @@ Interval = tuple[float, float]
 _PROOF_DEPTH = 4
 
 
-MAX_FOUND = 2**40
+MAX_DATA_DEPENDENT = 2**40
 """The limit, in both directions, for an integer that is read from data."""
 
 
 def least_value(name: str) -> int:
     """V0, V1, ... are integers read from data. No other symbol is negative."""
-    return -MAX_FOUND if name[0] == "V" else 0
+    return -MAX_DATA_DEPENDENT if Role.of(name) is Role.INTEGER else 0
 
 
 @dataclass

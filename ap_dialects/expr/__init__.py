@@ -10,6 +10,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
 from functools import lru_cache, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +21,31 @@ Kind: TypeAlias = Literal["symbol", "floordiv", "mod", "min", "max", "broadcast"
 MAX_ATOM_LENGTH = 40_000
 CACHE_SIZE = 1 << 16
 """Each pass asks what the one before did, so a cache has to hold a whole large model."""
+
+
+class Role(Enum):
+    """What a symbol stands for. In IR text that is its first letter, and a number follows."""
+
+    SIZE = "S"
+    INTEGER = "V"
+    """Read from data, and perhaps negative."""
+    COORDINATE = "i"
+    OPERAND = "d"
+    """One of an op's index operands."""
+    LOOP_INDEX = "t"
+    """Or any other index that a kernel computes."""
+    DERIVED = "D"
+    """A size that the host computes for a kernel."""
+
+    def name_of(self, number: int) -> str:
+        return f"{self.value}{number}"
+
+    @staticmethod
+    def of(name: str) -> Role:
+        return _ROLES.get(name[0], Role.SIZE)
+
+
+_ROLES = {role.value: role for role in Role}
 
 
 class Atom(str):
@@ -55,6 +81,14 @@ class Expr:
         if self._symbols is None:
             self._symbols = frozenset(s for m in self.terms for atom in m for s in atom.symbols)
         return self._symbols
+
+    @property
+    def depends_on_coordinates(self) -> bool:
+        return any(Role.of(name) is Role.COORDINATE for name in self.symbols)
+
+    @property
+    def depends_on_sizes(self) -> bool:
+        return any(Role.of(name) is not Role.COORDINATE for name in self.symbols)
 
     @property
     def offset(self) -> int:
@@ -95,6 +129,10 @@ class Expr:
         if self._hash is None:
             self._hash = hash(frozenset(self.terms.items()) if self.symbols else self.offset)
         return self._hash
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[object]]:
+        """Without its hash, which differs from one process to the next."""
+        return Expr, (self.terms,)
 
     def __add__(self, other: Int) -> Expr:
         return total((self, other))

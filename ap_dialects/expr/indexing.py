@@ -12,6 +12,7 @@ from ap_dialects.expr import (
     Atom,
     Expr,
     Int,
+    Role,
     ceil_div,
     divide_exactly,
     expr,
@@ -34,11 +35,11 @@ def exprs(values: Iterable[Int]) -> tuple[Expr, ...]:
 
 
 def axis_name(axis: int) -> str:
-    return f"i{axis}"
+    return Role.COORDINATE.name_of(axis)
 
 
 def is_coordinate(name: str) -> bool:
-    return name.startswith("i")
+    return Role.of(name) is Role.COORDINATE
 
 
 def coordinates(rank: int) -> Index:

@@ -351,7 +351,7 @@ def bind_sizes(module: ModuleOp, shapes: ShapeManager, inputs: Sequence[Array]) 
         if len(shape) != array.ndim or tuple(evaluate(s, sizes) for s in shape) != array.shape:
             raise InterpretationError(f"an input has the shape {array.shape}, not {shape}")
     for (left, relation, right), source in shapes.conditions.items():
-        if shapes.found.isdisjoint(left.symbols | right.symbols):
+        if shapes.data_dependent.isdisjoint(left.symbols | right.symbols):
             a, b = evaluate(left, sizes), evaluate(right, sizes)
             check_relation(a, relation, b, f"{source} needs {a} {relation} {b}")
     return sizes

@@ -292,7 +292,7 @@ class TieProductEqualOp(ConditionOp):
         return cls(left, right, cls.parse_origin(parser), dimensions)
 
 
-def found_symbols(module: ModuleOp) -> set[str]:
+def data_dependent_symbols(module: ModuleOp) -> set[str]:
     return {
         op.symbol for op in module.ops if isinstance(op, SymbolicDimOp) and op.found is not None
     }

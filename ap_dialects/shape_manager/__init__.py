@@ -59,7 +59,7 @@ class ShapeManager:
         self.minimum: dict[str, int] = {}
         """Every symbol, with its least value."""
         self.not_one: set[str] = set()
-        self.found: set[str] = set()
+        self.data_dependent: set[str] = set()
         """The symbols that get their values in mid-run."""
         self.names: dict[str, str] = {}
         """What the user calls some symbols."""
@@ -94,15 +94,15 @@ class ShapeManager:
     def fresh(self) -> Expr:
         return self.declare(f"S{self._next}")
 
-    def fresh_found(self, signed: bool = False) -> Expr:
+    def fresh_data_dependent(self, signed: bool = False) -> Expr:
         """A symbol for what is only known in mid-run, which every enclosing scope learns of."""
-        outer = self._outer and self._outer.fresh_found(signed)
-        self.found.add(name := str(outer or f"{'V' if signed else 'S'}{self._next}"))
+        outer = self._outer and self._outer.fresh_data_dependent(signed)
+        self.data_dependent.add(name := str(outer or f"{'V' if signed else 'S'}{self._next}"))
         return self.declare(name)
 
     def define(self, value: Expr) -> Expr:
         """The symbol that stands for an expression, if that is known on entry."""
-        if not self.found.isdisjoint(value.symbols):
+        if not self.data_dependent.isdisjoint(value.symbols):
             return value
         value = _safe_to_evaluate(value)
         if value not in self._defined:
@@ -237,7 +237,7 @@ class ShapeManager:
         declarations = [op for op in module.ops if isinstance(op, SymbolicDimOp) and op.is_unknown]
         for op in declarations:
             manager.declare(op.symbol)
-            manager.found.update([op.symbol] if op.found is not None else [])
+            manager.data_dependent.update([op.symbol] if op.found is not None else [])
             if op.label is not None:
                 manager.names[op.symbol] = op.label.data
             if op.definition is not None:
@@ -267,7 +267,7 @@ class ShapeManager:
                 name in self.not_one,
                 self.names.get(name),
                 self.definitions.get(name),
-                name in self.found,
+                name in self.data_dependent,
             )
             for name, least in self.minimum.items()
         ]
@@ -288,12 +288,12 @@ class ShapeManager:
             used |= self.root(self.definitions[name]).symbols if name in used else set[str]()
         order = sorted(
             used & self.minimum.keys(),
-            key=lambda n: (n in self.found, n in self.definitions, dimension_number(n)),
+            key=lambda n: (n in self.data_dependent, n in self.definitions, dimension_number(n)),
         )
         compact = ShapeManager()
         new = {
-            name: compact.fresh_found(self.minimum[name] < 0)
-            if name in self.found
+            name: compact.fresh_data_dependent(self.minimum[name] < 0)
+            if name in self.data_dependent
             else compact.fresh()
             for name in order
         }
@@ -394,7 +394,9 @@ class ShapeManager:
         """Merge where the equation says that a symbol is a lesser one or a constant."""
         zero = left - right
         inputs = (name for name in zero.symbols if name not in self.definitions)
-        for name in sorted(inputs, key=lambda n: (n in self.found, dimension_number(n)))[::-1]:
+        for name in sorted(inputs, key=lambda n: (n in self.data_dependent, dimension_number(n)))[
+            ::-1
+        ]:
             if (stride := zero.stride(name)) is not None and not stride.symbols:
                 value = divide_exactly(symbol(name) * stride - zero, stride)
                 if value is not None and (not value.symbols or self._may_become(name, value)):
@@ -406,7 +408,9 @@ class ShapeManager:
         self._revise()
 
     def _may_become(self, name: str, size: Expr) -> bool:
-        return self._is_input(size) and (name in self.found or size.atom not in self.found)
+        return self._is_input(size) and (
+            name in self.data_dependent or size.atom not in self.data_dependent
+        )
 
     def _is_input(self, size: Expr) -> bool:
         return (

@@ -8,7 +8,7 @@ from xdsl.ir import Block, SSAValue
 
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, expr
-from ap_dialects.ranges import MAX_FOUND, least_value
+from ap_dialects.ranges import MAX_DATA_DEPENDENT, least_value
 from ap_dialects.shape import Relation, conditions_of
 from ap_dialects.shape_manager import Condition
 from ap_dialects.tensors import shape_of
@@ -44,7 +44,7 @@ class Bindings(Generic[Number]):
             if size.atom is not None and size.atom.kind == "symbol" and not self.knows(size):
                 failure = f"{origin} gets a size from this input's data that is out of range"
                 self.check(value, "at_least", self.evaluate(expr(least_value(size.atom))), failure)
-                self.check(self.evaluate(expr(MAX_FOUND)), "at_least", value, failure)
+                self.check(self.evaluate(expr(MAX_DATA_DEPENDENT)), "at_least", value, failure)
                 self.bind(size.atom, value)
                 self._known.add(size.atom)
             else:

@@ -11,13 +11,13 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ap_dialects.expr import Expr, Kind, apply, expr, symbol
+from ap_dialects.expr import Expr, Kind, Role, apply, expr, symbol
 from ap_dialects.support.checked import CheckedOp
 
 
 def operand_symbol(number: int) -> str:
     """What stands in an op's expressions for one of its index operands."""
-    return f"d{number}"
+    return Role.OPERAND.name_of(number)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Runs the examples on a page of the documentation, as a reader would. See docs/compiler/contributing.md."""
+"""Runs the examples on a page of the documentation, as a reader would."""
 
 import os
 import re

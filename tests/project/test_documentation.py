@@ -11,8 +11,8 @@ from support import ROOT, slow
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ELSEWHERE = ["tutorial.md"]
 """test_plugin.py follows it, and goes on from there."""
-SLOW = "architecture.md drr.md extending.md gpu-schedules.md inspect.md ocr.md shapes.md verify.md".split()
-FOLLOWED = [slow(p) if p.name in SLOW else p for p in PAGES if p.name not in ELSEWHERE]
+SLOW = "architecture drr extending gpu-schedules inspect ocr shapes verify".split()
+FOLLOWED = [slow(p) if p.stem in SLOW else p for p in PAGES if p.name not in ELSEWHERE]
 
 
 def name_of(page):

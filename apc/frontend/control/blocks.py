@@ -115,7 +115,7 @@ def branch(context: MappingContext, op: SourceOp) -> Sequence[Variable]:
         return (
             a
             if is_known(a, known) and is_known(b, known) and shapes.equal(a, b)
-            else shapes.fresh_found()
+            else shapes.fresh_data_dependent()
         )
 
     types = [tensor_type(map(joined, shape_of(a), shape_of(b)), dtype_of(a)) for a, b in pairs]
@@ -162,7 +162,9 @@ class _Loop:
             for number, part in enumerate(parts_of(variable)):
                 sizes = [guesses[name, number, axis] for axis in range(len(shape_of(part)))]
                 types.append(
-                    tensor_type([s or self.shapes.fresh_found() for s in sizes], dtype_of(part))
+                    tensor_type(
+                        [s or self.shapes.fresh_data_dependent() for s in sizes], dtype_of(part)
+                    )
                 )
         return types
 
@@ -201,7 +203,7 @@ class _Loop:
         context, op = self.context, self.op
         condition = _condition(context, test)
         for _ in range(_MAX_ROUNDS):
-            types = self.types_at(step := self.shapes.fresh_found())
+            types = self.types_at(step := self.shapes.fresh_data_dependent())
             with context.inside(scope := self.outer.inner()):
                 self.bind([scope.block.insert_arg(t, n) for n, t in enumerate(types)], step)
                 map_ops(context, op.blocks[0])
@@ -236,7 +238,7 @@ class _Loop:
                     self.shapes.require(left, relation, right, why)
         _close(scope, yielded)
         initial = [part for variable in self.initial.values() for part in parts_of(variable)]
-        types = self.types_at(trips := self.shapes.fresh_found())
+        types = self.types_at(trips := self.shapes.fresh_data_dependent())
         made = ap.WhileOp.make([condition, *initial], [scope.block], types, step, trips)
         self.bind(self.context.add(made).results, trips)
 

@@ -27,7 +27,7 @@ from ap_passes.memory.plan import value_bytes
 class _Sizes(Bindings[Value]):
     def __init__(self, host: Host) -> None:
         self.host, self.k = host, host.entry
-        given = host.shapes.minimum.keys() - host.shapes.found
+        given = host.shapes.minimum.keys() - host.shapes.data_dependent
         super().__init__(given, host.shapes.conditions)
 
     def evaluate(self, size: Expr) -> Value:

@@ -88,7 +88,7 @@ class Host(BaseHost):
 
     def define(self, size: Expr) -> Expr:
         short = super().define(size)
-        self.shapes.found.update(() if self._is_given(size) else short.symbols)
+        self.shapes.data_dependent.update(() if self._is_given(size) else short.symbols)
         return short
 
     def reserve(self, cell: int, size: Expr, user: str, kept: Int = 0) -> None:

@@ -61,7 +61,7 @@ def _next_rows(op: ap.MatmulOp, blocks: RowBlocks, block: Block) -> Callable[[Ex
     loads = (load for inner in body.cone([op.lhs]) if (load := body.plain_load(inner.results[0])))
     for load in loads if len(axes) == 1 else ():
         pitch = body.expression(load).stride(axis_name(axes[0]))
-        if pitch not in (None, 0) and not any(name[0] == "i" for name in pitch.symbols):
+        if pitch not in (None, 0) and not pitch.depends_on_coordinates:
             point = body.at(Lanes(block.k), index_of(len(op.shape), block.place(expr(0))))
             start = point.address(load) + block.rows * pitch
             share = ceil_div(blocks.size * pitch, blocks.tiling.panels)

@@ -78,7 +78,7 @@ class BaseHost:
         self._symbols = {
             name: least
             for name, least in self.shapes.minimum.items()
-            if name not in self.shapes.found
+            if name not in self.shapes.data_dependent
         }
         self._entry = EntryBuilder(
             [*blocks, *(buffer.block for buffer in self._buffers.values())],
@@ -158,7 +158,7 @@ class BaseHost:
 
     def _is_given(self, *sizes: Expr) -> bool:
         """Whether the inputs' shapes decide these sizes."""
-        return all(self.shapes.found.isdisjoint(size.symbols) for size in sizes)
+        return all(self.shapes.data_dependent.isdisjoint(size.symbols) for size in sizes)
 
     def _replace_contents(self, ops: Sequence[Operation]) -> None:
         constants = np.zeros(self._constant_bytes, np.uint8)

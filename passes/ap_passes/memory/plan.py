@@ -22,7 +22,7 @@ from ap_dialects.ap.base import ints_attr
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, expr, maximum, product, round_up
 from ap_dialects.program import main_of, return_of
-from ap_dialects.shape import DimsAttr, found_symbols
+from ap_dialects.shape import DimsAttr, data_dependent_symbols
 from ap_dialects.tensors import dtype_of, shape_of
 from ap_passes.memory.ownership import Ownership, last_uses
 from ap_passes.support.estimates import typical
@@ -147,7 +147,7 @@ class PlanMemoryPass(ModulePass):
     name = "ap-plan-memory"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        planner = _Planner(main := main_of(op), found_symbols(op))
+        planner = _Planner(main := main_of(op), data_dependent_symbols(op))
         planner.block(main.body.block)
         sizes = (round_up(largest(sizes), ALIGNMENT) for sizes in planner.tenants)
         main.attributes[_SLOTS] = DimsAttr.of(sizes)

@@ -160,7 +160,7 @@ def _replace_results(op: ap.ControlOp, values: Sequence[SSAValue], shapes: Shape
 def _settle(op: ap.ControlOp, stated: Expr, size: Expr, shapes: ShapeManager) -> None:
     """A symbol that the op would have found gets its value now."""
     name = shapes.root(stated).atom
-    if name in shapes.found and name not in shapes.root(size).symbols:
+    if name in shapes.data_dependent and name not in shapes.root(size).symbols:
         shapes.bind(str(name), size, origin(op))
     else:
         shapes.require_equal(stated, size, origin(op))
@@ -173,7 +173,7 @@ def _declare_symbols(main: FuncOp, shapes: ShapeManager) -> None:
         shapes.declare(name)
     for argument in main.args:
         retype(argument, tensor_type(shapes.symbols_for(argument), dtype_of(argument)))
-    shapes.found.update(bound - given_symbols(main, shapes))
+    shapes.data_dependent.update(bound - given_symbols(main, shapes))
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,9 @@ class InferShapesPass(ModulePass):
         # A fact that a late op adds can simplify the type of an early one.
         while _infer_block(main.body.block, main, Inference(shapes := shapes.compact(op))):
             pass
-        if unknown := sorted(shapes.minimum.keys() - given_symbols(main, shapes) - shapes.found):
+        if unknown := sorted(
+            shapes.minimum.keys() - given_symbols(main, shapes) - shapes.data_dependent
+        ):
             raise InvalidProgram(f"no input has {', '.join(unknown)} as one of its sizes")
         update_type(main)
         shapes.save(op)

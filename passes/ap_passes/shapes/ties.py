@@ -67,7 +67,7 @@ def _stated(value: SSAValue) -> Sequence[Expr | None]:
 
 def _is_restated(declared: Expr, actual: Expr, shapes: ShapeManager) -> bool:
     """Whether an earlier inference, with fewer facts, may have written `actual` that way."""
-    if declared == actual or not shapes.found.isdisjoint(declared.symbols):
+    if declared == actual or not shapes.data_dependent.isdisjoint(declared.symbols):
         return True
     left, right = (shapes.ranges.simplify(shapes.simplify(size)) for size in (declared, actual))
     return left == right

@@ -18,7 +18,7 @@ from ap_dialects.ap.elementwise import ComparisonOp
 from ap_dialects.expr import expr
 from ap_dialects.expr.indexing import compose_if_light, ranges_of, replaced
 from ap_dialects.interpreter import fold
-from ap_dialects.shape import found_symbols
+from ap_dialects.shape import data_dependent_symbols
 from ap_dialects.tensors import shape_of, static_shape
 from ap_passes.simplify.control import control_simplifications
 from ap_passes.support.rewriting import emit, emit_view, rewrite
@@ -62,7 +62,7 @@ class FoldConstants(RewritePattern):
         shapes = [static_shape(value) for value in (op.result, *op.operands)]
         if None in shapes or any(isinstance(s, ap.IotaOp) and _has_sizes(s) for s in sources):
             return False
-        if isinstance(op, ap.ViewOp) and any(name[0] != "i" for name in op.offset.symbols):
+        if isinstance(op, ap.ViewOp) and op.offset.depends_on_sizes:
             return False
         counts = [math.prod(shape or ()) for shape in shapes]
         pairs = zip(sources, counts[1:], strict=True)
@@ -73,7 +73,7 @@ class FoldConstants(RewritePattern):
 
 
 def _has_sizes(iota: ap.IotaOp) -> bool:
-    return any(name[0] != "i" for name in iota.element.symbols)
+    return iota.element.depends_on_sizes
 
 
 class SingleValueToSplat(RewritePattern):
@@ -167,5 +167,5 @@ class SimplifyPass(ModulePass):
     name = "ap-simplify"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [*simplifications(), *control_simplifications(found_symbols(op))])
+        rewrite(op, [*simplifications(), *control_simplifications(data_dependent_symbols(op))])
         cse(op)

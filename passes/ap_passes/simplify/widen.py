@@ -96,4 +96,8 @@ class WidenBroadcastsPass(ModulePass):
     name = "ap-widen-broadcasts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, [*simplifications(), WidenProducer(ShapeManager.load(op).found)], reverse=True)
+        rewrite(
+            op,
+            [*simplifications(), WidenProducer(ShapeManager.load(op).data_dependent)],
+            reverse=True,
+        )

@@ -185,7 +185,7 @@ class Contents:
         operands = [a for operand in op.operands if (a := self._known[operand]) is not None]
         if len(operands) < len(op.operands):
             return None
-        if isinstance(op, ap.ViewOp) and any(n[0] != "i" for n in op.offset.symbols):
+        if isinstance(op, ap.ViewOp) and op.offset.depends_on_sizes:
             return None
         try:
             if isinstance(op, ap.IotaOp):

@@ -81,7 +81,7 @@ class Tracer:
 
     def new_symbol(self, signed: bool = False) -> Expr:
         if self._used == len(self.found):
-            self.found.append(self.shapes.fresh_found(signed))
+            self.found.append(self.shapes.fresh_data_dependent(signed))
         self._used += 1
         return self.found[self._used - 1]
 

@@ -9,7 +9,7 @@ from tables import comparisons
 from xdsl.context import Context
 
 import apc
-from ap_dialects.shape import found_symbols
+from ap_dialects.shape import data_dependent_symbols
 from ap_passes.shapes.inference import InferShapesPass
 from apc.modules import load_module
 from support import assert_same
@@ -133,7 +133,7 @@ def test_ordinary_arithmetic_on_sizes_is_not_left_to_run_time(dtype, tmp_path):
 
     module = load_module(str(save_pir([ordinary_sizes], tmp_path)))
     InferShapesPass().apply(Context(), module)
-    assert not found_symbols(module)
+    assert not data_dependent_symbols(module)
 
 
 def test_multi_dot_makes_no_large_intermediate(tmp_path):

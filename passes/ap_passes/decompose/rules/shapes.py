@@ -30,7 +30,7 @@ decomposes(pd_op.Shape64Op)(partial(shape, INT64))
 
 def _is_signed_data(x: Tensor, size: Expr) -> bool:
     shapes = x.tracer.shapes
-    return bool(size.symbols & shapes.found) and not shapes.ranges.proves(0, size)
+    return bool(size.symbols & shapes.data_dependent) and not shapes.ranges.proves(0, size)
 
 
 def _resolved_at_run_time(x: Tensor, sizes: Sequence[Expr]) -> Shape:

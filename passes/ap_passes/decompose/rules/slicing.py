@@ -160,7 +160,7 @@ def set_value_with_tensor(
     none_axes: Sequence[int],
 ) -> Tensor:
     ranges = _ranges(x, axes, starts, ends, steps.integers(), decrease_axes)
-    found = x.tracer.shapes.found
+    found = x.tracer.shapes.data_dependent
     moving = [part for part in ranges if part.first.symbols & found]
     region, written = _sliced(x, ranges).shape, list[Expr]()
     for axis, size in enumerate(region):  # the shape that the Python index gives
