@@ -1,4 +1,4 @@
-"""A model on the NumPy interpreter: the slow judge of compiled code, never its fallback."""
+"""A model on the NumPy interpreter: the reference for compiled code, never its fallback."""
 
 import os
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from ap_dialects.interpreter import interpret
 from ap_dialects.program import initial_state, input_names, main_of
 from ap_dialects.tensors import Array
 from ap_dialects.weights import FileAttr, contents_attr
-from ap_passes.decompose.decomposer import DecomposePass
+from ap_passes.decompose.decomposer import decompose
 from ap_passes.shapes.inference import InferShapesPass
 from apc.driver.compiler import public_errors
 from apc.modules import load_module
@@ -25,8 +25,8 @@ class Reference:
     def __init__(self, model: str | os.PathLike[str] | ModuleOp) -> None:
         with public_errors():
             self.module = load_module(model)
-            for step in (InferShapesPass(), DecomposePass("general")):
-                step.apply(Context(), self.module)
+            InferShapesPass().apply(Context(), self.module)
+            decompose(self.module, "general", into_fusions=True)
             _read_weights(self.module)
             self._state = State(initial_state(main_of(self.module)))
 

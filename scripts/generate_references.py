@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ap_dialects.pd_op import OPS
 from ap_passes.decompose.registry import DECOMPOSITIONS, LIMITS
+from ap_passes.fuse.rules import SWEEPS
 from ap_passes.pipelines import CpuPipeline
-from ap_passes.rule_passes import BUILT_IN_SWEEPS
 from apc.driver.universe import UNIVERSE
 from apc.frontend.importer import MAPPERS
 from apc.frontend.legacy.rows import ROWS
@@ -89,9 +89,7 @@ def passes() -> Iterator[str]:
             if rows := list(options(kind)):
                 yield table("Option", "Default", "Meaning", rows=rows)
     yield "## Fusion rules"
-    rules = [
-        (number, rule) for number, sweep in enumerate(BUILT_IN_SWEEPS, 1) for rule in sweep.rules
-    ]
+    rules = [(number, rule) for number, sweep in enumerate(SWEEPS, 1) for rule in sweep.rules]
     yield table(
         "Sweep",
         "Rule",

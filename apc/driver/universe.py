@@ -35,7 +35,7 @@ UNIVERSE = Universe(
             "ap-fold-affine": "ap_passes.simplify.linear:FoldAffinePass",
             "ap-keep-ties": "ap_passes.simplify.ties:KeepTiesPass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
-            "ap-fuse": "ap_passes.fuse.fuse_pass:FusePass",
+            "ap-fuse": "ap_passes.rule_passes:FusePass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",
             "ap-compose-indices": "ap_passes.indices.steps:ComposeIndicesPass",
             "ap-simplify-indices": "ap_passes.indices.steps:SimplifyIndicesPass",

@@ -8,7 +8,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
-from ap_passes.fuse.fuse_pass import FusePass
+from ap_passes.rule_passes import FusePass
 from apc.array_files import output_file
 from apc.driver.api import Observer
 from apc.runtime.errors import Error, UnsupportedError

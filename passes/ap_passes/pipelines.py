@@ -7,12 +7,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from ap_dialects import ap
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.program import main_of
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
-from ap_passes.fuse.fuse_pass import FusePass
+from ap_passes.drr.sweeps import outside_rules
 from ap_passes.gpu.host import CONTAINER
 from ap_passes.gpu.schedule import ScheduleGpuPass
 from ap_passes.indices.derive import DeriveIndicesPass
@@ -20,7 +18,7 @@ from ap_passes.kernel.host import INTERFACE
 from ap_passes.layout.assign import AssignLayoutsPass
 from ap_passes.lower.to_llvm import LowerToLlvmPass
 from ap_passes.memory.plan import PlanMemoryPass
-from ap_passes.rule_passes import RewritePass, RulePass, outside_rules
+from ap_passes.rule_passes import FusePass, RewritePass, RulePass
 from ap_passes.shapes.inference import InferShapesPass
 from ap_passes.simplify.linear import FoldAffinePass
 from ap_passes.simplify.narrowing import HoistNarrowingPass
@@ -70,9 +68,7 @@ class _Pipeline(RulePass):
                 raise InvalidProgram(f"{self.name} cannot take kernels that are for a {other}")
             is_lowered = not any(isinstance(op, FuncOp) for op in module.ops)
             return [] if is_lowered or is_for_gpu else passes[-1:]
-        if not any(isinstance(op, ap.FusionOp) for op in main_of(module).walk()):
-            return passes
-        return passes[: kinds.index(SimplifyPass)] + passes[kinds.index(FusePass) :]
+        return passes
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for step in self.remaining(op):

@@ -9,8 +9,7 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.program import main_of
 from ap_passes.drr import MalformedRule, Rule, register, require
-from ap_passes.fuse.fuse_pass import FusePass
-from ap_passes.rule_passes import RewritePass
+from ap_passes.rule_passes import FusePass, RewritePass
 from ap_passes.support.rewriting import rewrite
 from apc.modules import parse_module
 

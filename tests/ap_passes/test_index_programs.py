@@ -13,9 +13,9 @@ from ap_dialects.expr.indexing import offset_of
 from ap_dialects.interpreter import PrimitiveFunctions, interpret
 from ap_dialects.program import main_of, return_of
 from ap_dialects.tensors import shape_of
-from ap_passes.fuse.fuse_pass import FusePass
 from ap_passes.indices import steps
 from ap_passes.indices.derive import DeriveIndicesPass
+from ap_passes.rule_passes import FusePass
 from ap_passes.simplify.patterns import SimplifyPass
 from support import slow
 from views import JOINS, MOVES, VIEWS, random_chain

@@ -86,6 +86,14 @@ class Decompose(RewritePattern):
         rewriter.replace(op, made, values)
 
 
+def decompose(
+    module: ModuleOp, target: str, keep: Collection[str] = (), *, into_fusions: bool = False
+) -> None:
+    pattern = Decompose(ShapeManager.load(module), target, keep)
+    rewrite(module, [pattern], into_fusions=into_fusions)
+    pattern.save(module)
+
+
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
     """Replace each op that has a decomposition for the target, or a general one, by primitives."""
@@ -105,5 +113,4 @@ class DecomposePass(ModulePass):
             known = [name.removeprefix("pd_op.") for name in decomposed]
             with blamed_on(f"{min(unknown)} cannot be kept whole"):
                 raise unknown_name("decomposed op", min(unknown).removeprefix("pd_op."), known)
-        rewrite(op, [pattern := Decompose(ShapeManager.load(op), self.target, keep)])
-        pattern.save(op)
+        decompose(op, self.target, keep)

@@ -6,7 +6,6 @@ from typing import ClassVar, TypeAlias, TypeVar
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ap_dialects import ap
 from ap_dialects.errors import blamed_on
 from ap_dialects.support.locations import origin
 from ap_passes.drr.graph import Graph
@@ -15,6 +14,7 @@ from ap_passes.drr.pattern import MalformedRule, Ops, Values
 from ap_passes.drr.regions import Order
 from ap_passes.drr.results import check_replaceable, replace_match
 from ap_passes.extensions import Registry
+from ap_passes.support.rewriting import is_fused
 
 Verdict: TypeAlias = str | None
 """Why a rule declines, or None if it accepts."""
@@ -70,7 +70,7 @@ class Rule(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, self.graph.root.op_class):
             return
-        if self._fuses and isinstance(op.parent_op(), ap.FusionOp):
+        if self._fuses and is_fused(op):
             return
         try:
             match = self.match(op)

@@ -1,15 +1,15 @@
 """The compiler's fusions."""
 
-from typing import NamedTuple
-
 from ap_dialects import ap
+from ap_dialects.pd_op.base import PaddleOp
 from ap_dialects.tensors import shape_of
 from ap_passes.drr import Match, Ops, Rule, Values, Verdict, require
+from ap_passes.drr.sweeps import Sweep
 from ap_passes.fuse.policies import Epilogue, WithinRows, keeps_channels_together, moves_only
 
 
 class Attention(Rule):
-    """Two batched products with row-wise work between them. The scores never reach memory."""
+    """Two batched matmuls with row-wise work between them. The scores never reach memory."""
 
     def source(self, o: Ops, t: Values) -> None:
         t.q = o.queries.optional_packed(*t.for_q)
@@ -102,9 +102,20 @@ class Lookup(Rule):
         t.result = o.gather.native(ap.GatherOp, t.table, t.positions)
 
 
-class Sweep(NamedTuple):
-    rules: tuple[type[Rule], ...]
-    reverse: bool = False
+class KeptOp(Rule):
+    """An op that was not decomposed, for a schedule of the user's."""
+
+    def source(self, o: Ops, t: Values) -> None:
+        t.operands = o.prologue.optional_packed(*t.inputs, upstream=moves_only)
+        t.result = o.kept.native(PaddleOp, *t.operands)
+        t.results = o.epilogue.optional_packed(t.result, *t.extras, downstream=Epilogue)
+
+
+class LoneAnchor(Rule):
+    """A primitive whose own rule is switched off."""
+
+    def source(self, o: Ops, t: Values) -> None:
+        t.result = o.anchor.native(ap.AnchorOp, *t.operands)
 
 
 SWEEPS = (
@@ -112,5 +123,6 @@ SWEEPS = (
     Sweep((Reduction,)),
     # In program order, so that an epilogue has first pick of the ops before the next anchor.
     Sweep((Matmul, Depthwise, Convolution, Pooling, SortOrScan, Search, Scatter)),
+    Sweep((KeptOp, LoneAnchor)),
     Sweep((TrivialChain, Lookup), reverse=True),
 )

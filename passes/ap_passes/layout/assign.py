@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from ap_dialects import ap
 from ap_dialects.ap.base import int_attr, ints_attr
@@ -22,6 +21,7 @@ from ap_dialects.expr.evaluation import evaluate
 from ap_dialects.expr.indexing import Shape, axis_name, coordinates
 from ap_dialects.tensors import shape_of
 from ap_passes.simplify.patterns import simplifications
+from ap_passes.support.cse import cse
 from ap_passes.support.estimates import TYPICAL_SIZE, typical
 from ap_passes.support.rewriting import emit, emit_view, rewrite
 

@@ -7,11 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from ap_dialects import ap
 from ap_dialects.tensors import FLOAT32, dtype_of, is_half, tensor_type
 from ap_passes.simplify.patterns import simplifications
+from ap_passes.support.cse import cse
 from ap_passes.support.rewriting import emit, rewrite
 
 

@@ -10,7 +10,6 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.transforms.common_subexpression_elimination import cse
 from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
@@ -21,6 +20,7 @@ from ap_dialects.interpreter import fold
 from ap_dialects.shape import data_dependent_symbols
 from ap_dialects.tensors import shape_of, static_shape
 from ap_passes.simplify.control import control_simplifications
+from ap_passes.support.cse import cse
 from ap_passes.support.rewriting import emit, emit_view, rewrite
 
 MAX_GENERATED = 4096

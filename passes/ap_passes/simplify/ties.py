@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from ap_dialects import ap
 from ap_dialects.program import main_of
 from ap_dialects.tensors import BOOL, dtype_of
-from ap_passes.support.rewriting import users
+from ap_passes.support.rewriting import is_fused, users
 
 _PASSING_ON = (ap.ElementwiseOp, ap.ViewOp, ap.ConcatOp, ap.ReduceOp, ap.WindowOp)
 
@@ -44,7 +44,8 @@ class KeepTiesPass(ModulePass):
     name = "ap-keep-ties"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pending = [v for test in main_of(op).walk() if _sees_ties(test) for v in test.operands]
+        tests = [test for test in main_of(op).walk() if _sees_ties(test) and not is_fused(test)]
+        pending = [value for test in tests for value in test.operands]
         seen = set[SSAValue]()
         while pending:
             value = pending.pop()

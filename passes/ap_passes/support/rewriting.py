@@ -10,9 +10,18 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 
 from ap_dialects import ap
 from ap_dialects.expr.indexing import Index, Shape, compose_if_light
+from ap_dialects.index import ProgramOp
 from ap_dialects.program import main_of, return_of
 
 _MAX_RETURNED = 64
+_ERASED_IF_DEAD = (ap.Primitive, ap.AppendOp)
+_FUSED_REGIONS = (ap.FusionOp, ProgramOp)
+
+
+def is_fused(op: Operation) -> bool:
+    """Whether an op is inside an `ap.fusion`, or inside one of its index programs."""
+    region = op.parent and op.parent.parent
+    return region is not None and isinstance(region.parent, _FUSED_REGIONS)
 
 
 class _PatternFailed(BaseException):
@@ -23,11 +32,14 @@ class _PatternFailed(BaseException):
 
 
 class _FirstThatApplies(RewritePattern):
-    def __init__(self, patterns: Iterable[RewritePattern]) -> None:
+    def __init__(self, patterns: Iterable[RewritePattern], into_fusions: bool) -> None:
         self.patterns = list(patterns)
+        self.into_fusions = into_fusions
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, ap.Primitive | ap.AppendOp) and op.results[0].first_use is None:
+        if not self.into_fusions and is_fused(op):
+            return
+        if isinstance(op, _ERASED_IF_DEAD) and op.results[0].first_use is None:
             rewriter.erase(op)
             return
         try:
@@ -45,7 +57,8 @@ def _short_returns(main: FuncOp) -> Generator[None]:
     thousands. So for a while that is several returns."""
     end = return_of(main)
     starts = range(_MAX_RETURNED, len(end.operands), _MAX_RETURNED)
-    if not (more := [ReturnOp(*end.operands[start : start + _MAX_RETURNED]) for start in starts]):
+    more = [ReturnOp(*end.operands[start : start + _MAX_RETURNED]) for start in starts]
+    if not more:
         yield
         return
     end.operands = end.operands[:_MAX_RETURNED]
@@ -64,13 +77,16 @@ def rewrite(
     *,
     reverse: bool = False,
     once: bool = False,
+    into_fusions: bool = False,
 ) -> None:
-    """Apply patterns to `main` until none applies, or in one sweep. Dead primitives go."""
+    """Apply patterns to `main` until none applies, or in one sweep. Dead primitives go.
+    What is already fused is left alone, unless `into_fusions` is set."""
+    main = main_of(module)
     walker = PatternRewriteWalker(
-        _FirstThatApplies(patterns), apply_recursively=not once, walk_reverse=reverse
+        _FirstThatApplies(patterns, into_fusions), apply_recursively=not once, walk_reverse=reverse
     )
     try:
-        with _short_returns(main := main_of(module)):
+        with _short_returns(main):
             walker.rewrite_region(main.body)
     except _PatternFailed as failure:
         raise failure.error from failure.error.__cause__
