@@ -19,7 +19,6 @@ from xdsl.interpreter import (
     impl_terminator,
     register_impls,
 )
-from xdsl.interpreters.func import FuncFunctions
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import InterpretationError
 
@@ -322,6 +321,9 @@ def _check_range(positions: Array, size: int | Array, op: Operation) -> Array:
 def make_interpreter(
     module: ModuleOp, sizes: Mapping[str, int], conditions: Mapping[Condition, str] = {}
 ) -> Interpreter:
+    # This package imports thirty of xDSL's dialects, which a compile should not wait for.
+    from xdsl.interpreters.func import FuncFunctions
+
     interpreter, sizes = Interpreter(module), dict(sizes)
     interpreter.register_implementations(FuncFunctions())
     interpreter.register_implementations(ControlFunctions(Sizes(sizes, conditions)))
@@ -329,7 +331,8 @@ def make_interpreter(
     return interpreter
 
 
-_STATIC = make_interpreter(ModuleOp([]), {})
+_STATIC = Interpreter(ModuleOp([]))
+_STATIC.register_implementations(PrimitiveFunctions({}))
 
 
 def fold(op: Operation, operands: Sequence[Array]) -> Array:
