@@ -57,11 +57,11 @@ def output_names(main: FuncOp) -> list[str]:
     return _names(main, "output", len(return_of(main).operands))
 
 
-def _names(main: FuncOp, role: str, count: int) -> list[str]:
-    if (names := main.attributes.get(f"ap.{role}s")) is None:
-        return [f"{role}{number}" for number in range(count)]
+def _names(main: FuncOp, side: str, count: int) -> list[str]:
+    if (names := main.attributes.get(f"ap.{side}s")) is None:
+        return [f"{side}{number}" for number in range(count)]
     if not isa(names, ArrayAttr[StringAttr]) or len(names) != count:
-        raise InvalidProgram(f"ap.{role}s must list {count} names")
+        raise InvalidProgram(f"ap.{side}s must list {count} names")
     return list(map(text_of, names))
 
 

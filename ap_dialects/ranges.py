@@ -14,7 +14,6 @@ Interval = tuple[float, float]
 
 _PROOF_DEPTH = 4
 
-
 MAX_DATA_DEPENDENT = 2**40
 """The limit, in both directions, for an integer that is read from data."""
 
@@ -75,11 +74,12 @@ class Ranges:
         if atom in self.bounds:
             first, last = self.bounds[atom]
             return self.interval(first)[0], self.interval(last)[1]
+        if atom.kind == "symbol":
+            return self.minimum.get(atom, least_value(atom)), math.inf
         args = [self.interval(arg) for arg in atom.args]
-        lows, highs = [arg[0] for arg in args], [arg[1] for arg in args]
+        lows = [low for low, _ in args]
+        highs = [high for _, high in args]
         match atom.kind:
-            case "symbol":
-                return self.minimum.get(atom, least_value(atom)), math.inf
             case "floordiv":
                 least, most = max(lows[1], 1), max(highs[1], 1)
                 return (
@@ -137,7 +137,8 @@ class Ranges:
 
     def _atom_extreme(self, atom: Atom, upper: bool) -> Expr | None:
         if atom.kind == "symbol":
-            return self._extreme(self.bounds[atom][upper], upper)
+            first, last = self.bounds[atom]
+            return self._extreme(last if upper else first, upper)
         if atom.kind == "mod":
             return self._extreme(atom.args[1] - 1, upper) if upper else expr(0)
         monotone = atom.kind in ("min", "max") or (
@@ -152,7 +153,8 @@ class Ranges:
             return None
         args = [self.simplify(arg) for arg in atom.args]
         if atom.kind in ("floordiv", "mod"):
-            return self._divide(args[0], args[1])[atom.kind == "mod"]
+            quotient, remainder = self._divide(args[0], args[1])
+            return remainder if atom.kind == "mod" else quotient
         if atom.kind in ("min", "max"):
             sign = 1 if atom.kind == "min" else -1
             for arg in list(args):
@@ -171,14 +173,16 @@ class Ranges:
             high = total(part for part in parts.values() if part is not None)
             high += value.offset // int(unit) if unit.static else 0
             periods = divide_exactly(divisor, unit)
-            if periods is not None and self.within(rest := value - high * unit, unit):
+            rest = value - high * unit
+            if periods is not None and self.within(rest, unit):
                 quotient, remainder = self._divide(high, periods)
                 return quotient, remainder * unit + rest
         return value // divisor, value % divisor
 
     def _units(self, value: Expr, divisor: Expr) -> list[Expr]:
         """The factors that a term of `value` shares with the divisor."""
-        common, units = math.gcd(*divisor.terms.values()), dict[Expr, None]()
+        common = math.gcd(*divisor.terms.values())
+        units: dict[Expr, None] = {}
         for monomial, factor in value.terms.items():
             if monomial:
                 sizes = tuple(a for a in monomial if all(a in m for m in divisor.terms))
@@ -201,11 +205,11 @@ def _floor_ratio(value: float, divisor: float) -> float:
 
 def _recombine(value: Expr) -> Expr:
     """d * (x // d) + x % d == x, which undoes a reshape when indices become an offset."""
-
     for atom in sorted({a for monomial in value.terms for a in monomial if a.kind == "mod"}):
         x, d = atom.args
         expanded = value.map_atoms({atom: x - d * (x // d)}.get)
-        if _divisions(expanded) <= _divisions(value) - {atom} - _divisions(x // d) | _divisions(x):
+        others = _divisions(value) - {atom} - _divisions(x // d)
+        if _divisions(expanded) <= others | _divisions(x):
             return _recombine(expanded)
     return value
 

@@ -74,8 +74,9 @@ def widened(array: Array) -> Array:
 
 
 def tensor_type(shape: Iterable[Int], dtype: DTypeLike) -> TensorType[Attribute]:
-    dtype = named_dtype(dtype) if isinstance(dtype, str) and dtype in HALVES else np.dtype(dtype)
-    return _tensor_type(exprs(shape), dtype)
+    if isinstance(dtype, str) and dtype in HALVES:
+        dtype = named_dtype(dtype)
+    return _tensor_type(exprs(shape), np.dtype(dtype))
 
 
 @lru_cache(maxsize=CACHE_SIZE)
@@ -95,20 +96,38 @@ def is_tied(value: SSAValue) -> bool:
     return isinstance(tensor.encoding, DimsAttr) or tensor.has_static_shape()
 
 
+# xDSL's types are slow to take apart and to hash. They never change, so each keeps its answers in
+# its own dictionary, as `functools.cached_property` would.
+
+
 def shape_of(value: SSAValue) -> Shape:
-    tensor = cast(TensorType[Attribute], value.type)
-    if isinstance(tensor.encoding, DimsAttr):
-        return tensor.encoding.data
-    if DYNAMIC_INDEX in (sizes := tensor.get_shape()):
-        raise VerifyException(f"{tensor} has dimensions with no symbols: run ap-infer-shapes")
-    return exprs(sizes)
+    tensor = value.type
+    cached = tensor.__dict__
+    if "_sizes" not in cached:
+        cached["_sizes"] = _sizes(cast(TensorType[Attribute], tensor))
+    return cached["_sizes"]
 
 
 def dtype_of(value: SSAValue) -> DType:
-    element = cast(TensorType[Attribute], value.type).element_type
-    if (name := _NAMES.get(element)) is None:
-        raise Unsupported(f"the element type {element} is not supported")
-    return named_dtype(name)
+    tensor = value.type
+    cached = tensor.__dict__
+    if "_dtype" not in cached:
+        cached["_dtype"] = _dtype(cast(TensorType[Attribute], tensor))
+    return cached["_dtype"]
+
+
+def _sizes(tensor: TensorType[Attribute]) -> Shape:
+    if isinstance(tensor.encoding, DimsAttr):
+        return tensor.encoding.data
+    if not tensor.has_static_shape():
+        raise VerifyException(f"{tensor} has dimensions with no symbols: run ap-infer-shapes")
+    return exprs(tensor.get_shape())
+
+
+def _dtype(tensor: TensorType[Attribute]) -> DType:
+    if tensor.element_type not in _NAMES:
+        raise Unsupported(f"the element type {tensor.element_type} is not supported")
+    return named_dtype(_NAMES[tensor.element_type])
 
 
 def static_shape(value: SSAValue) -> tuple[int, ...] | None:

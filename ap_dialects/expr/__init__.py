@@ -38,7 +38,7 @@ class Role(Enum):
     """A size that the host computes for a kernel."""
 
     def name_of(self, number: int) -> str:
-        return f"{self.value}{number}"
+        return f"{self._value_}{number}"
 
     @staticmethod
     def of(name: str) -> Role:
@@ -60,27 +60,27 @@ class Atom(str):
         atom = Atom(name or _format_call(kind, args, python=False))
         if len(atom) > MAX_ATOM_LENGTH:
             raise Unsupported(f"a size takes over {MAX_ATOM_LENGTH} characters to write down")
-        atom.kind, atom.args = kind, args
+        atom.kind = kind
+        atom.args = args
         atom.symbols = frozenset([name] if name else (s for arg in args for s in arg.symbols))
         return atom
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
+_NO_SYMBOLS = frozenset[str]()
 
 
 class Expr:
-    __slots__ = ("_hash", "_symbols", "terms")
+    """Immutable. This is the compiler's hottest code, so common cases take short cuts."""
+
+    __slots__ = ("_hash", "symbols", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        self.terms: Mapping[Monomial, int] = (
+            dict(terms) if all(terms.values()) else {m: f for m, f in terms.items() if f}
+        )
+        self.symbols = _NO_SYMBOLS.union(*[atom.symbols for m in self.terms for atom in m])
         self._hash: int | None = None
-        self._symbols: frozenset[str] | None = None
-
-    @property
-    def symbols(self) -> frozenset[str]:
-        if self._symbols is None:
-            self._symbols = frozenset(s for m in self.terms for atom in m for s in atom.symbols)
-        return self._symbols
 
     @property
     def depends_on_coordinates(self) -> bool:
@@ -123,7 +123,12 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
             return self.terms == other.terms
-        return isinstance(other, int) and self.static == other
+        return not self.symbols and isinstance(other, int) and self.terms.get((), 0) == other
+
+    def __ne__(self, other: object) -> bool:
+        if isinstance(other, Expr):
+            return self.terms != other.terms
+        return bool(self.symbols) or not isinstance(other, int) or self.terms.get((), 0) != other
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -135,22 +140,36 @@ class Expr:
         return Expr, (self.terms,)
 
     def __add__(self, other: Int) -> Expr:
-        return total((self, other))
+        return self._plus(expr(other), 1)
 
     __radd__ = __add__
+
+    def _plus(self, other: Expr, sign: int) -> Expr:
+        if not other.terms:
+            return self
+        if not self.symbols and not other.symbols:
+            return _constant(self.offset + sign * other.offset)
+        terms = dict(self.terms)
+        for monomial, factor in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * factor
+        return Expr(terms)
 
     def __neg__(self) -> Expr:
         return self * -1
 
     def __sub__(self, other: Int) -> Expr:
-        return self + -other
+        return self._plus(expr(other), -1)
 
     def __rsub__(self, other: Int) -> Expr:
         return -self + other
 
     def __mul__(self, other: Int) -> Expr:
         if isinstance(other, int):
-            return self if other == 1 else Expr({m: f * other for m, f in self.terms.items()})
+            return self._times(other)
+        if not other.symbols:
+            return self._times(other.offset)
+        if not self.symbols:
+            return other._times(self.offset)
         terms: dict[Monomial, int] = {}
         for left, left_factor in self.terms.items():
             for right, right_factor in other.terms.items():
@@ -160,6 +179,13 @@ class Expr:
 
     __rmul__ = __mul__
 
+    def _times(self, scale: int) -> Expr:
+        if scale == 1:
+            return self
+        if scale == 0 or not self.symbols:
+            return _constant(self.offset * scale)
+        return Expr({monomial: factor * scale for monomial, factor in self.terms.items()})
+
     def __floordiv__(self, other: Int) -> Expr:
         return _floordiv(self, expr(other))
 
@@ -168,12 +194,21 @@ class Expr:
 
     def map_atoms(self, replace: Callable[[Atom], Expr | None]) -> Expr:
         """Rebuild with each top-level atom replaced; None keeps an atom."""
-        parts: list[Expr] = []
+        terms: dict[Monomial, int] = {}
+        is_changed = False
         for monomial, factor in self.terms.items():
-            replaced = [(atom, replace(atom)) for atom in monomial]
-            kept = Expr({tuple(atom for atom, new in replaced if new is None): factor})
-            parts.append(math.prod((new for _, new in replaced if new is not None), start=kept))
-        return total(parts)
+            kept: list[Atom] = []
+            new = _constant(1)
+            for atom in monomial:
+                if (replacement := replace(atom)) is None:
+                    kept.append(atom)
+                else:
+                    new *= replacement
+                    is_changed = True
+            for atoms, scale in new.terms.items():
+                key = _multiply(tuple(kept), atoms) if kept and atoms else atoms or tuple(kept)
+                terms[key] = terms.get(key, 0) + factor * scale
+        return Expr(terms) if is_changed else self
 
     def substitute(self, values: Mapping[str, Int]) -> Expr:
         def replace(atom: Atom) -> Expr | None:
@@ -285,6 +320,7 @@ def apply(kind: Kind, args: list[Expr]) -> Expr:
     return _BUILDERS[kind](*args)
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def divide_exactly(value: Expr, divisor: Expr) -> Expr | None:
     """The polynomial q with q * divisor == value, if there is one."""
     if divisor == 0:
@@ -293,6 +329,7 @@ def divide_exactly(value: Expr, divisor: Expr) -> Expr | None:
     return quotient if rest == 0 else None
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def _multiply(left: Monomial, right: Monomial) -> Monomial:
     atoms = sorted(left + right)
     flags = {atom: _flattened("broadcast", atom.args) for atom in atoms if atom.kind == "varies"}
@@ -335,14 +372,18 @@ def _long_division(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
         return len(monomial), monomial[::-1]
 
     lead = max(divisor.terms, key=order)
-    needed, lead_factor = Counter(lead), divisor.terms[lead]
-    quotient, rest, kept = expr(0), value, dict[Monomial, int]()
+    lead_atoms = Counter(lead)
+    lead_factor = divisor.terms[lead]
+    quotient, rest = expr(0), value
+    kept: dict[Monomial, int] = {}
     while rest.terms:
         monomial = max(rest.terms, key=order)
-        factor, present = rest.terms[monomial], Counter(monomial)
-        if factor % lead_factor == 0 and needed <= present:
-            step = Expr({tuple(sorted((present - needed).elements())): factor // lead_factor})
-            quotient, rest = quotient + step, rest - step * divisor
+        factor = rest.terms[monomial]
+        atoms = Counter(monomial)
+        if factor % lead_factor == 0 and lead_atoms <= atoms:
+            step = Expr({tuple(sorted((atoms - lead_atoms).elements())): factor // lead_factor})
+            quotient += step
+            rest -= step * divisor
         else:
             kept[monomial] = kept.get(monomial, 0) + factor
             rest -= Expr({monomial: factor})
@@ -437,6 +478,9 @@ def _format(value: Expr, python: bool) -> str:
         for atom in monomial:
             part = _format_call(atom.kind, atom.args, True) if python and atom.args else str(atom)
             parts.append(f"({part})" if atom.kind in _INFIX and not alone else part)
-        sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
-        text += sign + " * ".join(parts)
+        if text:
+            text += " - " if factor < 0 else " + "
+        elif factor < 0:
+            text = "-"
+        text += " * ".join(parts)
     return text or "0"

@@ -39,13 +39,14 @@ class Equalities:
     def forms(self, size: Expr) -> dict[Expr, tuple[str, ...]]:
         """Expressions that equal `size`, nearest first, each with the ops that say so."""
         if size not in self._forms:
-            found = self._forms[size] = dict[Expr, tuple[str, ...]]({size: ()})
+            forms: dict[Expr, tuple[str, ...]] = {size: ()}
             pending = [size]
             for form in pending:
                 for old, new, origin in self._rewrites:
                     factor = divide_exactly(form, old) if old.symbols <= form.symbols else None
-                    if factor is None or len(found) == _MAX_FORMS or factor * new in found:
+                    if factor is None or len(forms) == _MAX_FORMS or factor * new in forms:
                         continue
                     pending.append(factor * new)
-                    found[factor * new] = (*found[form], origin)
+                    forms[factor * new] = (*forms[form], origin)
+            self._forms[size] = forms
         return self._forms[size]

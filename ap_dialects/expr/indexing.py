@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
@@ -31,17 +31,20 @@ _MAX_UNSIMPLIFIED = 8 * MAX_WEIGHT
 
 
 def exprs(values: Iterable[Int]) -> tuple[Expr, ...]:
-    return tuple(map(expr, values))
+    return tuple([value if isinstance(value, Expr) else expr(value) for value in values])
 
 
+@cache
 def axis_name(axis: int) -> str:
     return Role.COORDINATE.name_of(axis)
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def is_coordinate(name: str) -> bool:
     return Role.of(name) is Role.COORDINATE
 
 
+@cache
 def coordinates(rank: int) -> Index:
     return tuple(symbol(axis_name(axis)) for axis in range(rank))
 
@@ -58,6 +61,11 @@ def check_coordinates(values: Index, rank: int) -> None:
 
 def identity(shape: Shape) -> Index:
     """Each element's own index, in simplest form: 0 along an axis of size 1."""
+    return _identity(tuple(shape))
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _identity(shape: Shape) -> Index:
     pairs = zip(coordinates(len(shape)), shape, strict=True)
     return tuple(expr(0) if size == 1 else coordinate for coordinate, size in pairs)
 
@@ -80,7 +88,8 @@ def at(value: Expr, index: Sequence[Int]) -> Expr:
 @lru_cache(maxsize=CACHE_SIZE)
 def compose(outer: Index, inner: Index, shape: Shape) -> Index:
     """`outer` taken at `inner`, which is in the coordinates of `shape`; simplified."""
-    ranges, inner = ranges_of(shape), tuple(at(part, identity(shape)) for part in inner)
+    ranges = ranges_of(shape)
+    inner = tuple(at(part, identity(shape)) for part in inner)
     return tuple(ranges.simplify(at(part, inner)) for part in outer)
 
 
@@ -142,12 +151,15 @@ def offset_of(index: Index, source: Shape, shape: Shape) -> Expr:
     return ranges_of(shape).simplify(flatten(index, source))
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def reshape_index(source: Shape, shape: Shape) -> Index:
     """Only the axes that a reshape merges or splits pay for a division."""
-    own, index = identity(shape), list[Expr]()
+    own = identity(shape)
+    index: list[Expr] = []
     done = 0
     for end in range(1, len(shape)):
-        start, size = len(index), product(shape[done:end])
+        start = len(index)
+        size = product(shape[done:end])
         stops = (s for s in range(start, len(source) + 1) if product(source[start:s]) == size)
         if (stop := next(stops, None)) is not None:
             index += unflatten(flatten(own[done:end], shape[done:end]), source[start:stop])
@@ -171,7 +183,8 @@ def invert(index: Index, source: Shape, shape: Shape) -> Index | None:
         stride = Expr({tuple(atom for atom in monomial if atom not in digits): factor})
         strides[digits[0]] = strides.get(digits[0], expr(0)) + stride
 
-    offset, stride = flatten(identity(source), source), expr(1)
+    offset = flatten(identity(source), source)
+    stride = expr(1)
     parts: dict[str, dict[Expr, tuple[Expr, Expr]]] = {name: {} for name in names}
     while strides:
         digit = next((atom for atom, value in strides.items() if value == stride), None)
@@ -179,12 +192,14 @@ def invert(index: Index, source: Shape, shape: Shape) -> Index | None:
             return None
         name, unit, extent = place
         del strides[digit]
-        parts[name][unit] = (offset // stride % extent if strides else offset // stride), extent
+        value = offset // stride % extent if strides else offset // stride
+        parts[name][unit] = value, extent
         stride *= extent
 
     inverse: list[Expr] = []
     for size, digits in zip(shape, parts.values(), strict=True):
-        unit, values = expr(1), list[Expr]()
+        unit = expr(1)
+        values: list[Expr] = []
         while unit in digits:
             value, extent = digits.pop(unit)
             values.append(value * unit)
@@ -197,11 +212,15 @@ def invert(index: Index, source: Shape, shape: Shape) -> Index | None:
 
 def _place_of(digit: Atom, shape: Shape) -> tuple[str, Expr, Expr] | None:
     """(coordinate, unit, extent) where the digit is coordinate // unit % extent."""
-    atom, unit, extent = digit, expr(1), None
+    atom = digit
+    unit = expr(1)
+    extent = None
     if atom.kind == "mod":
-        atom, extent = atom.args[0].atom, atom.args[1]
+        dividend, extent = atom.args
+        atom = dividend.atom
     if atom is not None and atom.kind == "floordiv":
-        atom, unit = atom.args[0].atom, atom.args[1]
+        dividend, unit = atom.args
+        atom = dividend.atom
     sizes = {axis_name(axis): size for axis, size in enumerate(shape)}
     if atom is None or atom not in sizes:
         return None

@@ -83,7 +83,8 @@ class _ProgramWriter(Translator):
 
     def _once(self, key: object, make: Callable[[], Operation]) -> SSAValue:
         if key not in self.values:
-            self.block.add_op(op := make())
+            op = make()
+            self.block.add_op(op)
             self.values[key] = op.results[0]
         return self.values[key]
 
@@ -133,10 +134,12 @@ def write_steps(access: Access, rank: int) -> index.ProgramOp:
     values: Sequence[SSAValue] = block.args
     for step in access.maps:
         if step != coordinates(len(values)):
-            block.add_op(op := index.MapOp(values, step))
+            op = index.MapOp(values, step)
+            block.add_op(op)
             values = op.results
     if access.source is not None:
-        block.add_op(op := index.FlattenOp(values, access.source))
+        op = index.FlattenOp(values, access.source)
+        block.add_op(op)
         values = op.results
     block.add_op(index.YieldOp.create(operands=values))
     return index.ProgramOp(Region(block))
@@ -159,7 +162,8 @@ def read_access(program: index.ProgramOp) -> Access:
         else:
             results = cast(SizeOp, op).value.data
         values.update(zip(op.results, results, strict=True))
-    if isinstance(last := end.operands[0].owner, index.FlattenOp):
+    last = end.operands[0].owner
+    if isinstance(last, index.FlattenOp):
         return Access((tuple(values[part] for part in last.operands),), last.expressions.data)
     return Access(((values[end.operands[0]],),))
 

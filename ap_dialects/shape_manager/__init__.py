@@ -15,6 +15,7 @@ from ap_dialects.expr import (
     Atom,
     Expr,
     Int,
+    Role,
     apply,
     broadcast,
     divide_exactly,
@@ -28,6 +29,7 @@ from ap_dialects.expr.indexing import Shape
 from ap_dialects.program import main_of
 from ap_dialects.ranges import FixedRanges, least_value
 from ap_dialects.shape import (
+    Condition,
     ConditionOp,
     Relation,
     RequireOp,
@@ -36,48 +38,26 @@ from ap_dialects.shape import (
     conditions_of,
     dimension_number,
 )
+from ap_dialects.shape_manager.facts import Facts
+from ap_dialects.shape_manager.length import is_long
 from ap_dialects.shape_manager.resizing import replace_sizes, sizes_in
 from ap_dialects.tensors import is_tied, shape_of
 
-Condition: TypeAlias = tuple[Expr, Relation, Expr]
+__all__ = ["MAX_BROADCAST", "Condition", "ShapeManager"]
 
 MAX_BROADCAST = 8
 """A broadcast of more sizes than this gets a symbol, so that a long chain stays short to write."""
 
-MAX_ATOMS = 24
-MAX_NESTING = 6
-"""A longer or a deeper size gets a symbol too. Some chains double their sizes with each op."""
 
-_WORDING = {"equals": "equal", "at_least": "be at least", "broadcasts_with": "broadcast with"}
-
-
-class ShapeManager:
+class ShapeManager(Facts):
     """Each `require_*` proves its condition, or records it for run time, or raises and changes
     nothing if it cannot hold. `origin` names the op that needs it."""
 
     def __init__(self) -> None:
-        self.minimum: dict[str, int] = {}
-        """Every symbol, with its least value."""
-        self.not_one: set[str] = set()
-        self.data_dependent: set[str] = set()
-        """The symbols that get their values in mid-run."""
-        self.names: dict[str, str] = {}
-        """What the user calls some symbols."""
-        self.definitions: dict[str, Expr] = {}
-        """The symbols that are computed from others, each after those that it uses."""
-        self.merged: dict[str, Expr] = {}
-        """The union-find: what symbols were found to equal."""
-        self.conditions: dict[Condition, str] = {}
-        self.ranges = FixedRanges(self.minimum)
-        self.revision = 0
-        """Grows with each fact that can change an answer."""
+        super().__init__()
         self._outer: ShapeManager | None = None
         self._next = 0
         self._defined: dict[Expr, Expr] = {}
-        self._equations: list[tuple[Expr, Expr, str]] = []
-        self._equalities: Equalities | None = None
-        self._mentions: dict[str, list[Condition]] = {}
-        self._reasons: dict[str, str] = {}
 
     # Symbols
 
@@ -92,12 +72,15 @@ class ShapeManager:
             self.declare(name)
 
     def fresh(self) -> Expr:
-        return self.declare(f"S{self._next}")
+        return self.declare(Role.SIZE.name_of(self._next))
 
     def fresh_data_dependent(self, signed: bool = False) -> Expr:
         """A symbol for what is only known in mid-run, which every enclosing scope learns of."""
-        outer = self._outer and self._outer.fresh_data_dependent(signed)
-        self.data_dependent.add(name := str(outer or f"{'V' if signed else 'S'}{self._next}"))
+        if self._outer is not None:
+            name = str(self._outer.fresh_data_dependent(signed))
+        else:
+            name = (Role.INTEGER if signed else Role.SIZE).name_of(self._next)
+        self.data_dependent.add(name)
         return self.declare(name)
 
     def define(self, value: Expr) -> Expr:
@@ -123,42 +106,6 @@ class ShapeManager:
         for size in shape_of(value):
             self.declare_all(size)
         return shape_of(value)
-
-    def describe(self, size: Expr) -> str:
-        """As Python source, in the user's names."""
-        return size.python(self.names)
-
-    # Questions
-
-    def root(self, size: Expr) -> Expr:
-        while not self.merged.keys().isdisjoint(size.symbols):
-            size = size.substitute(self.merged)
-        return size
-
-    def simplify(self, size: Expr) -> Expr:
-        """In root symbols, and without the broadcasts that the facts rule out."""
-
-        def decide(atom: Atom) -> Expr | None:
-            if atom.kind == "symbol":
-                return None
-            args = [arg.map_atoms(decide) for arg in atom.args]
-            if atom.kind in ("varies", "broadcast"):
-                for firm in (arg for arg in args if self._differ(arg, expr(1))):
-                    return firm if atom.kind == "broadcast" else expr(1)
-            return None if tuple(args) == atom.args else apply(atom.kind, args)
-
-        size = self.root(size)
-        return size.map_atoms(decide) if size.symbols and size.atom not in self.minimum else size
-
-    def equal(self, left: Int, right: Int) -> bool | None:
-        """Yes, no, or None for unknown."""
-        return self._compare(self.root(expr(left)), self.root(expr(right)))[0]
-
-    def divide(self, value: Expr, divisor: Expr) -> Expr | None:
-        """A q with q * divisor == value, if the equalities give one."""
-        values, divisors = (self._forms(self.root(size)) for size in (value, divisor))
-        quotients = (divide_exactly(v, d) for v in values for d in divisors)
-        return next((quotient for quotient in quotients if quotient is not None), None)
 
     # Facts
 
@@ -201,7 +148,7 @@ class ShapeManager:
     def require_broadcast(self, left: Expr, right: Expr, origin: str) -> Expr:
         """Returns the size that the two broadcast to."""
         joint = self._meet(left, right, origin)
-        is_wide = (atom := joint.atom) is not None and len(atom.args) > MAX_BROADCAST
+        is_wide = joint.atom is not None and len(joint.atom.args) > MAX_BROADCAST
         return self.define(joint) if is_wide else joint
 
     def bind(self, name: str, value: Expr, origin: str) -> None:
@@ -216,8 +163,9 @@ class ShapeManager:
         open it, says nothing about the rest of the program."""
         inner = copy(self)
         vars(inner).update({k: copy(v) for k, v in vars(self).items() if k != "_outer"})
-        inner._mentions = {name: list(found) for name, found in self._mentions.items()}
-        inner._outer, inner.ranges = self, FixedRanges(inner.minimum)
+        inner._mentions = {name: list(conditions) for name, conditions in self._mentions.items()}
+        inner._outer = self
+        inner.ranges = FixedRanges(inner.minimum)
         inner._replay((op.condition, op.why) for op in conditions_of(block))
         return inner
 
@@ -237,7 +185,8 @@ class ShapeManager:
         declarations = [op for op in module.ops if isinstance(op, SymbolicDimOp) and op.is_unknown]
         for op in declarations:
             manager.declare(op.symbol)
-            manager.data_dependent.update([op.symbol] if op.found is not None else [])
+            if op.is_data_dependent:
+                manager.data_dependent.add(op.symbol)
             if op.label is not None:
                 manager.names[op.symbol] = op.label.data
             if op.definition is not None:
@@ -249,7 +198,8 @@ class ShapeManager:
         manager._replay(conditions)
         # Native code relies on a declared fact, so one that no condition implies is checked too.
         for op in declarations:
-            size, origin = symbol(op.symbol), f"the declaration of {op.symbol}"
+            size = symbol(op.symbol)
+            origin = f"the declaration of {op.symbol}"
             with blamed_on(origin):
                 manager.require_at_least(size, expr(op.minimum.data), origin)
                 if op.not_one is not None:
@@ -285,14 +235,15 @@ class ShapeManager:
             raise Unsupported("a size that divides another is fixed at 0") from None
         used = {name for size in (*sizes.values(), *sides) for name in size.symbols}
         for name in reversed(self.definitions):
-            used |= self.root(self.definitions[name]).symbols if name in used else set[str]()
+            if name in used:
+                used |= self.root(self.definitions[name]).symbols
         order = sorted(
             used & self.minimum.keys(),
             key=lambda n: (n in self.data_dependent, n in self.definitions, dimension_number(n)),
         )
         compact = ShapeManager()
         new = {
-            name: compact.fresh_data_dependent(self.minimum[name] < 0)
+            name: compact.fresh_data_dependent(signed=self.minimum[name] < 0)
             if name in self.data_dependent
             else compact.fresh()
             for name in order
@@ -303,8 +254,9 @@ class ShapeManager:
         def renamed(size: Expr) -> Expr:
             return self.root(size).substitute(moved)
 
-        for name in (name for name in self.definitions if name in new):
-            compact._define(str(new[name]), renamed(self.definitions[name]))
+        for name, definition in self.definitions.items():
+            if name in new:
+                compact._define(str(new[name]), renamed(definition))
         compact._replay(
             ((renamed(left), relation, renamed(right)), origin)
             for (left, relation, right), origin in self.conditions.items()
@@ -317,8 +269,6 @@ class ShapeManager:
         compact.save(module)
         return compact
 
-    # How facts are kept
-
     def _replay(self, conditions: Iterable[tuple[Condition, str]]) -> None:
         for condition, origin in conditions:
             with blamed_on(origin):
@@ -328,174 +278,20 @@ class ShapeManager:
         self.definitions[name] = value
         self._defined.setdefault(value, symbol(name))
         if value.atom is None or value.atom.kind != "broadcast":
-            self._equations.append((symbol(name), value, f"the definition of {name}"))
-            self._equalities = None
-
-    def _revise(self) -> None:
-        self.revision += 1
-        self._equalities, self.ranges = None, FixedRanges(self.minimum)
-
-    def _record(self, condition: Condition, origin: str) -> None:
-        if condition not in self.conditions:
-            self.conditions[condition] = origin
-            for name in self.root(condition[0]).symbols | self.root(condition[2]).symbols:
-                self._mentions.setdefault(name, []).append(condition)
-
-    def _forms(self, size: Expr) -> Mapping[Expr, tuple[str, ...]]:
-        if not self._equations:
-            return {size: ()}
-        if self._equalities is None:
-            self._equalities = Equalities(
-                (*cancel(self.root(left), self.root(right), self.ranges), origin)
-                for left, right, origin in self._equations
-            )
-        return self._equalities.forms(size)
-
-    def _differ(self, left: Expr, right: Expr) -> bool:
-        difference = left - right
-        if not difference.symbols:
-            return difference != 0
-        step = math.gcd(*(factor for monomial, factor in difference.terms.items() if monomial))
-        if difference.offset % step or (difference + 1).atom in self.not_one:
-            return True
-        if all(
-            a.kind in ("symbol", "broadcast") for monomial in difference.terms for a in monomial
-        ):
-            low, high = self.ranges.interval(difference)  # all that a proof would find
-            return not low <= 0 <= high
-        return self.ranges.proves(1, difference) or self.ranges.proves(difference, -1)
-
-    def _compare(self, left: Expr, right: Expr) -> tuple[bool | None, tuple[str, ...]]:
-        """For roots: the answer, and the ops whose equations it rests on."""
-        if left == right or not self._equations:
-            return True if left == right else False if self._differ(left, right) else None, ()
-        lefts, rights = self._forms(left), self._forms(right)
-        for form in (form for form in lefts if form in rights):
-            return True, lefts[form] + rights[form]
-        pairs = [(form, right) for form in lefts] + [
-            (left, form) for form in rights if form != right
-        ]
-        for a, b in (pair for pair in pairs if self._differ(*pair)):
-            return False, lefts[a] + rights[b]
-        return None, ()
+            self._add_equation(symbol(name), value, f"the definition of {name}")
 
     def _meet(self, left: Expr, right: Expr, origin: str) -> Expr:
-        if left == right or 1 in (left, right):
-            return right if left == 1 else left
-        firm = [size for size in (left, right) if self.equal(size, 1) is False]
-        if len(firm) == 2 or self.equal(left, right):
+        if left == 1:
+            return right
+        if right in (left, 1):
+            return left
+        never_one = [size for size in (left, right) if self.equal(size, 1) is False]
+        if len(never_one) == 2 or self.equal(left, right):
             return self.require_equal(left, right, origin)
         joint = broadcast(left, right)
         if joint not in (left, right) and (right, "broadcasts_with", left) not in self.conditions:
             self._record((left, "broadcasts_with", right), origin)
-        return firm[0] if firm else joint
-
-    def _equate(self, left: Expr, right: Expr, origin: str) -> None:
-        """Merge where the equation says that a symbol is a lesser one or a constant."""
-        zero = left - right
-        inputs = (name for name in zero.symbols if name not in self.definitions)
-        for name in sorted(inputs, key=lambda n: (n in self.data_dependent, dimension_number(n)))[
-            ::-1
-        ]:
-            if (stride := zero.stride(name)) is not None and not stride.symbols:
-                value = divide_exactly(symbol(name) * stride - zero, stride)
-                if value is not None and (not value.symbols or self._may_become(name, value)):
-                    return self._merge(name, value, origin)
-        for name in (name for name in zero.symbols if zero == varies(symbol(name)) - 1):
-            self.not_one.add(name)
-            self._reasons[name] = f"{self.describe(symbol(name))} is not 1 for {origin}"
-        self._equations.append((left, right, origin))
-        self._revise()
-
-    def _may_become(self, name: str, size: Expr) -> bool:
-        return self._is_input(size) and (
-            name in self.data_dependent or size.atom not in self.data_dependent
-        )
-
-    def _is_input(self, size: Expr) -> bool:
-        return (
-            size.atom is not None
-            and size.atom.kind == "symbol"
-            and size.atom not in self.definitions
-        )
-
-    def _merge(self, name: str, value: Expr, origin: str) -> None:
-        self._check(name, value)
-        self._reasons[name] = (
-            f"{self.describe(symbol(name))} is {self.describe(value)} for {origin}"
-        )
-        self.merged[name] = value
-        mentions = self._mentions.pop(name, [])
-        for root in value.symbols:
-            self._mentions.setdefault(root, []).extend(mentions)
-        if self._is_input(value):
-            root = str(value)
-            self.minimum[root] = max(self.minimum.get(root, 0), self.minimum.get(name, 0))
-            self.not_one.update([root] if name in self.not_one else [])
-            if name in self.names:
-                self.names.setdefault(root, self.names[name])
-        self._revise()
-
-    def _raise_minimum(self, slack: Expr, origin: str) -> None:
-        """Learn from `slack >= 0` where it is a multiple of one symbol, or of its quotient."""
-        match list((slack - slack.offset).terms.items()):
-            case [((atom,), factor)] if factor > 0:
-                least, known = -(slack.offset // factor), self.minimum.get(atom, 0)
-                if atom.kind == "symbol" and least > known:
-                    self._check(atom, symbol(atom) + least - known)
-                    self.minimum[atom] = least
-                    size = self.describe(symbol(atom))
-                    self._reasons[atom] = f"{size} is at least {least} for {origin}"
-                    self._revise()
-                elif atom.kind == "floordiv" and not atom.args[1].symbols:
-                    self._raise_minimum(atom.args[0] - atom.args[1] * least, origin)
-            case _:
-                pass
-
-    def _check(self, name: str, value: Expr) -> None:
-        """Raise if a condition could not hold with `value` in the place of a symbol."""
-        for condition in self._mentions.get(name, ()):
-            left, relation, right = condition
-            try:
-                a, b = (self.root(side).substitute({name: value}) for side in (left, right))
-            except ZeroDivisionError:
-                continue
-            if relation == "at_least":
-                fails = self.ranges.proves(a + 1, b)
-            else:
-                others = [(a, expr(1)), (b, expr(1))] if relation == "broadcasts_with" else []
-                fails = all(self._differ(*pair) for pair in [(a, b), *others])
-            if fails:
-                size = self.describe(symbol(name))
-                wanted = "that large" if name in value.symbols else self.describe(value)
-                raise self._contradiction(
-                    f"{size} cannot be {wanted}: {self.conditions[condition]} needs "
-                    f"{self.describe(left)} to {_WORDING[relation]} {self.describe(right)}",
-                    [side for side in (left, right) if name not in side.symbols],
-                )
-
-    def _contradiction(
-        self, claim: str, sizes: Iterable[Expr], sources: Iterable[str] = ()
-    ) -> InvalidProgram:
-        """The error, with the ops that gave the facts about these sizes."""
-        reasons = [f"an equation holds for {source}" for source in sources]
-        pending = sorted({name for size in sizes for name in size.symbols})
-        for name in pending:
-            reasons += [self._reasons[name]] if name in self._reasons else []
-            pending += sorted(self.merged.get(name, expr(0)).symbols.difference(pending))
-        return InvalidProgram(claim + (f", given that {' and '.join(reasons)}" if reasons else ""))
-
-
-def is_long(size: Expr, slack: int = 1) -> bool:
-    if not size.symbols:
-        return False
-    has_many = next(islice(size.atoms(), slack * MAX_ATOMS, None), None) is not None
-    return has_many or _nesting(size) > slack * MAX_NESTING
-
-
-def _nesting(size: Expr) -> int:
-    args = (arg for monomial in size.terms for atom in monomial for arg in atom.args)
-    return max((1 + _nesting(arg) for arg in args), default=0)
+        return never_one[0] if never_one else joint
 
 
 def _safe_to_evaluate(size: Expr) -> Expr:

@@ -9,8 +9,7 @@ from xdsl.ir import Block, SSAValue
 from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, expr
 from ap_dialects.ranges import MAX_DATA_DEPENDENT, least_value
-from ap_dialects.shape import Relation, conditions_of
-from ap_dialects.shape_manager import Condition
+from ap_dialects.shape import Condition, Relation, conditions_of
 from ap_dialects.tensors import shape_of
 
 Number = TypeVar("Number")
@@ -23,7 +22,7 @@ class Bindings(Generic[Number]):
     def __init__(self, given: Iterable[str], conditions: Mapping[Condition, str]) -> None:
         """The conditions on the `given` symbols alone are the caller's to check."""
         self._known = set(given)
-        self._waiting = {c: why for c, why in conditions.items() if not self.knows(c[0], c[2])}
+        self._waiting = {c: why for c, why in conditions.items() if not self._can_check(c)}
 
     def evaluate(self, size: Expr) -> Number:
         raise NotImplementedError
@@ -58,15 +57,22 @@ class Bindings(Generic[Number]):
     @contextmanager
     def within(self, block: Block) -> Generator[None]:
         """What a block binds is forgotten after it."""
-        known, waiting = set(self._known), self._waiting
+        known = set(self._known)
+        waiting = self._waiting
         self._waiting = {op.condition: op.why for op in conditions_of(block)}
         self._check_waiting()
         yield
-        self._known, self._waiting = known, waiting
+        self._known = known
+        self._waiting = waiting
+
+    def _can_check(self, condition: Condition) -> bool:
+        left, _, right = condition
+        return self.knows(left, right)
 
     def _check_waiting(self) -> None:
-        for condition in [c for c in self._waiting if self.knows(c[0], c[2])]:
-            (left, relation, right), origin = condition, self._waiting.pop(condition)
+        for condition in list(filter(self._can_check, self._waiting)):
+            left, relation, right = condition
+            origin = self._waiting.pop(condition)
             failure = f"{origin} gets sizes that do not fit it from this input's data"
             self.check(self.evaluate(left), relation, self.evaluate(right), failure)
 

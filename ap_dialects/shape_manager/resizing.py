@@ -31,16 +31,13 @@ def _dims(value: SSAValue) -> DimsAttr | None:
 
 
 def sizes_in(function: Operation) -> set[Expr]:
-    found = set[Expr]()
+    sizes = set[Expr]()
     for op in function.walk():
-        for attribute in (
-            *op.properties.values(),
-            *op.attributes.values(),
-            *map(_dims, _values(op)),
-        ):
+        attributes = (*op.properties.values(), *op.attributes.values(), *map(_dims, _values(op)))
+        for attribute in attributes:
             if isinstance(attribute, DimsAttr):
-                found.update(attribute.data)
-    return found
+                sizes.update(attribute.data)
+    return sizes
 
 
 def replace_sizes(function: FuncOp, replace: Callable[[Expr], Expr]) -> None:

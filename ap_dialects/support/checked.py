@@ -1,5 +1,6 @@
 """Checks that xDSL does not make: an attribute that nothing would read is an error."""
 
+from abc import ABCMeta
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, TypeGuard
 
@@ -23,11 +24,23 @@ _AP_ATTRIBUTES: dict[type[Operation], tuple[str, ...]] = {
 """All that a function and a module may have in the namespace `ap`."""
 
 
-class CheckedOp(IRDLOperation):
+class _Nominal(ABCMeta):
+    """An op belongs only to the classes that it inherits from. `ABCMeta` also looks for virtual
+    subclasses, which makes `isinstance` several times slower, and patterns do little else."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class CheckedOp(IRDLOperation, metaclass=_Nominal):
     """Remembers where its custom form was parsed, and says so if it does not verify."""
 
     ATTRIBUTES: ClassVar[tuple[str, ...]] = ()
     """Those that it reads besides its properties."""
+
+    # The same as xDSL's, by identity, but without a call into Python.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -21,6 +21,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.parser import AttrParser
 
 from ap_dialects.errors import blamed_on
+from ap_dialects.expr import CACHE_SIZE
 from ap_dialects.support.text import text_attr, text_of
 
 
@@ -33,8 +34,10 @@ def _line_starts(text: str) -> list[int]:
 def location_before(parser: AttrParser, word: str) -> FileLineColLoc:
     """Of the word that the parser has just passed. A dialect's name may have been left out."""
     source = parser.lexer.input
-    position = source.content.rfind(word.rpartition(".")[2], 0, parser.pos)
-    if source.content.endswith(word, 0, end := position + len(word.rpartition(".")[2])):
+    _, _, short = word.rpartition(".")
+    position = source.content.rfind(short, 0, parser.pos)
+    end = position + len(short)
+    if source.content.endswith(word, 0, end):
         position = end - len(word)
     return location_at(parser, position)
 
@@ -67,6 +70,7 @@ def blamed_on_line(op: Operation) -> AbstractContextManager[None]:
     return blamed_on(position) if position else nullcontext()
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def named_location(name: str) -> LocationAttr:
     return NameLoc(text_attr(name), NoneAttr())
 
@@ -87,7 +91,8 @@ def origins(location: Attribute) -> list[str]:
 def origin(op: Operation) -> str:
     """What to call an op in a message."""
     hint = op.results[0].name_hint if op.results else None
-    return ", ".join(origins(op.location)) or op.name + (f" (%{hint})" if hint else "")
+    own_name = f"{op.name} (%{hint})" if hint else op.name
+    return ", ".join(origins(op.location)) or own_name
 
 
 def location_of(op: Operation) -> LocationAttr:

@@ -14,6 +14,14 @@ from xdsl.utils.exceptions import VerifyException
 from ap_dialects.expr import Expr, Kind, Role, apply, expr, symbol
 from ap_dialects.support.checked import CheckedOp
 
+_FUNCTIONS = set(get_args(Kind)) - {"symbol"}
+
+
+def constant_named(name: str) -> int | None:
+    """8 for `C8`, which is how a symbol table names a constant size."""
+    match = re.fullmatch(r"C(\d+)", name)
+    return int(match[1]) if match else None
+
 
 def operand_symbol(number: int) -> str:
     """What stands in an op's expressions for one of its index operands."""
@@ -64,9 +72,10 @@ class _ExprParser:
                 self.operands.append(operand)
             return symbol(operand_symbol(self.operands.index(operand)))
         name = parser.parse_identifier(context_msg=" in an expression")
-        if name in get_args(Kind)[1:]:
+        if name in _FUNCTIONS:
             return self.call(name, self.several(parser.Delimiter.PAREN))
-        return expr(int(name[1:])) if re.fullmatch(r"C\d+", name) else symbol(name)
+        value = constant_named(name)
+        return symbol(name) if value is None else expr(value)
 
     def call(self, kind: str, args: list[Expr]) -> Expr:
         try:

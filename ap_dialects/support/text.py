@@ -9,8 +9,8 @@ _ESCAPE = re.compile(r"&#x((?:10|[0-9a-f])?[0-9a-f]{1,4});")
 
 
 def text_attr(text: str) -> StringAttr:
-    return StringAttr(_NEEDS_ESCAPE.sub(lambda found: f"&#x{ord(found[0]):x};", text))
+    return StringAttr(_NEEDS_ESCAPE.sub(lambda match: f"&#x{ord(match[0]):x};", text))
 
 
 def text_of(attr: StringAttr) -> str:
-    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), attr.data)
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), attr.data)

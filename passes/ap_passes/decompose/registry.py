@@ -8,7 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_dialects.expr import Expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
-from ap_dialects.shape_manager import is_long
+from ap_dialects.shape_manager.length import is_long
 from ap_passes.decompose.halves import Rule, apply_rule
 from ap_passes.extensions import TARGETS, Registry
 from ap_passes.tracing.tensor import Tensor, Tracer
