@@ -14,7 +14,7 @@ from apc.frontend import legacy as legacy_mappers
 from apc.frontend.control import arrays as array_mappers
 from apc.frontend.control import blocks as control_mappers
 from apc.frontend.control import output_ranks
-from apc.frontend.control import sequences as sequence_mappers
+from apc.frontend.control import variadic as sequence_mappers
 from apc.frontend.control.aliases import with_shared_writes
 from apc.frontend.control.state import map_with_state
 from apc.frontend.files.non_models import refuse_non_model

@@ -40,10 +40,33 @@ ATTRIBUTE_FIELDS = (
 """The field that holds an attribute's value, by the attribute's type."""
 
 _DENSE_TENSOR = 7
+_TENSOR_ARRAY = 13
 _DTYPES = {
-    **dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))),
-    **dict(enumerate(("uint8", "int8", "bfloat16", "complex64", "complex128"), 20)),
+    0: "bool",
+    1: "int16",
+    2: "int32",
+    3: "int64",
+    4: "float16",
+    5: "float32",
+    6: "float64",
+    20: "uint8",
+    21: "int8",
+    22: "bfloat16",
+    23: "complex64",
+    24: "complex128",
 }
+DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
+
+
+def _add_field(message: descriptor_pb2.DescriptorProto, number: str, name: str, kind: str) -> None:
+    field: Any = message.field.add(name=name, number=int(number))
+    field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
+    element = kind.removesuffix("*")
+    if element in _MESSAGES:
+        field.type = field.TYPE_MESSAGE
+        field.type_name = element
+    else:
+        field.type = getattr(field, f"TYPE_{element.upper()}")
 
 
 @cache
@@ -51,13 +74,8 @@ def _pool() -> descriptor_pool.DescriptorPool:
     file = descriptor_pb2.FileDescriptorProto(name="paddle.proto")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for number, label, kind in map(str.split, fields.split(",")):
-            field: Any = message.field.add(name=label, number=int(number))
-            field.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
-            if (kind := kind.rstrip("*")) in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, kind
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
+        for spelling in fields.split(","):
+            _add_field(message, *spelling.split())
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     return pool
@@ -77,6 +95,10 @@ def declaration(tensor: Any) -> Declaration:
 
 def dense_variables(block: Any) -> dict[str, Any]:
     return {v.name: v for v in block.vars if v.type.type == _DENSE_TENSOR}
+
+
+def tensor_arrays(block: Any) -> list[str]:
+    return [v.name for v in block.vars if v.type.type == _TENSOR_ARRAY]
 
 
 def weights(block: Any) -> dict[str, Declaration]:

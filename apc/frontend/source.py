@@ -1,6 +1,6 @@
 """A Paddle program as read from either format, before any op is understood."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ class Unreadable:
 
     @staticmethod
     def or_list(elements: list[Any]) -> Any:
+        """A list is unreadable if any of its elements is."""
         return next((e for e in elements if isinstance(e, Unreadable)), elements)
 
     def __repr__(self) -> str:
@@ -45,9 +46,19 @@ class SourceOp:
     the variable in the slot `Cond`."""
 
     def __post_init__(self) -> None:
-        slots = [*(self.outputs.get(slot, []) for slot in ("Out", "Y")), *self.outputs.values()]
-        output = next((f", output '{names[0]}'" for names in slots if names), "")
-        self.label = f"{self.type} (op {self.number}{output})"
+        main_first = [self.outputs.get("Out"), self.outputs.get("Y"), *self.outputs.values()]
+        output = next((names[0] for names in main_first if names), None)
+        self.label = op_label(self.type, self.number, output)
+
+    @property
+    def reads(self) -> list[str]:
+        """The variables in its input slots."""
+        return [name for names in self.inputs.values() for name in names]
+
+    @property
+    def writes(self) -> list[str]:
+        """The variables in its output slots."""
+        return [name for names in self.outputs.values() for name in names]
 
     def unread(self) -> "SourceOp":
         """A copy for a mapper to take from. The ops of a loop are mapped more than once."""
@@ -57,9 +68,13 @@ class SourceOp:
         """An attribute, which is required if it has no default."""
         if default is None and name not in self.attributes:
             raise InvalidProgram(f"{self.label} lacks the attribute {name}")
-        if isinstance(value := self.attributes.pop(name, default), Unreadable):
+        value = self.attributes.pop(name, default)
+        if isinstance(value, Unreadable):
             raise Unsupported(f"{self.label}: the attribute {name} = {value} is not supported")
         return value
+
+    def take_all(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.take(name, default) for name, default in defaults.items()}
 
     def expect(self, **values: Any) -> None:
         """Attributes that are supported with only these values."""
@@ -71,6 +86,13 @@ class SourceOp:
         for name in names:
             self.attributes.pop(name, None)
             self.inputs.pop(name, None)
+
+
+def op_label(kind: str, number: str | int, output: str | None) -> str:
+    """What messages call an op."""
+    if output is None:
+        return f"{kind} (op {number})"
+    return f"{kind} (op {number}, output '{output}')"
 
 
 def every_op(ops: Iterable[SourceOp]) -> Iterator[SourceOp]:
@@ -85,7 +107,18 @@ def assignment(number: str, sources: Sequence[str], targets: Sequence[str]) -> S
     return SourceOp("copy", number, {"X": list(sources)}, {"Out": list(targets)}, {})
 
 
+def if_op(
+    number: str, condition: list[str], then: list[SourceOp], otherwise: list[SourceOp]
+) -> SourceOp:
+    return SourceOp("if", number, {"Cond": condition}, {}, {}, [then, otherwise])
+
+
+def while_op(number: str, condition: list[str], body: list[SourceOp]) -> SourceOp:
+    return SourceOp("while", number, {"Cond": condition}, {}, {}, [body])
+
+
 def check_nesting(number: str) -> None:
+    """Each level adds a block's position and an op's to the number."""
     if number.count(".") > 2 * MAX_NESTING:
         raise Unsupported(f"its control flow is nested over {MAX_NESTING} deep, which is the limit")
 

@@ -37,6 +37,7 @@ Variable: TypeAlias = SSAValue | Maybe | Listed | Packed
 
 
 def parts_of(variable: Variable) -> list[SSAValue]:
+    """The SSA values that a branch yields, or a loop carries, for a variable."""
     match variable:
         case Maybe():
             return [variable.value, variable.is_set]

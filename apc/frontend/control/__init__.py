@@ -1,1 +1,1 @@
-"""What both formats share beyond single ops: blocks, tensor arrays, sequences and state."""
+"""What both formats share: branches, loops, tensor arrays, state, and a few single ops."""

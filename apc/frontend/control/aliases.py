@@ -2,16 +2,22 @@
 
 In Paddle, `share_data` makes such an alias, and so do PIR's branches and loops of what they yield
 or carry. Views are copies. Whether a variable is an alias may depend on the data, so each gets a
-flag, and a write is followed by branches that hand it on. Most flags are known at compile time.
+flag, and a write is followed by branches that propagate it. Most flags are known at compile time.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
-from apc.frontend.source import SourceOp, SourceProgram, assignment, every_op
+from apc.frontend.pir.reader import is_in_place
+from apc.frontend.schema import DTYPE_CODES
+from apc.frontend.source import SourceOp, SourceProgram, assignment, every_op, if_op
 
 _TRUE, _FALSE = "@true", "@false"
+"""Variables that hold these two constants."""
+
+
+class _Propagation(SourceOp):
+    """An `if` that repeats a write on the aliases of one weight. It is not itself propagated."""
 
 
 def with_shared_writes(program: SourceProgram) -> SourceProgram:
@@ -26,10 +32,10 @@ def with_shared_writes(program: SourceProgram) -> SourceProgram:
         written.update(_written(program, op))
     ops = program.ops
     for weight in (name for name in aliases if name in program.weights):
-        group = _Group(program, weight, _reachable(aliases, weight))
-        if not written.isdisjoint(group.aliases) or (
-            weight in written and not shared.isdisjoint(group.aliases)
-        ):
+        group = _AliasSet(program, weight, _reachable(aliases, weight))
+        is_written_through_alias = not written.isdisjoint(group.aliases)
+        is_written_while_shared = weight in written and not shared.isdisjoint(group.aliases)
+        if is_written_through_alias or is_written_while_shared:
             ops = [group.clear_flags(), *group.rewritten(ops)]
     if ops is program.ops:
         return program
@@ -39,25 +45,26 @@ def with_shared_writes(program: SourceProgram) -> SourceProgram:
 def _links(program: SourceProgram, op: SourceOp) -> list[tuple[str, str]]:
     """Each variable whose memory the op shares, and the variable that it shares it with."""
     if op.type == "share_data" or (op.type == "copy" and program.format == "pir"):
-        sources, targets = (chain(*slots.values()) for slots in (op.inputs, op.outputs))
-        return [(a, b) for a, b in zip(sources, targets, strict=False) if a != b]
+        pairs = zip(op.reads, op.writes, strict=False)
+        return [(source, alias) for source, alias in pairs if source != alias]
     return []
 
 
 def _written(program: SourceProgram, op: SourceOp) -> list[str]:
     """The variables into whose memory an op writes, if they have any."""
-    if op.type.startswith("share_data"):
+    if op.type in ("share_data", "share_data_", "copy"):
         return []
     if program.format == "pir":
-        return op.outputs.get("0", []) if op.type.endswith("_") else []
-    return [] if op.type == "copy" else [name for names in op.outputs.values() for name in names]
+        return op.outputs.get("0", []) if is_in_place(op.type) else []
+    return op.writes
 
 
 def _reachable(aliases: dict[str, list[str]], weight: str) -> list[str]:
-    found = [weight]
-    for name in found:
-        found += [alias for alias in dict.fromkeys(aliases.get(name, [])) if alias not in found]
-    return found[1:]
+    """The weight's aliases, and theirs, in breadth-first order."""
+    reached = [weight]
+    for name in reached:
+        reached += [alias for alias in dict.fromkeys(aliases.get(name, [])) if alias not in reached]
+    return reached[1:]
 
 
 def _flag_values(program: SourceProgram) -> Iterator[SourceOp]:
@@ -66,11 +73,12 @@ def _flag_values(program: SourceProgram) -> Iterator[SourceOp]:
         if program.format == "pir":
             yield SourceOp("full", name, {}, {"0": [name]}, attributes | {"dtype": "bool"})
         else:
-            yield SourceOp("fill_constant", name, {}, {"Out": [name]}, attributes | {"dtype": 0})
+            attributes |= {"dtype": DTYPE_CODES["bool"]}
+            yield SourceOp("fill_constant", name, {}, {"Out": [name]}, attributes)
 
 
 @dataclass(frozen=True)
-class _Group:
+class _AliasSet:
     program: SourceProgram
     weight: str
     aliases: Sequence[str]
@@ -86,21 +94,27 @@ class _Group:
 
     def rewritten(self, ops: Sequence[SourceOp]) -> Iterator[SourceOp]:
         for op in ops:
-            yield replace(op, blocks=[list(self.rewritten(block)) for block in op.blocks])
-            if op.number.endswith("@"):  # it hands on a write to another weight
+            if isinstance(op, _Propagation):
+                yield op
                 continue
-            if links := [link for link in _links(self.program, op) if link[1] in self.aliases]:
-                sources, targets = (list(map(self.flag, side)) for side in zip(*links, strict=True))
-                yield assignment(f"{op.number}@", sources, targets)
+            yield replace(op, blocks=[list(self.rewritten(block)) for block in op.blocks])
+            number = f"{op.number}@"
+            flags = [
+                (self.flag(source), self.flag(alias))
+                for source, alias in _links(self.program, op)
+                if alias in self.aliases
+            ]
+            if flags:
+                sources, targets = zip(*flags, strict=True)
+                yield assignment(number, sources, targets)
             for name in _written(self.program, op):
                 if name == self.weight or name in self.aliases:
-                    yield self.hand_on(name, f"{op.number}@")
+                    yield self.propagation(name, number)
 
-    def hand_on(self, written: str, number: str) -> SourceOp:
-        def if_alias(name: str, then: list[SourceOp]) -> SourceOp:
-            return SourceOp("if", number, {"Cond": [self.flag(name)]}, {}, {}, [then, []])
-
-        others = [name for name in (self.weight, *self.aliases) if name != written]
-        return if_alias(
-            written, [if_alias(n, [assignment(number, [written], [n])]) for n in others]
-        )
+    def propagation(self, written: str, number: str) -> SourceOp:
+        copies = [
+            if_op(number, [self.flag(name)], [assignment(number, [written], [name])], [])
+            for name in (self.weight, *self.aliases)
+            if name != written
+        ]
+        return _Propagation("if", number, {"Cond": [self.flag(written)]}, {}, {}, [copies, []])

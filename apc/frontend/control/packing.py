@@ -1,4 +1,4 @@
-"""Tensor arrays in their packed form."""
+"""Turns tensor arrays into their `Packed` form, which can be indexed at run time."""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,16 +16,17 @@ Element = tuple[Expr | None, ...]
 
 def common_element(arrays: Iterable[Listed | Packed]) -> tuple[DType, Element]:
     """The type of the elements of several arrays, and the sizes that they all share."""
-    kinds: list[tuple[DType, Sequence[Expr | None]]] = []
+    types: list[tuple[DType, Sequence[Expr | None]]] = []
     for array in arrays:
         if isinstance(array, Packed):
-            kinds.append((dtype_of(array.data), array.element))
+            types.append((dtype_of(array.data), array.element))
         else:
-            kinds += [(dtype_of(item), shape_of(item)) for item in array.items]
-    if len({(dtype, len(sizes)) for dtype, sizes in kinds}) != 1:
+            types += [(dtype_of(item), shape_of(item)) for item in array.items]
+    if len({(dtype, len(sizes)) for dtype, sizes in types}) != 1:
         raise Unsupported("a tensor array is empty, or its elements differ in type or rank")
-    columns = zip(*(sizes for _, sizes in kinds), strict=True)
-    return kinds[0][0], tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in columns)
+    columns = zip(*(sizes for _, sizes in types), strict=True)
+    dtype, _ = types[0]
+    return dtype, tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in columns)
 
 
 def packed(
@@ -33,16 +34,21 @@ def packed(
 ) -> Packed:
     if isinstance(array, Packed):
         return array if array.element == element else Packed(array.data, array.shapes, element)
-    empty = ap.SplatOp(0, [0], dtype), ap.SplatOp(0, [0, len(element)], INT64)
-    parts: list[SSAValue] = [context.add(part).result for part in empty]
-    for number, item in enumerate(array.items):
-        parts = context.emit_all(
-            pd_op.PackedWriteOp, [*parts, item, context.integers([number])], {}
-        )
-    return Packed(parts[0], parts[1], element)
+    data = context.add(ap.SplatOp(0, [0], dtype)).result
+    shapes = context.add(ap.SplatOp(0, [0, len(element)], INT64)).result
+    result = Packed(data, shapes, element)
+    for position, item in enumerate(array.items):
+        result = written(context, result, item, context.integers([position]))
+    return result
 
 
-def described(
+def written(context: MappingContext, array: Packed, item: SSAValue, index: SSAValue) -> Packed:
+    operands = [array.data, array.shapes, item, index]
+    data, shapes = context.emit_all(pd_op.PackedWriteOp, operands, {})
+    return Packed(data, shapes, array.element)
+
+
+def read_arguments(
     context: MappingContext, array: Listed | Packed
 ) -> tuple[list[SSAValue], dict[str, object]]:
     """The operands and the attribute with which an op reads an array."""

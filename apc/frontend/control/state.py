@@ -10,9 +10,10 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_dialects.pd_op.base import PaddleOp
 from ap_dialects.program import main_of, return_of, state_results
-from ap_dialects.tensors import dtype_of, format_shape, shape_of
+from ap_dialects.tensors import shape_of
 from ap_dialects.weights import FileAttr
 from apc.frontend.context import MappingContext
+from apc.frontend.control.joins import are_scalars_of_one_type, describe, have_same_type_and_rank
 from apc.frontend.mappers import map_ops
 from apc.frontend.schema import Declaration
 from apc.frontend.source import SourceProgram
@@ -33,10 +34,11 @@ def map_with_state(program: SourceProgram, weights: Mapping[str, FileAttr]) -> M
         state = state | changed
         context, changed = mapped(state)
     module = context.finish()
-    if state and len(live := _live(module, state)) < len(state):
-        context, _ = mapped({name: state[name] for name in state if name in live})
-        return context.finish()
-    return module
+    live = _live(module, state) if state else ()
+    if len(live) == len(state):
+        return module
+    context, _ = mapped({name: state[name] for name in state if name in live})
+    return context.finish()
 
 
 def _overwritten(context: MappingContext) -> dict[str, Declaration]:
@@ -44,15 +46,16 @@ def _overwritten(context: MappingContext) -> dict[str, Declaration]:
     changed: dict[str, Declaration] = {}
     for name, before in context.given.items():
         context.begin("the next run")
-        if (after := context.lookup(name)) is before:
+        after = context.lookup(name)
+        if after is before:
             continue
-        if dtype_of(after) == dtype_of(before) and {*shape_of(after), *shape_of(before)} <= {1}:
-            ones = context.integers([1] * context.rank(before))  # older versions had no rank 0
-            context.bind(name, after := context.emit(pd_op.ReshapeOp, after, ones), inplace=True)
-        if dtype_of(after) != dtype_of(before) or context.rank(after) != context.rank(before):
-            old, new = (f"{dtype_of(v)} {format_shape(shape_of(v))}" for v in (before, after))
+        if are_scalars_of_one_type(before, after):
+            ones = context.integers([1] * context.rank(before))
+            after = context.emit(pd_op.ReshapeOp, after, ones)
+            context.bind(name, after, inplace=True)
+        if not have_same_type_and_rank(before, after):
             raise Unsupported(
-                f"a run changes the weight '{name}' from {old} to {new}, "
+                f"a run changes the weight '{name}' from {describe(before)} to {describe(after)}, "
                 "but state must keep its type and rank"
             )
         pairs = zip(shape_of(before), shape_of(after), strict=True)
@@ -69,10 +72,11 @@ def _live(module: ModuleOp, state: Mapping[str, Declaration]) -> Collection[str]
     pending: list[SSAValue] = [*return_of(main).operands[: -len(state)]]
     # A size reaches its users as a symbol, and not as an operand.
     pending += [argument for argument, name in names.items() if -1 in state[name].shape]
-    pending += [value for op in main.body.ops if _finds_sizes(op) for value in op.operands]
+    pending += [value for op in main.body.ops if _binds_sizes(op) for value in op.operands]
     seen: set[SSAValue] = set()
     while pending:
-        if (value := pending.pop()) in seen:
+        value = pending.pop()
+        if value in seen:
             continue
         seen.add(value)
         if not isinstance(value.owner, Block):
@@ -82,5 +86,6 @@ def _live(module: ModuleOp, state: Mapping[str, Declaration]) -> Collection[str]
     return {name for argument, name in names.items() if argument in seen}
 
 
-def _finds_sizes(op: Operation) -> bool:
+def _binds_sizes(op: Operation) -> bool:
+    """Whether it gives data-dependent sizes their values, or checks them."""
     return isinstance(op, ap.FindOp | ap.ControlOp) or (isinstance(op, PaddleOp) and bool(op.found))

@@ -13,6 +13,8 @@ _OLD_LAYOUTS = {
     "model": ("params", "__params__"),
 }
 """Paddle 1's names for a graph, and for its combined weights."""
+_METADATA_PREFIX = "._"
+"""macOS puts such a file beside each one that it copies to another file system."""
 _ARCHIVE_SUFFIXES = (".tar", ".tgz", ".gz", ".zip")
 
 MAX_GRAPH_BYTES = 512 << 20
@@ -27,6 +29,11 @@ def find_graph(path: Path) -> Path:
             "if it is an archive, unpack it first"
         )
     return graph
+
+
+def is_pir(graph: Path) -> bool:
+    """Whether a graph file is in Paddle 3's JSON format, and not in the legacy one."""
+    return graph.suffix.lower() == ".json"
 
 
 def _locate(path: Path) -> Path:
@@ -56,19 +63,30 @@ def _suffixed(prefix: Path, suffix: str) -> Path:
     return min(prefix.parent.glob(glob.escape(prefix.name) + any_case), default=usual)
 
 
+def entries_of(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(_METADATA_PREFIX))
+
+
 def _graph_in(folder: Path) -> Path:
-    entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith("._")]
+    entries = entries_of(folder)
     graphs = _graphs_among([entry for entry in entries if _is_named_as_graph(entry)])
     if len({graph.with_suffix("") for graph in graphs}) > 1:
         raise ModelError(f"{folder} holds several models ({_listed(graphs)}); name the one to use")
     if graphs:
-        return min(graphs, key=lambda graph: graph.suffix.lower() != ".json")  # the newer format
+        return next(filter(is_pir, graphs), graphs[0])
     _refuse_checkpoints(entries)
-    inner = [entry for entry in entries if any(map(_is_named_as_graph, entry.glob("*")))]
-    archives = [entry for entry in entries if entry.suffix.lower() in _ARCHIVE_SUFFIXES]
-    hint = f"; unpack {_listed(archives, ' or ')} first" if archives else ""
-    hint = f"; try one of the folders in it ({_listed(inner)})" if inner else hint
-    raise ModelError(f"{folder} holds no Paddle graph (a .json, .pdmodel or __model__ file){hint}")
+    raise ModelError(
+        f"{folder} holds no Paddle graph (a .json, .pdmodel or __model__ file){_hint(entries)}"
+    )
+
+
+def _hint(entries: list[Path]) -> str:
+    """Where the model may be, in a folder that has no graph."""
+    if inner := [entry for entry in entries if any(map(_is_named_as_graph, entry.glob("*")))]:
+        return f"; try one of the folders in it ({_listed(inner)})"
+    if archives := [entry for entry in entries if entry.suffix.lower() in _ARCHIVE_SUFFIXES]:
+        return f"; unpack {_listed(archives, ' or ')} first"
+    return ""
 
 
 def _is_named_as_graph(path: Path) -> bool:
@@ -80,7 +98,7 @@ def _graphs_among(files: list[Path]) -> list[Path]:
     JSON at all is kept, so that its reader can say what is wrong with it."""
 
     def is_graph(file: Path) -> bool:
-        if file.suffix.lower() != ".json":
+        if not is_pir(file):
             return True
         if combined_weights(file) and _suffixed(file.with_suffix(""), ".pdmodel") not in files:
             return True
@@ -117,7 +135,8 @@ def weights_path(graph: Path) -> Path:
 
 
 def combined_weights(graph: Path) -> Path | None:
-    return path if (path := weights_path(graph)).is_file() else None
+    path = weights_path(graph)
+    return path if path.is_file() else None
 
 
 def has_separate_weights(graph: Path) -> bool:
@@ -145,6 +164,7 @@ def files_of(graph: Path) -> list[Path]:
         blocks = schema.parse("Program", graph.read_bytes()).blocks
     except schema.DecodeError:
         return [graph]
-    names = [name for block in blocks[:1] for name in schema.weights(block)]
+    names = schema.weights(blocks[0]) if blocks else {}
+    # protobuf gives bytes for a name that is not UTF-8.
     paths = [separate_weight(graph, name) for name in names if type(name) is str]
     return [graph, *(path for path in paths if path and is_file(path))]

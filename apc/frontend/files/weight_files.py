@@ -15,6 +15,7 @@ from ap_dialects.weights import FileAttr
 from apc.frontend import schema
 from apc.frontend.files.model_files import (
     combined_weights,
+    entries_of,
     has_separate_weights,
     is_file,
     separate_weight,
@@ -26,31 +27,39 @@ from apc.frontend.source import SourceProgram, every_op
 
 _MAX_DESCRIPTION = 1024
 _MAX_LOD_LEVELS = 16
+_QUANTISERS = ("quantize_linear", "dequantize_linear")
 _QUANTISED_TYPES = {("int8", "float32"), ("float32", "float32"), ("int32", "int32")}
 """As stored, and as declared."""
 
 
 def locate_weights(program: SourceProgram) -> dict[str, FileAttr]:
     """Also corrects the declarations that Paddle leaves out of date or incomplete."""
-    graph, found = program.path, dict[str, FileAttr]()
+    graph = program.path
     if has_separate_weights(graph):
+        locations: dict[str, FileAttr] = {}
         for name in list(program.weights):
-            if (path := separate_weight(graph, name)) is None:
-                raise InvalidProgram(f"the weight '{name}' names a file outside the model's folder")
-            if not is_file(path):
-                raise InvalidProgram(
-                    f"its weights are missing: there is neither {weights_path(graph)} nor {path}"
-                )
-            found |= _scan(path, program, [name])
-    elif path := combined_weights(graph):
-        found = _scan(path, program, sorted(program.weights))  # the file holds no names
-    elif program.weights:
+            locations |= _scan(_own_file(graph, name), program, [name])
+        return locations
+    if path := combined_weights(graph):
+        return _scan(path, program, sorted(program.weights))  # the file holds no names
+    if program.weights:
         raise InvalidProgram(f"its weights, {weights_path(graph)}, are missing{_hint(graph)}")
-    return found
+    return {}
+
+
+def _own_file(graph: Path, name: str) -> Path:
+    path = separate_weight(graph, name)
+    if path is None:
+        raise InvalidProgram(f"the weight '{name}' names a file outside the model's folder")
+    if not is_file(path):
+        raise InvalidProgram(
+            f"its weights are missing: there is neither {weights_path(graph)} nor {path}"
+        )
+    return path
 
 
 def _hint(graph: Path) -> str:
-    others = [file.name for file in sorted(graph.parent.iterdir()) if file.name[:2] != "._"]
+    others = [file.name for file in entries_of(graph.parent)]
     if names := [name for name in others if name.lower().endswith(".pdiparams")]:
         return f"; if they are {' or '.join(names)}, rename that"
     if names := [name for name in others if name.lower().endswith(".pdparams")]:
@@ -59,8 +68,10 @@ def _hint(graph: Path) -> str:
 
 
 def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str, FileAttr]:
-    found: dict[str, FileAttr] = {}
-    size, where = path.stat().st_size, StringAttr(str(path.absolute()))
+    """Where each of the weights starts, in a file that holds just these, in this order."""
+    locations: dict[str, FileAttr] = {}
+    size = path.stat().st_size
+    path_attr = StringAttr(str(path.absolute()))
     with path.open("rb") as file:
         if names:
             refuse_non_model(str(path), file.read(HEAD_BYTES))
@@ -68,11 +79,14 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
         for name in names:
             try:
                 stored = _read_header(file, size)
-            except (struct.error, DecodeError) as error:
-                cause = "is damaged or not weights"
-                if isinstance(error, struct.error):
-                    cause = "is cut short or from another model"
-                raise InvalidProgram(f"{path} {cause}, at the weight '{name}'") from error
+            except struct.error as error:
+                raise InvalidProgram(
+                    f"{path} is cut short or from another model, at the weight '{name}'"
+                ) from error
+            except DecodeError as error:
+                raise InvalidProgram(
+                    f"{path} is damaged or not weights, at the weight '{name}'"
+                ) from error
             declared = _completed(program.weights[name], stored)
             fits = stored == declared or _is_left_by_quantiser(stored, program, name)
             if not fits or min(stored.shape, default=0) < 0:
@@ -80,7 +94,7 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
                     f"{path} is from another model: "
                     f"the weight '{name}' should be {declared}, and is {stored}"
                 )
-            found[name] = FileAttr(where, IntAttr(file.tell()))
+            locations[name] = FileAttr(path_attr, IntAttr(file.tell()))
             program.weights[name] = declared._replace(dtype=stored.dtype)
             with blamed_on(f"the weight '{name}'"):
                 length = math.prod(stored.shape) * named_dtype(stored.dtype).itemsize
@@ -89,7 +103,7 @@ def _scan(path: Path, program: SourceProgram, names: Sequence[str]) -> dict[str,
             file.seek(length, os.SEEK_CUR)
         if extra := size - file.tell():
             raise InvalidProgram(f"{path} is from another model: it has {extra} bytes too many")
-    return found
+    return locations
 
 
 def _completed(declared: Declaration, stored: Declaration) -> Declaration:
@@ -101,14 +115,18 @@ def _completed(declared: Declaration, stored: Declaration) -> Declaration:
 
 
 def _is_left_by_quantiser(stored: Declaration, program: SourceProgram, name: str) -> bool:
-    """It stores scales with other axes of size 1 than it declares, and int8 weights where it still
-    declares the float32 that it started from."""
+    """Paddle's quantiser leaves declarations stale: a scale may differ in its axes of size 1, and
+    an int8 weight may still be declared as float32."""
     declared = program.weights[name]
-    sizes, expected = ([size for size in d.shape if size != 1] for d in (stored, declared))
-    if sizes != expected or (stored.dtype, declared.dtype) not in _QUANTISED_TYPES:
+    has_same_sizes = _squeezed(stored.shape) == _squeezed(declared.shape)
+    if not has_same_sizes or (stored.dtype, declared.dtype) not in _QUANTISED_TYPES:
         return False
-    ops = (op for op in every_op(program.ops) if op.type.endswith("quantize_linear"))
+    ops = (op for op in every_op(program.ops) if op.type in _QUANTISERS)
     return any([name] in op.inputs.values() for op in ops)
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _read_header(file: BinaryIO, size: int) -> Declaration:

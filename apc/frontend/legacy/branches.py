@@ -11,13 +11,14 @@ def pair_branches(ops: list[SourceOp]) -> list[SourceOp]:
     done: list[SourceOp] = []
     position = 0
     while position < len(ops):
-        first, position = ops[position], position + 1
-        if first.type == "if" and _is_followed_by_else(first, ops[position : position + 2]):
-            negation, second = ops[position : position + 2]
+        op = ops[position]
+        position += 1
+        if op.type == "if" and _is_followed_by_else(op, ops[position : position + 2]):
+            negation, otherwise = ops[position : position + 2]
             done.append(negation)
-            first.blocks[1] = second.blocks[0]
-            position = _take_selects(first, ops, position + 2, done)
-        done.append(first)
+            op.blocks[1] = otherwise.blocks[0]
+            position = _take_selects(op, ops, position + 2, done)
+        done.append(op)
     return done
 
 
@@ -31,7 +32,7 @@ def _is_followed_by_else(first: SourceOp, ops: list[SourceOp]) -> bool:
 
 
 def _assigned(ops: list[SourceOp]) -> set[str]:
-    return {name for op in every_op(ops) for names in op.outputs.values() for name in names}
+    return {name for op in every_op(ops) for name in op.writes}
 
 
 def _take_selects(
@@ -39,31 +40,29 @@ def _take_selects(
 ) -> int:
     """Moves the selects into the branches, and the ops among them in front. Returns the position
     of the first op that is left."""
-    masks: list[list[str]] = []
-    inside = [op for block in branch.blocks for op in every_op(block)]
-    touched = _assigned(inside) | {
-        n for op in inside for names in op.inputs.values() for n in names
-    }
-    assigned = _assigned(inside)
+    condition = set(branch.inputs["Cond"])
+    masks: list[list[str]] = []  # the condition, cast to the integer that a select takes
+    assigned = _assigned([branch])
+    read = {name for op in every_op([branch]) for name in op.reads}
+
+    def is_select(op: SourceOp) -> bool:
+        is_on_condition = op.type == "select_input" and op.inputs.get("Mask") in masks
+        return is_on_condition and len(op.inputs["X"]) == 2
+
+    def is_independent(op: SourceOp) -> bool:
+        return assigned.isdisjoint(op.reads) and (assigned | read).isdisjoint(op.writes)
+
     while position < len(ops):
         op = ops[position]
-        reads = {name for names in op.inputs.values() for name in names}
-        if (
-            op.type == "select_input"
-            and op.inputs.get("Mask") in masks
-            and len(op.inputs["X"]) == 2
-        ):
+        if is_select(op):
             for block, name in zip(branch.blocks, reversed(op.inputs["X"]), strict=True):
                 block.append(assignment(op.number, [name], op.outputs["Out"]))
             assigned.update(op.outputs["Out"])
-            touched.update(op.outputs["Out"], reads)
-        elif (
-            op.type in _BETWEEN
-            and not reads & assigned
-            and not _assigned([op]) & (touched | {*branch.inputs["Cond"]})
-        ):
+            read.update(op.reads)
+        elif op.type in _BETWEEN and is_independent(op):
             before.append(op)
-            masks += [op.outputs["Out"]] * (op.type == "cast" and reads == {*branch.inputs["Cond"]})
+            if op.type == "cast" and set(op.reads) == condition:
+                masks.append(op.outputs["Out"])
         else:
             break
         position += 1

@@ -17,9 +17,10 @@ from apc.frontend.source import SourceOp
 
 def _activated(context: MappingContext, op: SourceOp, x: SSAValue) -> SSAValue:
     """oneDNN gives every activation two parameters."""
-    name, has_relu = op.take("fuse_activation", ""), op.take("fuse_relu", False)
+    has_relu = op.take("fuse_relu", False)
+    name = op.take("fuse_activation", "") or ("relu" if has_relu else "")
     alpha, beta = op.take("fuse_alpha", 0.0), op.take("fuse_beta", 0.0)
-    match name := name or "relu" * has_relu:
+    match name:
         case "":
             return x
         case "relu" | "leaky_relu" if alpha:
@@ -54,8 +55,8 @@ def _transposed(context: MappingContext, op: SourceOp, x: SSAValue, attribute: s
     return context.emit(pd_op.TransposeOp, x, perm=order) if order else x
 
 
-def _finished(context: MappingContext, op: SourceOp, x: SSAValue) -> SSAValue:
-    """What may follow any of them, in the order that it applies."""
+def _post_ops(context: MappingContext, op: SourceOp, x: SSAValue) -> SSAValue:
+    """What oneDNN may apply to the result of any fused op, in that order."""
     if residual := context.optional(op, "ResidualData"):
         op.ignore("fuse_residual_connection")
         x = context.emit(pd_op.AddOp, x, residual)
@@ -70,10 +71,11 @@ def _finished(context: MappingContext, op: SourceOp, x: SSAValue) -> SSAValue:
 def _after_convolution(context: MappingContext, op: SourceOp, x: SSAValue) -> SSAValue:
     if bias := context.optional(op, "Bias"):
         assert isinstance(x.owner, PaddleOp)
-        behind = 0 if x.owner.settings["data_format"].endswith("C") else context.rank(x) - 2
-        bias = context.emit(pd_op.ReshapeOp, bias, context.integers([-1] + [1] * behind))
+        is_channels_last = x.owner.settings["data_format"].endswith("C")
+        trailing_axes = 0 if is_channels_last else context.rank(x) - 2
+        bias = context.emit(pd_op.ReshapeOp, bias, context.integers([-1] + [1] * trailing_axes))
         x = context.emit(pd_op.AddOp, x, bias)
-    return _finished(context, op, x)
+    return _post_ops(context, op, x)
 
 
 _CONVOLUTION: dict[str, Any] = {"output": "Output", "then": _after_convolution}
@@ -100,8 +102,8 @@ row(
     expect={"split_channels": []},
 )
 row("depthwise_conv2d_bias", pd_op.DepthwiseConv2dBiasOp, "input", "filter", "bias", output="out")
-row("fc", pd_op.FcOp, "Input", "W", "Bias", then=_finished)
-row("fused_softplus", pd_op.SoftplusOp, then=_finished)
+row("fc", pd_op.FcOp, "Input", "W", "Bias", then=_post_ops)
+row("fused_softplus", pd_op.SoftplusOp, then=_post_ops)
 row("skip_layernorm", pd_op.SkipLayernormOp, "X", "Y", "Scale", "Bias", ignore="begin_norm_axis")
 row(
     "fused_fc_elementwise_layernorm",
@@ -124,7 +126,7 @@ row(
 
 
 def _elementwise(name: str, context: MappingContext, op: SourceOp) -> SSAValue:
-    return _finished(context, op, binary(pd_op.OPS[ELEMENTWISE[name]], context, op))
+    return _post_ops(context, op, binary(pd_op.OPS[ELEMENTWISE[name]], context, op))
 
 
 for name in ("add", "sub", "mul", "div"):
@@ -137,12 +139,12 @@ def matmul(context: MappingContext, op: SourceOp) -> SSAValue:
         x = _reshaped(context, op, context.input(op, side), f"fused_reshape_{side}")
         return _transposed(context, op, x, f"fused_transpose_{side}")
 
-    # One that was the older matmul keeps that op's attributes beside its own.
+    # If it was made from the older `matmul`, it keeps that op's attributes beside its own.
     op.ignore("alpha", "transpose_X", "transpose_Y")
     flags = {f"transpose_{side}": op.take(f"trans_{side}", False) for side in "xy"}
     x = context.emit(pd_op.MatmulOp, operand("X"), operand("Y"), **flags)
     x = context.emit(pd_op.ScaleOp, x, context.number(op.take("matmul_alpha", 1.0)))
-    x = _transposed(context, op, _finished(context, op, x), "fused_transpose_Out")
+    x = _transposed(context, op, _post_ops(context, op, x), "fused_transpose_Out")
     return _reshaped(context, op, x, "fused_reshape_Out")
 
 
@@ -153,7 +155,7 @@ def transpose(context: MappingContext, op: SourceOp) -> SSAValue:
     x = context.input(op, "X")
     if axes := op.take("fused_squeeze2_axes", []):
         x = context.emit(pd_op.SqueezeOp, x, context.integers(axes))
-    return _finished(context, op, _transposed(context, op, x, "axis"))
+    return _post_ops(context, op, _transposed(context, op, x, "axis"))
 
 
 @legacy("fusion_repeated_fc_relu")

@@ -6,15 +6,10 @@ from typing import Any
 from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend import schema
 from apc.frontend.legacy.branches import pair_branches
-from apc.frontend.source import SourceOp, SourceProgram, Unreadable, check_nesting
+from apc.frontend.source import SourceOp, SourceProgram, Unreadable, check_nesting, if_op, while_op
 
 _REPLACEMENT_CHARACTER = "\ufffd".encode()
-_TENSOR_ARRAY = 13
-_WITH_BLOCK = {
-    "while": ("while", "Condition"),
-    "conditional_block": ("if", "Cond"),
-    "conditional_block_infer": ("if", "Cond"),
-}
+_WITH_BLOCK = ("while", "conditional_block", "conditional_block_infer")
 _SCALAR_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 
@@ -45,52 +40,59 @@ def read_legacy(path: Path, data: bytes) -> SourceProgram:
         if dense[name].type.dense.lod_level:
             raise Unsupported(f"the input '{name}' is a LoD sequence, and those are not supported")
         program.feeds.append((name, name, schema.declaration(dense[name].type.dense.tensor)))
-    program.fetches = [(op.inputs["X"][0], op.inputs["X"][0]) for op in in_order("fetch")]
+    outputs = [op.inputs["X"][0] for op in in_order("fetch")]
+    program.fetches = [(name, name) for name in outputs]
     return program
 
 
 def _read_block(unread: dict[int, Any], index: int, prefix: str) -> list[SourceOp]:
+    """Takes the block out of `unread`, so that none can contain itself."""
     check_nesting(prefix)
     if (block := unread.pop(index, None)) is None:
         raise InvalidProgram(f"it is damaged: block {index} is missing, or is used twice")
-    arrays = [variable.name for variable in block.vars if variable.type.type == _TENSOR_ARRAY]
+    arrays = schema.tensor_arrays(block)
     ops = [SourceOp("create_array", prefix, {}, {"Out": [name]}, {}) for name in arrays]
     for number, raw in enumerate(block.ops):
         op = _read_op(f"{prefix}{number}", raw)
-        if op.type in _WITH_BLOCK:
-            kind, slot = _WITH_BLOCK[op.type]
-            blocks = [_read_block(unread, op.take("sub_block"), f"{op.number}.0.")]
-            op.expect(is_scalar_condition=True)
-            op = SourceOp(
-                kind, op.number, {"Cond": op.inputs[slot]}, {}, {}, blocks + [[]] * (kind == "if")
-            )
-        ops.append(op)
+        ops.append(_with_block(op, unread) if op.type in _WITH_BLOCK else op)
     return pair_branches(ops)
 
 
+def _with_block(op: SourceOp, unread: dict[int, Any]) -> SourceOp:
+    block = _read_block(unread, op.take("sub_block"), f"{op.number}.0.")
+    op.expect(is_scalar_condition=True)
+    if op.type == "while":
+        return while_op(op.number, op.inputs["Condition"], block)
+    return if_op(op.number, op.inputs["Cond"], block, [])
+
+
+def _read_slots(slots: Any) -> dict[str, list[str]]:
+    return {slot.parameter: list(slot.arguments) for slot in slots if slot.arguments}
+
+
 def _read_op(number: str, op: Any) -> SourceOp:
-    inputs, outputs = (
-        {slot.parameter: list(slot.arguments) for slot in slots if slot.arguments}
-        for slots in (op.inputs, op.outputs)
-    )
+    """An attribute that a tensor gives becomes an input."""
+    inputs = _read_slots(op.inputs)
     attributes: dict[str, Any] = {}
     for attribute in op.attrs:
+        name = attribute.name
         if attribute.type not in range(len(schema.ATTRIBUTE_FIELDS)):
-            attributes[attribute.name] = Unreadable(f"type {attribute.type}")
+            attributes[name] = Unreadable(f"type {attribute.type}")
             continue
         field = schema.ATTRIBUTE_FIELDS[int(attribute.type)]
         value = getattr(attribute, field)
-        if field in ("var", "vars"):  # an attribute that a tensor gives
-            inputs[attribute.name] = [value] if field == "var" else list(value)
-        elif field == "scalar":
-            attributes[attribute.name] = _scalar(value)
-        elif field == "scalars":
-            attributes[attribute.name] = Unreadable.or_list(list(map(_scalar, value)))
-        else:
-            attributes[attribute.name] = (
-                value if isinstance(value, int | float | str) else list(value)
-            )
-    return SourceOp(op.type, number, inputs, outputs, attributes)
+        match field:
+            case "var":
+                inputs[name] = [value]
+            case "vars":
+                inputs[name] = list(value)
+            case "scalar":
+                attributes[name] = _scalar(value)
+            case "scalars":
+                attributes[name] = Unreadable.or_list(list(map(_scalar, value)))
+            case _:
+                attributes[name] = value if isinstance(value, int | float | str) else list(value)
+    return SourceOp(op.type, number, inputs, _read_slots(op.outputs), attributes)
 
 
 def _scalar(scalar: Any) -> Any:

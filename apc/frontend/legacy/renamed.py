@@ -5,22 +5,25 @@ from typing import Any
 from ap_dialects import pd_op
 from ap_dialects.pd_op.base import Argument
 from apc.frontend.context import MappingContext
-from apc.frontend.legacy.rows import row
+from apc.frontend.legacy.rows import row, row_mapper
+from apc.frontend.schema import DTYPE_CODES
 from apc.frontend.slots import Reader, given
 from apc.frontend.source import SourceOp
 
-for name in """abs acos acosh asin asinh atan atanh bitwise_not ceil celu channel_shuffle cos
+_UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil celu channel_shuffle cos
         cosh elu erf exp expm1 flip floor gelu log log10 log1p log2 log_softmax logical_not logit
         logsigmoid logsumexp lrn maxout meshgrid norm pixel_shuffle pixel_unshuffle reciprocal relu
         round rrelu rsqrt selu share_data sigmoid sign silu sin sinh softplus softsign sqrt square
         stanh tan tanh tanh_shrink temporal_shift thresholded_relu trunc unbind
         broadcast_tensors add_position_encoding clip_by_norm fill_diagonal frame is_empty l1_norm
         logcumsumexp cumprod multi_dot overlap_add shard_index squared_l2_norm self_dp_attention
-        fused_softmax_mask_upper_triangle fusion_transpose_flatten_concat""".split():
+        fused_softmax_mask_upper_triangle fusion_transpose_flatten_concat"""
+_BINARY = "bitwise_and bitwise_or bitwise_xor bmm dist dot kron equal_all fill_diagonal_tensor"
+
+# Those that keep their names
+for name in _UNARY.split():
     row(name, pd_op.OPS[name])
-for (
-    name
-) in "bitwise_and bitwise_or bitwise_xor bmm dist dot kron equal_all fill_diagonal_tensor".split():
+for name in _BINARY.split():
     row(name, pd_op.OPS[name], "X", "Y")
 
 # Arithmetic and logic
@@ -112,6 +115,7 @@ row(
 row("argsort", pd_op.ArgsortOp, output="Out Indices", ignore="stable")
 row("kthvalue", pd_op.KthvalueOp, output="Out Indices")
 row("searchsorted", pd_op.SearchsortedOp, "SortedSequence", "Values")
+row("viterbi_decode", pd_op.ViterbiDecodeOp, "Input", "Transition", "Length", output="Scores Path")
 
 # Normalisation
 row("softmax", pd_op.SoftmaxOp, ignore="data_format")
@@ -143,7 +147,7 @@ row("group_norm", pd_op.GroupNormOp, "X", "Scale", "Bias", output="Y", data_form
 row("instance_norm", pd_op.InstanceNormOp, "X", "Scale", "Bias", output="Y", ignore="momentum")
 row("rms_norm", pd_op.RmsNormOp, "x", "scale", output="y")
 
-# Products
+# Matmuls and other linear algebra
 row("matmul_v2", pd_op.MatmulOp, "X", "Y", transpose_x="trans_x", transpose_y="trans_y")
 row("mul", pd_op.MatmulWithFlattenOp, "X", "Y")
 row("mv", pd_op.MvOp, "X", "Vec")
@@ -245,7 +249,8 @@ row("pad3d", pd_op.Pad3dOp, "X", given("paddings", "Paddings"), pad_value="value
 # Slicing and gathering
 STARTS = given("starts", "StartsTensor", "StartsTensorList")
 ENDS = given("ends", "EndsTensor", "EndsTensorList")
-row("slice", pd_op.SliceOp, "Input", STARTS, ENDS, ignore="infer_flags")
+slice_tensor = row_mapper(pd_op.SliceOp, "Input", STARTS, ENDS, ignore="infer_flags")
+"""`slice` takes a tensor array too, so the mappers of those register it."""
 row(
     "crop_tensor",
     pd_op.CropOp,
@@ -265,6 +270,8 @@ row("index_sample", pd_op.IndexSampleOp, "X", "Index")
 row("take_along_axis", pd_op.TakeAlongAxisOp, "Input", "Index", output="Result", axis="Axis")
 row("multiplex", pd_op.MultiplexOp, "X", "Ids")
 row("gather_tree", pd_op.GatherTreeOp, "Ids", "Parents")
+row("where_index", pd_op.NonzeroOp, "Condition")
+row("masked_select", pd_op.MaskedSelectOp, "X", "Mask", output="Y")
 
 # Groups
 row(
@@ -301,12 +308,12 @@ def _without_last_axis(slot: str) -> Reader:
     )
 
 
-_SERVING = """is_sparse is_distributed remote_prefetch trainer_id slot height_sections epmap
-    table_names entry entry_config table_class grad_inplace"""
-row("lookup_table", pd_op.EmbeddingOp, _without_last_axis("Ids"), "W", ignore=_SERVING)
-row("lookup_table_v2", pd_op.EmbeddingOp, "Ids", "W", ignore=_SERVING)
+_PARAMETER_SERVER = """is_sparse is_distributed remote_prefetch trainer_id slot height_sections
+    epmap table_names entry entry_config table_class grad_inplace"""
+row("lookup_table", pd_op.EmbeddingOp, _without_last_axis("Ids"), "W", ignore=_PARAMETER_SERVER)
+row("lookup_table_v2", pd_op.EmbeddingOp, "Ids", "W", ignore=_PARAMETER_SERVER)
 for old, positions in {"one_hot": _without_last_axis("X"), "one_hot_v2": "X"}.items():
-    plain = {"dtype": 5, "allow_out_of_range": False}  # 5 is float32
+    plain = {"dtype": DTYPE_CODES["float32"], "allow_out_of_range": False}
     row(old, pd_op.OneHotOp, positions, given("depth", "depth_tensor"), expect=plain)
 
 # Creation
@@ -318,7 +325,7 @@ row("logspace", pd_op.LogspaceOp, "Start", "Stop", "Num", "Base")
 row("eye", pd_op.EyeOp, given("num_rows"), given("num_columns", default=-1))
 row("sequence_mask", pd_op.SequenceMaskOp, "X", given("maxlen", "MaxLenTensor"), output="Y")
 
-# Quantisation. Outside of tests, an op with a running scale would update it.
+# Quantisation. Without `is_test`, an op with a running scale would update it.
 _RUNNING: dict[str, Any] = {
     "ignore": "InAccum InState Iter moving_rate window_size qmin",
     "expect": {"is_test": True},
@@ -328,8 +335,8 @@ for name in ("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max"):
 row("dequantize_abs_max", pd_op.DequantizeAbsMaxOp, "X", "Scale")
 row("fake_channel_wise_dequantize_max_abs", pd_op.FakeChannelWiseDequantizeMaxAbsOp, "X", "Scales")
 row("fake_dequantize_max_abs", pd_op.FakeDequantizeMaxAbsOp, "X", "Scale")
-for name in ("fake_quantize", "fake_quantize_dequantize"):
-    name += "_moving_average_abs_max"
+for prefix in ("fake_quantize", "fake_quantize_dequantize"):
+    name = f"{prefix}_moving_average_abs_max"
     row(name, pd_op.OPS[name], "X", "InScale", **_RUNNING)
 row("fake_quantize_range_abs_max", pd_op.FakeQuantizeRangeAbsMaxOp, "X", "InScale", **_RUNNING)
 row("quantize_linear", pd_op.QuantizeLinearOp, "X", "Scale", "ZeroPoint", output="Y", **_RUNNING)
@@ -363,3 +370,14 @@ row(
     pre_nms_top_n="pre_nms_topN",
     post_nms_top_n="post_nms_topN",
 )
+row("nms", pd_op.NmsOp, "Boxes", output="KeepBoxesIdxs", threshold="iou_threshold")
+row("multiclass_nms", pd_op.MulticlassNmsOp, "BBoxes", "Scores")
+row(
+    "multiclass_nms2 multiclass_nms3",
+    pd_op.MulticlassNms3Op,
+    "BBoxes",
+    "Scores",
+    "RoisNum",
+    output="Out Index NmsRoisNum",
+)
+row("matrix_nms", pd_op.MatrixNmsOp, "BBoxes", "Scores", output="Out Index RoisNum")

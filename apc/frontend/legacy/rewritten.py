@@ -19,18 +19,18 @@ from apc.frontend.source import SourceOp
 
 def binary(kind: type[PaddleOp], context: MappingContext, op: SourceOp) -> SSAValue:
     """The operand of lower rank is placed from `axis` on."""
-    operands, axis = [context.input(op, "X"), context.input(op, "Y")], op.take("axis", -1)
-    low, high = sorted(map(context.rank, operands))
-    if axis != -1 and low < high and (trailing := high - low - axis) != 0:
-        if axis < 0 or trailing < 0:
-            raise InvalidProgram(
-                f"{op.label}: rank {low} does not fit in rank {high} from axis {axis}"
-            )
-        lower = int(context.rank(operands[1]) == low)
-        operands[lower] = context.emit(
-            pd_op.UnsqueezeOp, operands[lower], context.integers([-1] * trailing)
-        )
-    return context.emit(kind, *operands)
+    x, y = context.input(op, "X"), context.input(op, "Y")
+    axis = op.take("axis", -1)
+    low, high = sorted((context.rank(x), context.rank(y)))
+    trailing = high - low - axis
+    if axis == -1 or low == high or trailing == 0:
+        return context.emit(kind, x, y)
+    if axis < 0 or trailing < 0:
+        raise InvalidProgram(f"{op.label}: rank {low} does not fit in rank {high} from axis {axis}")
+    new_axes = context.integers([-1] * trailing)
+    if context.rank(y) == low:
+        return context.emit(kind, x, context.emit(pd_op.UnsqueezeOp, y, new_axes))
+    return context.emit(kind, context.emit(pd_op.UnsqueezeOp, x, new_axes), y)
 
 
 ELEMENTWISE = {
@@ -49,17 +49,18 @@ ELEMENTWISE = {
 }
 for old, name in ELEMENTWISE.items():
     legacy(f"elementwise_{old}")(partial(binary, pd_op.OPS[name]))
-for (
-    name
-) in """equal not_equal less_than less_equal greater_than greater_equal logical_and logical_or
-    logical_xor""".split():
+_PREDICATES = """equal not_equal less_than less_equal greater_than greater_equal logical_and
+    logical_or logical_xor"""
+for name in _PREDICATES.split():
     legacy(name)(partial(binary, pd_op.OPS[name]))
 
 
 @legacy("pow")
 def power(context: MappingContext, op: SourceOp) -> SSAValue:
-    x, constant = context.input(op, "X"), op.take("factor", 1.0)
-    if (factor := context.optional(op, "FactorTensor")) is None:
+    x = context.input(op, "X")
+    constant = op.take("factor", 1.0)
+    factor = context.optional(op, "FactorTensor")
+    if factor is None:
         return context.emit(pd_op.PowOp, x, y=constant)
     exponent = context.emit(
         pd_op.FullWithTensorOp, factor, context.integers([]), dtype=context.dtype(x)
@@ -71,13 +72,15 @@ def power(context: MappingContext, op: SourceOp) -> SSAValue:
 def matmul(context: MappingContext, op: SourceOp) -> SSAValue:
     op.expect(head_number=1)
     flags = {f"transpose_{side.lower()}": op.take(f"transpose_{side}", False) for side in "XY"}
-    product = context.emit(pd_op.MatmulOp, context.input(op, "X"), context.input(op, "Y"), **flags)
-    return context.emit(pd_op.ScaleOp, product, context.number(op.take("alpha", 1.0)))
+    result = context.emit(pd_op.MatmulOp, context.input(op, "X"), context.input(op, "Y"), **flags)
+    return context.emit(pd_op.ScaleOp, result, context.number(op.take("alpha", 1.0)))
 
 
 def logical_reduction(kind: type[PaddleOp], context: MappingContext, op: SourceOp) -> SSAValue:
     op.ignore("in_dtype", "out_dtype")
-    axes = op.take("dim", [0]) * (not op.take("reduce_all", False))
+    axes = op.take("dim", [0])
+    if op.take("reduce_all", False):
+        axes = []
     return context.emit(kind, context.input(op, "X"), axis=axes, keepdim=op.take("keep_dim", False))
 
 
@@ -87,9 +90,10 @@ legacy("reduce_any")(partial(logical_reduction, pd_op.AnyOp))
 
 def interpolation(method: str, context: MappingContext, op: SourceOp) -> SSAValue:
     """The first version of each op has one scale for all axes, or 0."""
-    kind, scale = pd_op.OPS[f"{method}_interp"], op.take("scale", [])
+    kind = pd_op.OPS[f"{method}_interp"]
+    scale = op.take("scale", [])
     op.expect(interp_method=method)
-    attributes = {name: op.take(name, value) for name, value in kind.SIGNATURE.defaults.items()}
+    attributes = op.take_all(kind.SIGNATURE.defaults)
     attributes["scale"] = [scale] if isinstance(scale, float) else scale
     attributes["data_format"] = op.take("data_layout", "NCHW")
     sizes = [context.optional(op, slot) for slot in ("OutSize", "SizeTensor", "Scale")]
@@ -108,7 +112,8 @@ def _fill_value(op: SourceOp) -> float:
 
 @legacy("fill_constant")
 def fill_constant(context: MappingContext, op: SourceOp) -> SSAValue:
-    dtype, number = dtype_name(op.take("dtype")), _fill_value(op)
+    dtype = dtype_name(op.take("dtype"))
+    number = _fill_value(op)
     value = context.optional(op, "ValueTensor") or context.number(number, dtype)
     shape = given("shape", "ShapeTensor", "ShapeTensorList")(context, op)
     return context.emit(pd_op.FullWithTensorOp, value, shape, dtype=dtype)
@@ -135,13 +140,16 @@ def _values(op: SourceOp) -> list[Any]:
 
 @legacy("assign_value")
 def assign_value(context: MappingContext, op: SourceOp) -> SSAValue:
-    shape, dtype = op.take("shape"), dtype_name(op.take("dtype"))
+    shape = op.take("shape")
+    dtype = dtype_name(op.take("dtype"))
     return context.emit(pd_op.AssignValueOp, shape=shape, dtype=dtype, values=_values(op))
 
 
 @legacy("set_value")
 def set_value(context: MappingContext, op: SourceOp) -> SSAValue:
-    x, shape, numbers = context.input(op, "Input"), op.take("shape", []), _values(op)
+    x = context.input(op, "Input")
+    shape = op.take("shape", [])
+    numbers = _values(op)
     values = context.optional(op, "ValueTensor") or context.emit(
         pd_op.AssignValueOp, shape=shape, dtype=context.dtype(x), values=numbers
     )
@@ -155,7 +163,8 @@ def set_value(context: MappingContext, op: SourceOp) -> SSAValue:
 def strided_slice(context: MappingContext, op: SourceOp) -> SSAValue:
     op.ignore("infer_flags")
     readers = STARTS, ENDS, given("strides", "StridesTensor", "StridesTensorList")
-    x, bounds = context.input(op, "Input"), [read(context, op) for read in readers]
+    x = context.input(op, "Input")
+    bounds = [read(context, op) for read in readers]
     part = context.emit(pd_op.StridedSliceOp, x, *bounds, axes=op.take("axes"))
     if dropped := op.take("decrease_axis", []):
         return context.emit(pd_op.SqueezeOp, part, context.integers(dropped))
@@ -165,7 +174,8 @@ def strided_slice(context: MappingContext, op: SourceOp) -> SSAValue:
 @legacy("flatten", "flatten2")
 def flatten_to_matrix(context: MappingContext, op: SourceOp) -> SSAValue:
     """The axes before `axis` become the rows, and either side may have none."""
-    x, axis = context.input(op, "X"), op.take("axis", 1)
+    x = context.input(op, "X")
+    axis = op.take("axis", 1)
     framed = context.emit(pd_op.UnsqueezeOp, x, context.integers([0, -1]))
     columns = context.emit(pd_op.FlattenOp, framed, start_axis=axis + 1, stop_axis=-1)
     return context.emit(pd_op.FlattenOp, columns, start_axis=0, stop_axis=axis)
@@ -173,25 +183,29 @@ def flatten_to_matrix(context: MappingContext, op: SourceOp) -> SSAValue:
 
 @legacy("pad2d")
 def pad2d(context: MappingContext, op: SourceOp) -> SSAValue:
-    """Its paddings are top, bottom, left, right."""
-    mode, channels_first = op.take("mode", "constant"), op.take("data_format", "NCHW") == "NCHW"
-    depth, amounts = context.integers([1 + channels_first]), given("paddings", "Paddings")
-    rolled = context.emit(pd_op.RollOp, amounts(context, op), context.integers([2]))
+    """As a pad3d with a depth of 1. Its paddings are top, bottom, left, right, and those of pad3d
+    are left, right, top, bottom, front, back."""
+    mode = op.take("mode", "constant")
+    channels_first = op.take("data_format", "NCHW") == "NCHW"
+    depth_axis = context.integers([2 if channels_first else 1])
+    paddings = given("paddings", "Paddings")(context, op)
+    width_first = context.emit(pd_op.RollOp, paddings, context.integers([2]))
     padded = context.emit(
         pd_op.Pad3dOp,
-        context.emit(pd_op.UnsqueezeOp, context.input(op, "X"), depth),
-        context.emit(pd_op.PadOp, rolled, context.number(0), paddings=[0, 2]),
+        context.emit(pd_op.UnsqueezeOp, context.input(op, "X"), depth_axis),
+        context.emit(pd_op.PadOp, width_first, context.number(0), paddings=[0, 2]),
         mode="replicate" if mode == "edge" else mode,
         pad_value=op.take("pad_value", 0.0),
         data_format="NCDHW" if channels_first else "NDHWC",
     )
-    return context.emit(pd_op.SqueezeOp, padded, depth)
+    return context.emit(pd_op.SqueezeOp, padded, depth_axis)
 
 
 def quantize_dequantize(prefix: str, context: MappingContext, op: SourceOp) -> SSAValue:
-    """It also gives the scale that it found, which few programs read."""
-    kind, x = pd_op.OPS[f"{prefix}_dequantize_abs_max"], context.input(op, "X")
-    attributes = {name: op.take(name, value) for name, value in kind.SIGNATURE.defaults.items()}
+    """It also gives the scale that it computed, which few programs read."""
+    kind = pd_op.OPS[f"{prefix}_dequantize_abs_max"]
+    x = context.input(op, "X")
+    attributes = op.take_all(kind.SIGNATURE.defaults)
     for name in context.readers.keys() & op.outputs.get("OutScale", []):
         _, scale = context.emit_all(pd_op.OPS[f"{prefix}_abs_max"], [x], attributes)
         context.bind(name, scale, inplace=True)
@@ -220,16 +234,19 @@ legacy("allclose")(partial(closeness, pd_op.AllcloseOp))
 
 @legacy("crop")
 def crop(context: MappingContext, op: SourceOp) -> SSAValue:
-    x, like = context.input(op, "X"), context.optional(op, "Y")
-    asked, offsets = op.take("shape", []), op.take("offsets", []) or [0] * context.rank(x)
-    shape = context.emit(pd_op.ShapeOp, like) if like else context.integers(asked)
+    x = context.input(op, "X")
+    like = context.optional(op, "Y")
+    sizes = op.take("shape", [])
+    offsets = op.take("offsets", []) or [0] * context.rank(x)
+    shape = context.emit(pd_op.ShapeOp, like) if like else context.integers(sizes)
     starts = context.optional(op, "Offsets") or context.integers(offsets)
     return context.emit(pd_op.CropOp, x, shape, starts)
 
 
 @legacy("fill")
 def fill(context: MappingContext, op: SourceOp) -> SSAValue:
-    shape, dtype = op.take("shape"), dtype_name(op.take("dtype"))
+    shape = op.take("shape")
+    dtype = dtype_name(op.take("dtype"))
     return context.emit(pd_op.AssignValueOp, shape=shape, dtype=dtype, values=op.take("value"))
 
 
@@ -241,7 +258,8 @@ def arange(context: MappingContext, op: SourceOp) -> SSAValue:
 
 @legacy("split")
 def split(context: MappingContext, op: SourceOp) -> Sequence[SSAValue]:
-    x, axis = context.input(op, "X"), given("axis", "AxisTensor", default=0)(context, op)
+    x = context.input(op, "X")
+    axis = given("axis", "AxisTensor", default=0)(context, op)
     sections = given("sections", "SectionsTensorList", default=[])(context, op)
     if count := op.take("num", 0):
         return context.emit_all(pd_op.SplitWithNumOp, [x, axis], {"num": count})
@@ -257,7 +275,9 @@ def triangle(context: MappingContext, op: SourceOp) -> SSAValue:
 @legacy("repeat_interleave")
 def repeat_interleave(context: MappingContext, op: SourceOp) -> SSAValue:
     op.ignore("output_size")
-    x, count, axis = context.input(op, "X"), op.take("Repeats", 0), op.take("dim", 0)
+    x = context.input(op, "X")
+    count = op.take("Repeats", 0)
+    axis = op.take("dim", 0)
     if counts := context.optional(op, "RepeatsTensor"):
         return context.emit(pd_op.RepeatInterleaveWithTensorIndexOp, x, counts, axis=axis)
     return context.emit(pd_op.RepeatInterleaveOp, x, repeats=count, axis=axis)

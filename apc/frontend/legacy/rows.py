@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ap_dialects.pd_op.base import PaddleOp
 from apc.frontend.context import MappingContext
-from apc.frontend.mappers import maps
+from apc.frontend.mappers import MapFunction, maps
 from apc.frontend.schema import dtype_name
 from apc.frontend.slots import Reader, bind_further, read_slot
 from apc.frontend.source import SourceOp
@@ -25,18 +25,29 @@ def row(
     kind: type[PaddleOp],
     *operands: str | Reader,
     output: str = "Out",
+    expect: dict[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    """Register a `row_mapper` for each of `types`. `output` has a slot for each result."""
+    first, *further = output.split()
+    ROWS.update(dict.fromkeys(types.split(), (kind, expect or {})))
+    mapper = row_mapper(kind, *operands, further_outputs=further, expect=expect, **options)
+    legacy(*types.split(), output=first)(mapper)
+
+
+def row_mapper(
+    kind: type[PaddleOp],
+    *operands: str | Reader,
+    further_outputs: Sequence[str] = (),
     ignore: str = "",
     expect: dict[str, Any] | None = None,
     renames: dict[str, str] | None = None,
     then: Callable[[MappingContext, SourceOp, SSAValue], SSAValue] | None = None,
     **renamed: str,
-) -> None:
-    """`operands` are slots, "X" if none is given, and `output` has a slot for each result. An
-    attribute keeps its name unless it is `renamed`, or in `renames` if Python reserves it. `then`
-    adds ops behind the result."""
-    first, *further = output.split()
-    names = {name: name for name in kind.SIGNATURE.defaults} | renamed | (renames or {})
-    ROWS.update(dict.fromkeys(types.split(), (kind, expect or {})))
+) -> MapFunction:
+    """`operands` are slots, "X" if none is given. An attribute keeps its name unless it is
+    `renamed`, or in `renames` if Python reserves it. `then` adds ops behind the result."""
+    legacy_names = {name: name for name in kind.SIGNATURE.defaults} | renamed | (renames or {})
 
     def mapper(context: MappingContext, op: SourceOp) -> SSAValue | Sequence[SSAValue]:
         arguments = [
@@ -47,11 +58,14 @@ def row(
         ]
         op.expect(**expect or {})
         op.ignore(*ignore.split())
-        attributes = {new: op.take(old) for new, old in names.items() if old in op.attributes}
+        attributes = {
+            new: op.take(old) for new, old in legacy_names.items() if old in op.attributes
+        }
         for name in attributes.keys() & {"dtype", "out_dtype"}:
             attributes[name] = dtype_name(attributes[name]) if attributes[name] >= 0 else ""
         results = context.emit_all(kind, arguments, attributes)
-        results = [then(context, op, *results)] if then else results
-        return bind_further(context, op, further, results) if further else results
+        if then:
+            return then(context, op, *results)
+        return bind_further(context, op, further_outputs, results) if further_outputs else results
 
-    legacy(*types.split(), output=first)(mapper)
+    return mapper

@@ -50,6 +50,15 @@ _FIXED: dict[type[PaddleOp], dict[str, Any]] = {
     pd_op.FusedConv2dAddActOp: {"split_channels": []},
     pd_op.UniqueOp: {"is_sorted": True},
 }
+_INTERPOLATIONS = (
+    pd_op.NearestInterpOp,
+    pd_op.LinearInterpOp,
+    pd_op.BilinearInterpOp,
+    pd_op.TrilinearInterpOp,
+    pd_op.BicubicInterpOp,
+)
+_NOT_PADDLES = (pd_op.PackedJoinOp, pd_op.PackedPopOp, pd_op.PackedReadOp, pd_op.PackedWriteOp)
+"""Tensor arrays are imported as these, and no file holds them."""
 _RANDOM_OR_LEARNING = (
     pd_op.BatchNormOp,
     pd_op.DropoutOp,
@@ -67,7 +76,7 @@ def map_positionally(
     if kind in _RANDOM_OR_LEARNING or any(map(op.attributes.get, ("dropout", "dropout_p"))):
         _refuse_training(op)
     op.expect(**_FIXED.get(kind, {}))
-    if kind.name.endswith("_interp"):
+    if kind in _INTERPOLATIONS:
         op.expect(interp_method=op.type.removesuffix("_interp"))
     op.ignore(*_DROPPED.get(kind, "").split())
     arguments: list[Argument] = []
@@ -86,8 +95,13 @@ def map_positionally(
 
 def _refuse_training(op: SourceOp) -> None:
     learns = op.take("trainable_statistics", False) or not op.take("is_test", True)
-    if not op.take("use_global_stats", False) and learns:
-        raise Unsupported(f"{op.label} is in training mode; call eval() before saving the model")
+    uses_saved_statistics = op.take("use_global_stats", False)
+    if learns and not uses_saved_statistics:
+        raise in_training_mode(op)
+
+
+def in_training_mode(op: SourceOp) -> Unsupported:
+    return Unsupported(f"{op.label} is in training mode; call eval() before saving the model")
 
 
 def map_in_place(
@@ -100,7 +114,7 @@ def map_in_place(
 
 
 for name, kind in pd_op.OPS.items():
-    if name.startswith("packed_"):  # ours, for tensor arrays
+    if kind in _NOT_PADDLES:
         continue
     pir(name)(partial(map_positionally, kind))
     pir(f"{name}_")(partial(map_in_place, kind))

@@ -1,14 +1,30 @@
-"""Reads a PIR graph: `*.json`."""
+"""Reads a PIR graph: `*.json`.
+
+Its keys are short: `#` is a type or a tag, `%` a value's number, `TT` a value's type and `D` data.
+An op has operands `I`, results `O` and attributes `A`, each with a name `N` and a value `AT`.
+"""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ap_dialects.errors import InvalidProgram, Unsupported
 from apc.frontend.schema import Declaration
-from apc.frontend.source import SourceOp, SourceProgram, Unreadable, assignment, check_nesting
+from apc.frontend.source import (
+    SourceOp,
+    SourceProgram,
+    Unreadable,
+    assignment,
+    check_nesting,
+    if_op,
+    while_op,
+)
 
 NEWEST_VERSION = 4
+PARAMETER = "p"
+"""The type of the op that names a weight, which has a short form of its own."""
+DENSE_TENSOR = "0.t_dtensor"
 
 _DTYPES = {
     "0.t_bool": "bool",
@@ -28,11 +44,16 @@ _STATEFUL = """batch_norm_ sync_batch_norm_ rnn_ quantize_linear_ dequantize_lin
     fake_quantize_range_abs_max_ fake_quantize_moving_average_abs_max_
     fake_quantize_dequantize_moving_average_abs_max_""".split()
 """These overwrite only their statistics, and only in training."""
-_OVERWRITTEN = {"assign_out_": 1, "where_": 1} | dict.fromkeys(_STATEFUL)
-"""The operand that an in-place op's first result is, where that is not the first."""
+_OVERWRITTEN = {"assign_out_": 1, "where_": 1}
+"""The operand that an in-place op overwrites, where that is not the first."""
 _RESHAPES = ("reshape_", "squeeze_", "unsqueeze_", "flatten_")
 """Their results share the operand's memory, and a weight keeps its own shape."""
 _SPECIAL_FLOATS = ("NaN", "INF", "-INF")
+
+
+def is_in_place(op_type: str) -> bool:
+    """Paddle names the in-place form of an op with a trailing underscore."""
+    return op_type.endswith("_")
 
 
 def read_pir(path: Path, data: bytes) -> SourceProgram:
@@ -60,21 +81,20 @@ class _Reader:
         self.variables: dict[int, list[str]] = {0: []}
         """A value is a list of variables, most often of one."""
         self.fetches: list[tuple[int, str, str]] = []
+        """Each output's position, name and variable."""
         self.views: set[str] = set()
         """The results of `_RESHAPES` on weights."""
 
     def block(self, region: Any, prefix: str) -> tuple[list[SourceOp], list[str]]:
         """The ops, and the variables that they yield."""
         check_nesting(prefix)
-        program, variables = self.program, self.variables
-        ops, yielded = list[SourceOp](), list[str]()
+        variables = self.variables
+        ops: list[SourceOp] = []
+        yielded: list[str] = []
         for position, op in enumerate(region["blocks"][0]["ops"]):
             number = f"{prefix}{position}"
-            if op["#"] == "p":
-                name = _text(op["A"][3])
-                variables[op["O"]["%"]] = [name]
-                if op.get("OA", [True])[0]:  # persistable, which an rnn's dropout state is not
-                    program.weights[name] = _declaration(name, op["O"]["TT"])
+            if op["#"] == PARAMETER:
+                self.parameter(op)
                 continue
             if any(operand["%"] not in variables for operand in op["I"]):
                 raise InvalidProgram(f"it is damaged: op {number} reads a value that no op makes")
@@ -90,36 +110,37 @@ class _Reader:
                     outputs = [[inputs[0][int(attributes["index"])]]]
                 case "1.data" | "1.feed":
                     name = _text(attributes["name"])
-                    program.feeds.append(
-                        (name, outputs[0][0], _declaration(name, op["O"][0]["TT"]))
-                    )
+                    declared = _declaration(name, op["O"][0]["TT"])
+                    self.program.feeds.append((name, outputs[0][0], declared))
                 case "1.fetch":
-                    self.fetches.append(
-                        (attributes["col"], _text(attributes["name"]), inputs[0][0])
-                    )
+                    name = _text(attributes["name"])
+                    self.fetches.append((attributes["col"], name, inputs[0][0]))
                 case "2.yield":
                     yielded = _flat(inputs)
                 case "1.if":
                     ops.append(self.branch(op, number, inputs[0], _flat(outputs)))
                 case "1.while":
                     ops += self.loop(op, number, _flat(inputs), _flat(outputs))
-                case kind:
-                    if (kind := kind.removeprefix("1.")).endswith("_"):
+                case qualified:
+                    kind = qualified.removeprefix("1.")
+                    if is_in_place(kind) and kind not in _STATEFUL:
                         outputs[0] = self.overwritten(kind, number, inputs, outputs[0])
-                    ins, outs = (
-                        {str(i): v for i, v in enumerate(s) if v} for s in (inputs, outputs)
-                    )
-                    ops.append(SourceOp(kind, number, ins, outs, attributes))
+                    ops.append(SourceOp(kind, number, _slots(inputs), _slots(outputs), attributes))
             variables.update(zip((result["%"] for result in op["O"]), outputs, strict=True))
         return ops, yielded
+
+    def parameter(self, op: Any) -> None:
+        name = _text(op["A"][3])
+        self.variables[op["O"]["%"]] = [name]
+        is_persistable = op.get("OA", [True])[0]  # an rnn's dropout state is not
+        if is_persistable:
+            self.program.weights[name] = _declaration(name, op["O"]["TT"])
 
     def overwritten(
         self, kind: str, number: str, inputs: list[list[str]], own: list[str]
     ) -> list[str]:
         """The variables of an in-place op's first result."""
-        if (operand := _OVERWRITTEN.get(kind, 0)) is None:
-            return own
-        names = inputs[operand]
+        names = inputs[_OVERWRITTEN.get(kind, 0)]
         if kind in _RESHAPES and any(n in self.program.weights or n in self.views for n in names):
             self.views.update(own)
             return own
@@ -134,20 +155,26 @@ class _Reader:
         for side, region in enumerate(op["regions"]):
             ops, yielded = self.block(region, f"{number}.{side}.") if region["blocks"] else ([], [])
             blocks[side] = [*ops, assignment(f"{number}.{side}", yielded, results)]
-        return SourceOp("if", number, {"Cond": condition}, {}, {}, blocks)
+        return if_op(number, condition, *blocks)
 
     def loop(self, op: Any, number: str, initial: list[str], results: list[str]) -> list[SourceOp]:
         """The results are the variables that the body's arguments name too."""
-        arguments, test = op["regions"][0]["blocks"][0]["args"], f"the condition of op {number}"
-        if sum(len(_variables(0, argument)) for argument in arguments) != len(results):
+        region = op["regions"][0]
+        arguments = region["blocks"][0]["args"]
+        if sum(map(_variable_count, arguments)) != len(results):
             raise InvalidProgram(f"it is damaged: the arguments and results of op {number} differ")
         remaining = iter(results)
         for argument in arguments:
-            self.variables[argument["#"]] = [next(remaining) for _ in _variables(0, argument)]
-        ops, yielded = self.block(op["regions"][0], f"{number}.0.")
-        body = [*ops, assignment(f"{number}.0", yielded, [test, *results])]
-        start = assignment(number, initial, [test, *results])
-        return [start, SourceOp("while", number, {"Cond": [test]}, {}, {}, [body])]
+            self.variables[argument["#"]] = list(islice(remaining, _variable_count(argument)))
+        condition = f"the condition of op {number}"
+        ops, yielded = self.block(region, f"{number}.0.")
+        body = [*ops, assignment(f"{number}.0", yielded, [condition, *results])]
+        start = assignment(number, initial, [condition, *results])
+        return [start, while_op(number, [condition], body)]
+
+
+def _slots(values: list[list[str]]) -> dict[str, list[str]]:
+    return {str(position): names for position, names in enumerate(values) if names}
 
 
 def _flat(values: list[list[str]]) -> list[str]:
@@ -160,8 +187,12 @@ def _variables(identity: int, result: Any) -> list[str]:
     return [f"%{identity}"]
 
 
+def _variable_count(value: Any) -> int:
+    return len(_variables(0, value))
+
+
 def _declaration(name: str, tensor: Any) -> Declaration:
-    if tensor["#"] != "0.t_dtensor":
+    if tensor["#"] != DENSE_TENSOR:
         raise Unsupported(f"'{name}' is not a dense tensor")
     element, shape = tensor["D"][:2]
     return Declaration(_DTYPES.get(element["#"], _text(element["#"])), tuple(_integers(shape)))
