@@ -1,6 +1,6 @@
 """`apc verify`: is compiled code right, and if not, from which op on?"""
 
+from apc.verify.comparison import verify
 from apc.verify.report import Divergence, Report
-from apc.verify.search import verify
 
 __all__ = ["Divergence", "Report", "verify"]

@@ -8,10 +8,14 @@ import numpy as np
 
 from ap_dialects.tensors import Array, kind_of, widened
 
-Judge: TypeAlias = Literal["paddle", "interpreter"]
+ReferenceName: TypeAlias = Literal["paddle", "interpreter"]
 Cause: TypeAlias = Literal["decomposition", "code", "fusion"]
 
-_JUDGES: dict[Judge, str] = {"paddle": "Paddle", "interpreter": "the interpreter"}
+_TOLERANCE = 1e-4
+_COARSER = {"tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2}
+"""For results of these types, and for models that are run in these precisions."""
+
+_REFERENCES: dict[ReferenceName, str] = {"paddle": "Paddle", "interpreter": "the interpreter"}
 _CAUSES: dict[Cause, str] = {
     "decomposition": "The interpreter differs there too, so look at its mapper and decomposition.",
     "code": "The interpreter is right there, so look at its kernel and the target's own rules.",
@@ -26,22 +30,43 @@ class Difference:
     description: str
 
 
-def difference(result: Array, wanted: Array) -> Difference:
-    if (result.shape, result.dtype) != (wanted.shape, wanted.dtype):
-        kinds = [f"{array.dtype} {list(array.shape)}" for array in (result, wanted)]
-        return Difference(math.inf, "it is {}, and should be {}".format(*kinds))
-    result, wanted = widened(result), widened(wanted)
-    inexact = np.isfinite(result) & np.isfinite(wanted) & (kind_of(wanted.dtype) == "f")
-    wrong = ~inexact & (result != wanted) & ~(np.isnan(result) & np.isnan(wanted))
+def difference(result: Array, expected: Array) -> Difference:
+    if (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        return Difference(math.inf, f"it is {_type(result)}, and should be {_type(expected)}")
+    result, expected = widened(result), widened(expected)
+    may_round = np.isfinite(result) & np.isfinite(expected) & (kind_of(expected.dtype) == "f")
+    both_nan = np.isnan(result) & np.isnan(expected)
+    wrong = (result != expected) & ~may_round & ~both_nan
     if wrong.any():
         at = tuple(int(i) for i in np.argwhere(wrong)[0])
-        first = f"at {list(at)} it is {result[at]}, and should be {wanted[at]}"
+        first = f"at {list(at)} it is {result[at]}, and should be {expected[at]}"
         return Difference(math.inf, f"{wrong.sum()} of {wrong.size} elements differ: {first}")
-    result, wanted = (array[inexact].astype(np.float64) for array in (result, wanted))
-    scale = max(np.abs(array).max(initial=1e-30) for array in (result, wanted))  # no overflow
-    distance = float(np.linalg.norm(result / scale - wanted / scale))
-    error = distance / max(float(np.linalg.norm(wanted / scale)), 1e-30)
+    error = _relative_error(result[may_round], expected[may_round])
     return Difference(error, f"relative error {error:.1e}")
+
+
+def _type(array: Array) -> str:
+    return f"{array.dtype} {list(array.shape)}"
+
+
+def _relative_error(result: Array, expected: Array) -> float:
+    """Both are scaled to at most 1, so that their squares cannot overflow."""
+    result, expected = result.astype(np.float64), expected.astype(np.float64)
+    scale = max(np.abs(array).max(initial=1e-30) for array in (result, expected))
+    distance = float(np.linalg.norm(result / scale - expected / scale))
+    return distance / max(float(np.linalg.norm(expected / scale)), 1e-30)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    given: float | None
+    precision: str
+
+    def of(self, expected: Array) -> float:
+        """The largest relative error that counts as agreement."""
+        if self.given is not None:
+            return self.given
+        return max(_COARSER.get(name, _TOLERANCE) for name in (expected.dtype.name, self.precision))
 
 
 @dataclass(frozen=True)
@@ -62,7 +87,7 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Report:
-    judge: Judge
+    reference: ReferenceName
     inputs: dict[str, Array]
     outputs: list[Output]
     divergence: Divergence | None = None
@@ -79,15 +104,16 @@ class Report:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in self.inputs.items())
         verdict = "agrees with" if self.agrees else "differs from"
         later = f", in run {self.run}" if self.run > 1 and not self.agrees else ""
-        subject = f"{_JUDGES[self.judge]} on {shapes or 'no inputs'}{later}"
+        subject = f"{_REFERENCES[self.reference]} on {shapes or 'no inputs'}{later}"
         lines = [f"The compiled model {verdict} {subject}."]
         for output in self.outputs:
             mark = "" if output.agrees else "  <- differs"
             lines.append(f"  {output.name}: {output.difference.description}{mark}")
-        if found := self.divergence:
+        if divergence := self.divergence:
             lines += [
-                f"The first op that diverges is {found.op}:",
-                f"  {found.difference.description}, after at most {found.error_before:.1e}",
-                _CAUSES[found.cause],
+                f"The first op that diverges is {divergence.op}:",
+                f"  {divergence.difference.description}, "
+                f"after at most {divergence.error_before:.1e}",
+                _CAUSES[divergence.cause],
             ]
         return "\n".join([*lines, *self.notes])

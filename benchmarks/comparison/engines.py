@@ -1,4 +1,7 @@
-"""Each engine as `load(folder, threads) -> run`, where `run(feed)` gives NumPy outputs."""
+"""Each engine as `load(folder, threads) -> run`, where `run(feed)` gives NumPy outputs.
+
+Each imports its library itself, so that a process holds only the engine that it measures.
+"""
 
 import os
 import sys
@@ -21,25 +24,26 @@ def apc(folder: Path, threads: int) -> Run:
     return apc.compile(graph_file(folder), threads=threads).run
 
 
-def paddle(folder: Path, threads: int, optimise: bool = True) -> Run:
-    from paddle import inference
-
+def _paddle_files(folder: Path) -> tuple[Path, Path | None]:
     weights = folder / "inference.pdiparams"
-    config = inference.Config(str(graph_file(folder)), str(weights) if weights.exists() else "")
-    config.disable_glog_info()
-    config.switch_ir_optim(optimise)
+    return graph_file(folder), weights if weights.exists() else None
+
+
+def paddle(folder: Path, threads: int) -> Run:
+    from apc.verify.paddle_reference import Predictor, paddle_config
+
+    config = paddle_config(*_paddle_files(folder))
+    config.switch_ir_optim(True)
     config.set_cpu_math_library_num_threads(threads)
-    (config.enable_onednn if optimise else config.disable_onednn)()
-    predictor = inference.create_predictor(config)
-    outputs = predictor.get_output_names()
+    config.enable_onednn()
+    return Predictor(config).run
 
-    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        for name, value in feed.items():
-            predictor.get_input_handle(name).copy_from_cpu(value)
-        predictor.run()
-        return [predictor.get_output_handle(name).copy_to_cpu() for name in outputs]
 
-    return run
+def reference(folder: Path) -> Run:
+    """Paddle's plain kernels, with no graph rewriting, define the right answer."""
+    from apc.verify.paddle_reference import paddle_reference
+
+    return paddle_reference(*_paddle_files(folder)).run
 
 
 def onnxruntime(folder: Path, threads: int) -> Run:
@@ -66,5 +70,3 @@ def openvino(folder: Path, threads: int) -> Run:
 
 
 ENGINES = {"apc": apc, "paddle": paddle, "onnxruntime": onnxruntime, "openvino": openvino}
-reference = partial(paddle, threads=2, optimise=False)
-"""Paddle's plain kernels, with no graph rewriting, define the right answer."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import apc
+from apc.verify.paddle_reference import paddle_reference
 from support import assert_same, need_model, need_module, slow
 
 RNG = np.random.default_rng(0)
@@ -31,18 +32,10 @@ FEEDS = {
 
 @pytest.mark.parametrize("name", [name if name == "mtcnn-pnet" else slow(name) for name in FEEDS])
 def test_paddles_answers(name):
-    inference, folder = need_module("paddle.inference"), need_model(f"published/{name}")
-    config = inference.Config(
-        str(folder / "inference.pdmodel"), str(folder / "inference.pdiparams")
-    )
-    config.disable_glog_info()
-    config.switch_ir_optim(False)
-    config.disable_onednn()
-    predictor, model = inference.create_predictor(config), apc.compile(folder)
+    need_module("paddle")
+    folder = need_model(f"published/{name}")
+    reference = paddle_reference(folder / "inference.pdmodel", folder / "inference.pdiparams")
+    model = apc.compile(folder)
     for feed in FEEDS[name]:
-        for input, value in feed.items():
-            predictor.get_input_handle(input).copy_from_cpu(value)
-        predictor.run()
-        handles = map(predictor.get_output_handle, predictor.get_output_names())
         with np.errstate(over="ignore"):  # one output of blazeface is a placeholder of 1.8e279
-            assert_same(model.run(feed), [handle.copy_to_cpu() for handle in handles])
+            assert_same(model.run(feed), reference.run(feed))

@@ -2,6 +2,7 @@
 
 import math
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def chain(tmp_path):
 
 
 def plant_kernel(is_affected):
-    """A product that gives ones."""
+    """A matmul that gives ones."""
 
     @schedules(ap.MatmulOp)
     def ones(site, op):
@@ -110,11 +111,20 @@ def test_a_wrong_rule_for_the_target_is_named(chain):
     assert verify(chain, {"x": X}, against="interpreter", tolerance=1).agrees
 
 
+def test_an_op_is_named_where_symbolic_links_are_not_allowed(chain, monkeypatch):
+    def refuse(*_):
+        raise OSError("A required privilege is not held by the client")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    decomposes(pd_op.ReluOp, target="cpu")(lambda x: abs(x))
+    assert verify(chain, {"x": X}, against="interpreter").divergence.op.startswith("relu (op 2")
+
+
 def test_only_paddle_can_tell_that_a_decomposition_is_wrong():
     need(find_spec("paddle"), "the package paddle")
     decomposes(pd_op.HardswishOp)(lambda x: x * (x / 5 + 0.5).clamp(0, 1))
     report = verify(DEMO, shapes={"image": [1, 3, 8, 12]})
-    assert (report.judge, report.divergence.cause) == ("paddle", "decomposition")
+    assert (report.reference, report.divergence.cause) == ("paddle", "decomposition")
     assert report.divergence.op.startswith("hardswish (op ")
     assert report.divergence.error_before < 1e-5
 
@@ -147,17 +157,17 @@ def test_a_loop_or_a_branch_counts_as_one_op(tmp_path, write, kind, named):
     assert verify(graph, {"x": X}, against="interpreter").divergence.op.startswith(named)
 
 
-def test_a_model_that_paddle_cannot_run_is_judged_by_the_interpreter(tmp_path):
+def test_a_model_that_paddle_cannot_run_is_compared_with_the_interpreter(tmp_path):
     need(find_spec("paddle"), "the package paddle")
     report = verify(write_legacy(tmp_path))  # it lacks fields that Paddle requires
-    assert report.agrees and report.judge == "interpreter"
+    assert report.agrees and report.reference == "interpreter"
     assert report.notes[0].startswith("Paddle cannot run the model: ")
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"against": "numpy"}, "the judge 'numpy'"),
+        ({"against": "numpy"}, "the reference 'numpy'"),
         ({"tolerance": math.nan}, "must not be negative"),
         ({"shapes": {"z": [1]}}, "'z' is not an input"),
         ({"shapes": {"x": [1, 4]}}, "input 'x'"),

@@ -11,6 +11,8 @@ from functools import partial
 import numpy as np
 from inputs import INPUTS, SIZES, draw
 
+from apc.frontend.schema import DTYPE_CODES
+from apc.verify.paddle_reference import paddle_reference
 from support import need_module
 
 paddle = need_module("paddle")
@@ -30,8 +32,10 @@ class _LegacyOps:
         block = paddle.static.default_main_program().current_block()
         inputs = {k: self._tensors(v) for k, v in arguments.items() if _is_tensor(v)}
         proto = checked and framework.OpProtoHolder.instance().op_proto_map.get(kind)
-        slots = dict.fromkeys(outputs.split() or ["Out"], False)
-        slots = {slot.name: slot.duplicable for slot in proto.outputs} if proto else slots
+        if proto:
+            slots = {slot.name: slot.duplicable for slot in proto.outputs}
+        else:
+            slots = dict.fromkeys(outputs.split() or ["Out"], False)
         results = {
             slot: inputs.pop(slot, None)
             or [block.create_var(dtype="float32") for _ in range(count if is_list else 1)]
@@ -42,20 +46,14 @@ class _LegacyOps:
             attributes = {k: v for k, v in arguments.items() if k not in inputs | results}
             desc = block.append_op(type=kind, inputs=inputs, outputs=results, attrs=attributes).desc
         else:
-            desc = block.desc.append_op()
-            desc.set_type(kind)
-            for slot, tensors in results.items():
-                desc.set_output(slot, [tensor.name for tensor in tensors])
-            for slot, tensors in inputs.items():
-                desc.set_input(slot, [tensor.name for tensor in tensors])
-            block._sync_with_cpp()
+            desc = _append_unchecked(block, kind, inputs, results)
             if kind in framework.OpProtoHolder.instance().op_proto_map:
                 defaults = paddle.base.core.get_op_attrs_default_value(kind.encode())
                 arguments = defaults | arguments
         for name, value in arguments.items():  # those that this Paddle no longer declares
             if name not in inputs | results and not desc.has_attr(name, True):
-                is_double = isinstance(value, np.float64)
-                (desc._set_float64_attr if is_double else desc._set_attr)(name, value)
+                setter = desc._set_float64_attr if isinstance(value, np.float64) else desc._set_attr
+                setter(name, value)
         made = [v for slot in outputs.split() or list(slots)[:1] for v in results[slot]]
         return made if len(made) > 1 else made[0]
 
@@ -63,9 +61,21 @@ class _LegacyOps:
         if isinstance(value, list):
             return [tensor for element in value for tensor in self._tensors(element)]
         if isinstance(value, np.ndarray):
-            code, numbers = DTYPE[value.dtype.name], value.ravel().tolist()
+            code = DTYPE[value.dtype.name]
+            numbers = value.ravel().tolist()
             return [self.assign_value(shape=list(value.shape), dtype=code, values=numbers)]
         return [value]
+
+
+def _append_unchecked(block, kind, inputs, results):
+    desc = block.desc.append_op()
+    desc.set_type(kind)
+    for slot, tensors in results.items():
+        desc.set_output(slot, [tensor.name for tensor in tensors])
+    for slot, tensors in inputs.items():
+        desc.set_input(slot, [tensor.name for tensor in tensors])
+    block._sync_with_cpp()
+    return desc
 
 
 def _is_tensor(value):
@@ -75,7 +85,7 @@ def _is_tensor(value):
 
 
 op = _LegacyOps()
-DTYPE = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6, "uint8": 20, "int8": 21}
+DTYPE = DTYPE_CODES
 
 
 def each(names, **arguments):
@@ -146,13 +156,5 @@ def save_pir(rows, folder):
 
 
 def paddle_answers(graph, feed):
-    """From Paddle's plain CPU kernels, with no graph rewriting."""
-    config = paddle.inference.Config(str(graph), "")
-    config.disable_glog_info()
-    config.switch_ir_optim(False)
-    config.disable_onednn()
-    predictor = paddle.inference.create_predictor(config)
-    for name, value in feed.items():
-        predictor.get_input_handle(name).copy_from_cpu(value)
-    predictor.run()
-    return [predictor.get_output_handle(n).copy_to_cpu() for n in predictor.get_output_names()]
+    """Those of a first run."""
+    return paddle_reference(graph).run(feed)

@@ -8,6 +8,7 @@ from inputs import weight
 from tables import Twin, comparisons
 
 from apc.reference import Reference
+from apc.verify.paddle_reference import paddle_config
 from support import assert_same, need_model
 
 NORM = {"Scale": weight(4), "Bias": weight(4, 1).ravel()}
@@ -263,8 +264,7 @@ test_interpreted, test_compiled = comparisons(BOTH, LEGACY, PIR)
 @pytest.mark.skipif(not paddle.base.core.is_compiled_with_onednn(), reason="Paddle has no oneDNN")
 def test_a_model_that_was_saved_after_the_passes_of_onednn(tmp_path):
     graph = need_model("ocr_cls") / "inference.pdmodel"
-    config = paddle.inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
-    config.disable_glog_info()
+    config = paddle_config(graph, graph.with_suffix(".pdiparams"))
     config.enable_new_ir(False)
     config.enable_onednn()
     config.set_optim_cache_dir(str(tmp_path))
