@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from apc.model import Model, Session, load
     from apc.runtime.interface import TensorSpec
 
+__version__ = "0.3.0"
+
 __all__ = [
     "Artifact",
     "DeviceError",

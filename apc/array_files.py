@@ -1,5 +1,6 @@
 """The command line's `.npy` inputs, and the files that it writes."""
 
+import os
 import zipfile
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,10 +29,10 @@ def read_array(name: str, path: Path) -> Array:
 
 
 @contextmanager
-def output_file(path: Path) -> Generator[BinaryIO]:
+def output_file(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
     """Written whole or not at all."""
     try:
-        with atomic_write(path) as file:
+        with atomic_write(Path(path)) as file:
             yield file
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None

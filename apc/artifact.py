@@ -4,51 +4,89 @@ import io
 import json
 import mmap
 import os
-import struct
-import zipfile
-import zlib
-from collections.abc import Callable
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from apc.array_files import output_file
-from apc.runtime.compiled import Compiled
-from apc.runtime.errors import ModelError, UnsupportedError
-from apc.runtime.memory import new_pages
-from apc.runtime.processor import CUDA, Processor
+from apc import __version__
+from apc.runtime.container import MAGIC, Archive, Damaged, write_archive
+from apc.runtime.errors import Error, ModelError, UnsupportedError
+from apc.runtime.image import STUB_BYTES, Image
+from apc.runtime.memory import ALIGNMENT, Array, as_aligned, new_pages
+from apc.runtime.processor import Processor, cannot_run
+from apc.runtime.variant import Variant
+from apc.runtime.weights import Extent, Weights, lay_out
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".apc"
 
-_WEIGHTS, _MANIFEST, _INTERFACE = "weights.bin", "manifest.json", "interface.json"
-_PAGE = 4096
-_MEMBER_MAGIC = b"PK\x03\x04"
-_MEMBER_HEADER = struct.Struct("<26xHH")
-"""A ZIP member's own header, which ends with the lengths of its name and its extra fields."""
-_ALIGNMENT_FIELD = 0xD935
-"""The extra field that Android's `zipalign` pads with."""
+_WEIGHTS = "weights.bin"
+_MANIFEST = "manifest.json"
 
 
-class Artifact(Compiled):
-    """Made by `apc.build`. It need not run on this machine."""
+class Artifact:
+    """Made by `apc.build`: a model, compiled for one target or several. It need not run on this
+    machine."""
+
+    def __init__(
+        self,
+        variants: Sequence[Variant],
+        source_hash: str | None = None,
+        compiler_version: str | None = __version__,
+    ) -> None:
+        """`source_hash` identifies the files that the model was read from, if there were any."""
+        self.variants = tuple(variants)
+        self.source_hash = source_hash
+        self.compiler_version = compiler_version
+
+    @property
+    def preferred(self) -> Variant:
+        """The variant that this machine would load, or the first if it can load none."""
+        try:
+            return self.choose()
+        except UnsupportedError:
+            return self.variants[0]
+
+    @property
+    def processor(self) -> Processor:
+        return self.preferred.processor
+
+    def choose(self, target: str | None = None) -> Variant:
+        """The variant of that name, or for `cpu` the best that this machine's CPU runs. With no
+        target it is that too, or else the GPU's if there is no other."""
+        by_name = {variant.processor.name: variant for variant in self.variants}
+        for_cpus = [variant for variant in self.variants if not variant.processor.is_gpu]
+        if target in by_name:
+            return by_name[target]
+        if target is None and not for_cpus:
+            return self.variants[0]
+        if target not in (None, "cpu") or not for_cpus:
+            raise UnsupportedError(f"it has no code for {target}, only for {', '.join(by_name)}")
+        runnable = [variant for variant in for_cpus if not variant.processor.obstacle()]
+        if not runnable:
+            raise cannot_run(variant.processor for variant in for_cpus)
+        # Each level of an architecture has all the features of those below it.
+        return max(runnable, key=lambda variant: len(variant.processor.features))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.apc` file, whole or not at all."""
-        with output_file(Path(path)) as file:
+        from apc.array_files import output_file  # loading a model does without its imports
+
+        with output_file(path) as file:
             self._write(file)
 
     @staticmethod
     def read(path: str | os.PathLike[str], *, mapped: bool = False) -> "Artifact":
         """Read and check an `.apc` file. None of its code is run. `mapped` is as for `apc.load`."""
         try:
-            with Path(path).open("rb") as file:
-                if (start := file.read(len(_MEMBER_MAGIC))) != _MEMBER_MAGIC:
+            with open(os.fspath(path), "rb") as file:  # noqa: PTH123
+                start = file.read(len(MAGIC))
+                if start != MAGIC:
                     cause = "is not an .apc file" if start else "is empty"
                     raise ModelError(f"{path} {cause}; make one with apc build")
-                return _unpack(file, _mapping(file) if mapped else _copy(file), path)
+                return _unpack(_mapping(file) if mapped else _copy(file), path)
         except MemoryError:
             raise ModelError(f"there is not enough memory to read {path}") from None
         except OSError as error:
@@ -56,35 +94,74 @@ class Artifact(Compiled):
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Artifact"], tuple[bytes]]:
         """As its file, so that the other side checks the version."""
-        self._write(file := io.BytesIO())
+        file = io.BytesIO()
+        self._write(file)
         return from_bytes, (file.getvalue(),)
 
     def _write(self, file: BinaryIO) -> None:
-        """Members have no dates, so the same model is the same bytes."""
-        manifest = {"format": "apc", "version": VERSION, "target": asdict(self.processor)}
-        with zipfile.ZipFile(file, "w") as archive:
-            weights = zipfile.ZipInfo(_WEIGHTS)
-            weights.CRC = 0
-            spare = _PAGE - len(weights.FileHeader(zip64=True)) - 4
-            weights.extra = struct.pack(f"<3H{spare - 2}x", _ALIGNMENT_FIELD, spare, _PAGE)
-            with archive.open(weights, "w", force_zip64=True) as member:
-                member.write(self.constants.data)
-            weights.extra = b""  # the directory needs no padding
-            for name, content in {
-                _MANIFEST: json.dumps(manifest),
-                _INTERFACE: self.interface,
-                _code_name(self.processor): self.code,
-            }.items():
-                archive.writestr(zipfile.ZipInfo(name), content)
+        arrays = [array for variant in self.variants for array in variant.weights.arrays()]
+        extents, distinct = lay_out(arrays)
+        remaining = iter(extents)
+        described: list[object] = []
+        members: dict[str, bytes] = {}
+        for variant in self.variants:
+            own_extents = list(islice(remaining, len(variant.weights.extents)))
+            described.append(_describe(variant, own_extents))
+            members |= _members(variant)
+        manifest = {
+            "format": "apc",
+            "version": VERSION,
+            "compiler_version": self.compiler_version,
+            "source_hash": self.source_hash,
+            "variants": described,
+        }
+        members = {_MANIFEST: json.dumps(manifest).encode(), **members}
+        write_archive(file, _WEIGHTS, _padded(distinct), members)
 
 
 def from_bytes(data: bytes) -> Artifact:
     """Pickles name this function."""
-    return _unpack(io.BytesIO(data), data, "the pickled model")
+    return _unpack(memoryview(data), "the pickled model")
 
 
-def _mapping(file: BinaryIO) -> mmap.mmap:
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+def _interface_member(processor: Processor) -> str:
+    return f"{processor.name}/interface.json"
+
+
+def _image_member(processor: Processor, architecture: str) -> str:
+    return f"{processor.name}/{architecture}.bin"
+
+
+def _ptx_member(processor: Processor) -> str:
+    return f"{processor.name}/kernels.ptx"
+
+
+def _describe(variant: Variant, extents: Sequence[Extent]) -> dict[str, object]:
+    images = [
+        {"architecture": image.architecture, "exports": image.exports, "imports": image.imports}
+        for image in variant.images
+    ]
+    return {"target": variant.processor._asdict(), "images": images, "weights": extents}
+
+
+def _members(variant: Variant) -> dict[str, bytes]:
+    processor = variant.processor
+    members = {_interface_member(processor): variant.interface.encode()}
+    for image in variant.images:
+        members[_image_member(processor, image.architecture)] = image.code
+    if processor.is_gpu:
+        members[_ptx_member(processor)] = variant.ptx.encode()
+    return members
+
+
+def _padded(weights: Mapping[Extent, Array]) -> Iterator[bytes | memoryview]:
+    for extent, array in weights.items():
+        yield array.data
+        yield bytes(-extent.size % ALIGNMENT)
+
+
+def _mapping(file: BinaryIO) -> memoryview:
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _copy(file: io.BufferedReader) -> memoryview:
@@ -94,50 +171,71 @@ def _copy(file: io.BufferedReader) -> memoryview:
     return pages[: file.readinto(pages)].toreadonly()
 
 
-def _code_name(processor: Processor) -> str:
-    return "code.ptx" if processor.architecture == CUDA.architecture else "code.o"
-
-
-def _unpack(file: BinaryIO, data: mmap.mmap | memoryview | bytes, name: object) -> Artifact:
-    def damaged(cause: str) -> ModelError:
-        return ModelError(f"{name} is damaged: {cause}")
-
-    def content(member: str) -> memoryview:
-        """In place, which `zipfile` cannot give."""
-        if member not in members:
-            raise ModelError(f"{name} is damaged or is not an .apc file: it has no {member}")
-        if (entry := members[member]).compress_type != zipfile.ZIP_STORED:
-            raise damaged(f"its {member} is compressed")
-        lengths = _MEMBER_HEADER.unpack_from(data, entry.header_offset)
-        start = entry.header_offset + _MEMBER_HEADER.size + sum(lengths)
-        view = memoryview(data)[start : start + entry.file_size]
-        if len(view) != entry.file_size or zlib.crc32(view) != entry.CRC:
-            raise damaged(f"its {member} does not match its checksum")
-        return view
-
+def _unpack(data: memoryview, name: object) -> Artifact:
     try:
-        with zipfile.ZipFile(file) as archive:
-            members = {entry.filename: entry for entry in archive.infolist()}
-    except (zipfile.BadZipFile, NotImplementedError, OSError, OverflowError, ValueError):
-        raise damaged("it is cut short, or its table of contents is unreadable") from None
-    try:
-        processor = _target(json.loads(bytes(content(_MANIFEST))), name)
-        interface, code = str(content(_INTERFACE), "utf-8"), bytes(content(_code_name(processor)))
-        return Artifact(processor, interface, code, np.frombuffer(content(_WEIGHTS), np.uint8))
-    except (struct.error, OverflowError):
-        raise damaged("its table of contents points outside it") from None
+        archive = Archive(data)
+        if _MANIFEST not in archive:
+            raise ModelError(f"{name} is damaged or is not an .apc file: it has no {_MANIFEST}")
+        manifest = json.loads(bytes(archive.read(_MANIFEST)))
+        if manifest["format"] != "apc":
+            raise ModelError(f"{name} is not an .apc file")
+        if manifest["version"] not in (1, VERSION):
+            raise UnsupportedError(
+                f"{name} has format version {manifest['version']}, and this release reads up to "
+                f"version {VERSION}; upgrade ap-dialects, or build the file again"
+            )
+        block = as_aligned(np.frombuffer(archive.read(_WEIGHTS), np.uint8))
+        if manifest["version"] == 1:
+            return _migrated(archive, manifest, block, name)
+        variants = [_variant(archive, entry, block) for entry in manifest["variants"]]
+        if not variants:
+            raise Damaged("it has no code")
+        return Artifact(variants, manifest["source_hash"], manifest["compiler_version"])
+    except Damaged as error:
+        raise ModelError(f"{name} is damaged: {error}") from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise damaged(f"its description is malformed ({error!r})") from None
+        raise ModelError(f"{name} is damaged: its description is malformed ({error!r})") from None
 
 
-def _target(manifest: Any, name: object) -> Processor:
-    if manifest["format"] != "apc":
-        raise ModelError(f"{name} is not an .apc file")
-    if (version := manifest["version"]) != VERSION:
+def _migrated(archive: Archive, manifest: Any, block: Array, name: object) -> Artifact:
+    from apc.driver.migration import from_version_1
+
+    try:
+        return Artifact([from_version_1(archive, manifest, block)], compiler_version=None)
+    except ImportError as error:
         raise UnsupportedError(
-            f"{name} has format version {version}, and this release reads version {VERSION}; "
-            "upgrade ap-dialects, or build the file again"
-        )
-    target = manifest["target"]
-    words = (str(target[key]) for key in ("name", "architecture", "system", "cpu"))
-    return Processor(*words, features=tuple(map(str, target["features"])))
+            f"{name} has format version 1, which needs {error.name}; install ap-dialects with its "
+            "dependencies. Saving the model there gives a file that needs only NumPy"
+        ) from None
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def _variant(archive: Archive, entry: Any, block: Array) -> Variant:
+    target = entry["target"]
+    features = tuple(map(str, target["features"]))
+    processor = Processor(
+        str(target["name"]), str(target["architecture"]), features, target["system"]
+    )
+    extents = tuple(Extent(int(offset), int(size)) for offset, size in entry["weights"])
+    for offset, size in extents:
+        if offset % ALIGNMENT or not 0 <= offset <= offset + size <= block.size:
+            raise Damaged(f"a weight is misplaced in its {_WEIGHTS}")
+    return Variant(
+        processor,
+        str(archive.read(_interface_member(processor)), "utf-8"),
+        Weights(block, extents),
+        [_image(archive, processor, image) for image in entry["images"]],
+        str(archive.read(_ptx_member(processor)), "utf-8") if processor.is_gpu else "",
+    )
+
+
+def _image(archive: Archive, processor: Processor, entry: Any) -> Image:
+    member = _image_member(processor, entry["architecture"])
+    code = bytes(archive.read(member))
+    exports = {str(name): int(offset) for name, offset in entry["exports"].items()}
+    imports = tuple(map(str, entry["imports"]))
+    functions = range(STUB_BYTES * len(imports), len(code))
+    if not exports or not all(offset in functions for offset in exports.values()):
+        raise Damaged(f"its {member} does not hold the functions that it should")
+    return Image(entry["architecture"], code, exports, imports)

@@ -12,28 +12,38 @@ from apc.runtime.errors import Error, UnsupportedError
 from apc.runtime.feeds import check_names
 from apc.runtime.interface import Launch
 from apc.runtime.pool_layout import MAX_THREADS
-from apc.runtime.processor import CUDA, Processor, usable_cores
+from apc.runtime.processor import Processor, cannot_run, usable_cores
 from apc.runtime.state import Run, State
+from apc.runtime.variant import Variant
 
 
 class Model:
     """Made by `apc.compile` or `apc.load`. One model serves every shape, and any number of calling
     threads."""
 
-    def __init__(self, artifact: Artifact, threads: int | None = None, device: int = 0) -> None:
-        check_runnable(artifact.processor, threads, device)
-        self.artifact, self.interface = artifact, artifact.signature
-        self.inputs, self.outputs = self.interface.public_inputs, self.interface.public_outputs
-        self.target = artifact.processor.name
+    def __init__(
+        self,
+        artifact: Artifact,
+        threads: int | None = None,
+        device: int = 0,
+        target: str | None = None,
+    ) -> None:
+        self.artifact = artifact
+        self.variant = artifact.choose(target)
+        check_runnable(self.variant.processor, threads, device)
+        self.interface = self.variant.signature
+        self.inputs = self.interface.public_inputs
+        self.outputs = self.interface.public_outputs
+        self.target = self.variant.processor.name
         self.threads = int(threads or usable_cores())
-        self._settings = threads, device
-        if artifact.processor == CUDA:
+        self._settings = (threads, device, target)
+        if self.variant.processor.is_gpu:
             from apc.runtime.cuda.runner import CudaRunner
 
-            self._runner = CudaRunner(artifact, int(device))
+            self._runner = CudaRunner(self.variant, int(device))
         else:
-            self._runner = CpuRunner(artifact, self.threads)
-        self._state = _new_state(artifact)
+            self._runner = CpuRunner(self.variant, self.threads)
+        self._state = _new_state(self.variant)
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """The outputs in the model's order. They are the caller's to keep, and are NumPy arrays
@@ -55,15 +65,16 @@ class Model:
         """Run once from the initial state, and give each launch with its time in seconds. On a
         CPU, the first one's time includes the checks on entry."""
         check_names(self.inputs, feed)
-        seconds = self._runner.profile({**feed, **self.artifact.initial_state()})
+        seconds = self._runner.profile({**feed, **self.variant.initial_state()})
         return list(zip(self.interface.launches, seconds, strict=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an `.apc` file for `apc.load`, whole or not at all. It holds the initial state."""
+        """Write an `.apc` file for `apc.load`, whole or not at all. It holds the initial state,
+        and every target that the model was built for."""
         self.artifact.save(path)
 
     def __reduce__(self) -> tuple[type["Model"], tuple[object, ...], dict[str, object]]:
-        """Threads that were left to the default are counted again on the other side."""
+        """Threads or a target that were left to the default are chosen again on the other side."""
         return Model, (self.artifact, *self._settings), {"_state": self._state}
 
     def _run(self, state: State | None, feed: Mapping[str, Any]) -> list[Any]:
@@ -87,7 +98,7 @@ class Session:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._state = _new_state(model.artifact)
+        self._state = _new_state(model.variant)
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """As `Model.run`, on this session's state."""
@@ -103,8 +114,8 @@ class Session:
             self._state.reset()
 
 
-def _new_state(artifact: Artifact) -> State | None:
-    return State(artifact.initial_state()) if artifact.signature.state else None
+def _new_state(variant: Variant) -> State | None:
+    return State(variant.initial_state()) if variant.signature.state else None
 
 
 def check_runnable(processor: Processor, threads: int | None, device: int) -> None:
@@ -113,12 +124,12 @@ def check_runnable(processor: Processor, threads: int | None, device: int) -> No
         _check_integer("threads", threads)
         if not 1 <= threads <= MAX_THREADS:
             raise UnsupportedError(f"threads is {threads}, but must be from 1 to {MAX_THREADS}")
-    if processor == CUDA:
+    if processor.is_gpu:
         from apc.runtime.cuda.driver import open_device
 
         open_device(int(device))
-    elif obstacle := processor.obstacle():
-        raise UnsupportedError(f"this machine cannot run code for {processor.name}: {obstacle}")
+    elif processor.obstacle():
+        raise cannot_run([processor])
     elif device:
         raise UnsupportedError(f"device is {device}, but only the target cuda has devices")
 
@@ -135,15 +146,19 @@ def load(
     *,
     device: int = 0,
     mapped: bool = False,
+    target: str | None = None,
 ) -> Model:
     """Load an `.apc` file. It is executable code, so load only one that you trust.
 
     `threads` defaults to the number of cores that this process may use, and `device` is the number
     of a GPU. With `mapped`, processes share the file's pages instead of each reading it: then
     replace it only by renaming another over it, as `save` does, and never write into it.
+
+    Of a file's targets, the best that this machine's CPU runs is used, unless `target` names one.
+    `cuda` must be named, unless it is the only one.
     """
     artifact = Artifact.read(path, mapped=mapped)
     try:
-        return Model(artifact, threads, device)
+        return Model(artifact, threads, device, target)
     except Error as error:
         raise type(error)(f"{path}: {error}") from None

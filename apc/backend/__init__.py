@@ -1,1 +1,1 @@
-"""From the `llvm` dialect to object code."""
+"""From the `llvm` dialect to linked machine code."""

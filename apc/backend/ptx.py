@@ -9,8 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ap_passes.gpu.host import BLOCK_SIZE, RESIDENT_BLOCKS
 from ap_passes.lower.gpu_to_llvm import KERNEL
 from apc.backend.instructions import define_instructions, ir
-from apc.backend.native import optimise
-from apc.runtime.processor import llvm
+from apc.backend.machine import initialise, llvm, optimise
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _HEADER_END = ".address_size 64\n"
@@ -19,8 +18,7 @@ _HEADER_END = ".address_size 64\n"
 @cache
 def _machine() -> Any:
     """PTX 7.0 came with sm_80, so any driver for such a device takes it."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    initialise()
     llvm.set_option("apc", "-nvptx-short-ptr")  # addresses in shared memory take 32 bits
     return llvm.Target.from_triple(TRIPLE).create_target_machine("sm_80", "+ptx70", opt=2)
 

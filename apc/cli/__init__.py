@@ -14,7 +14,7 @@ from apc.tools.names import printable
     commands=[run.run, build.build, inspect.inspect, bench.bench, verify.verify],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="ap-dialects")
+@click.version_option(apc.__version__)
 def commands() -> None:
     """Compile Paddle inference models to native code, and run them.
 

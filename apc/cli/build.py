@@ -28,11 +28,14 @@ def build(output: Path, **options: Any) -> None:
     if not output.parent.is_dir():  # known before the long part
         raise apc.Error(f"cannot write {output}: there is no folder {output.parent}")
     if output.suffix.lower() == SUFFIX:
-        (artifact := open_artifact(**options)).save(output)
+        artifact = open_artifact(**options)
+        artifact.save(output)
         written = [output]
     else:
-        from apc.backend import c_export  # it imports xDSL, which a cached model does not need
+        from apc.backend import c_export  # it imports LLVM, which a cached model does not need
 
         name = c_export.name_for(output)
-        written = c_export.export(artifact := open_artifact(**options), output, name)
-    show(f"Built for {artifact.processor.name}: {', '.join(map(str, written))}")
+        artifact = open_artifact(**options)
+        written = c_export.export(artifact, output, name)
+    targets = ", ".join(variant.processor.name for variant in artifact.variants)
+    show(f"Built for {targets}: {', '.join(map(str, written))}")

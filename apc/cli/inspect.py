@@ -45,5 +45,5 @@ def _look_inside(graph: Path | None, dump: Path | None, model: Path, **options: 
     artifact = open_artifact(model, **options, observe=dump and observers.dump_into(dump))
     if graph:
         fused = observers.fused_module(lambda seen: open_artifact(model, **options, observe=seen))
-        pictures.save_drawing(drawing.graphviz(fused, artifact.signature), graph)
+        pictures.save_drawing(drawing.graphviz(fused, artifact.preferred.signature), graph)
     return artifact

@@ -10,9 +10,9 @@ import click
 import apc
 from apc.array_files import read_array
 from apc.artifact import SUFFIX, Artifact
+from apc.backend.targets import TARGETS
 from apc.cli.terminal import progress_bar
 from apc.runtime.memory import Array
-from apc.runtime.processor import TARGETS
 
 Command: TypeAlias = Callable[..., None]
 
@@ -37,15 +37,15 @@ def _before_a_file(binding: str) -> tuple[str, str]:
 def _split(
     bindings: Sequence[str], form: str, split: Callable[[str], tuple[str, str]] = _at_last_equals
 ) -> dict[str, str]:
-    found: dict[str, str] = {}
+    values: dict[str, str] = {}
     for binding in bindings:
         if "=" not in binding:
             raise apc.InputError(f"expected {form}, not '{binding}'")
         name, value = split(binding)
-        if name in found:
+        if name in values:
             raise apc.InputError(f"the input '{name}' is given twice")
-        found[name] = value
-    return found
+        values[name] = value
+    return values
 
 
 def _read_dims(_: object, __: object, bindings: Sequence[str]) -> dict[str, list[str]]:
@@ -59,7 +59,8 @@ def _read_inputs(_: object, __: object, bindings: Sequence[str]) -> dict[str, Ar
 
 
 def _read_shapes(_: object, __: object, bindings: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    form, shapes = "a shape such as x=1,3,48,320", dict[str, tuple[int, ...]]()
+    form = "a shape such as x=1,3,48,320"
+    shapes: dict[str, tuple[int, ...]] = {}
     for name, text in _split(bindings, form).items():
         sizes = [size.strip() for size in text.split(",")] if text else []
         if not all(size.isdecimal() and len(size) < 20 for size in sizes):
@@ -103,7 +104,9 @@ def model_options(command: Command) -> Command:
         ),
         click.option("--precision", help="For cuda: float32 (default), tf32, float16 or bfloat16."),
         click.option(
-            "--target", help=f"{', '.join(TARGETS)}, or by default cpu: the best that runs here."
+            "--target",
+            help=f"{', '.join(TARGETS)}, or by default cpu: the best that runs here. "
+            "To build for several, join them with commas.",
         ),
         click.argument("model", type=PATH),
     ):
@@ -120,14 +123,23 @@ def is_compiled(model: Path) -> bool:
     return model.suffix.lower() == SUFFIX and not model.is_dir()
 
 
-def open_artifact(model: Path, **options: Any) -> Artifact:
-    """Read from an `.apc` file, or else compiled."""
+def open_artifact(model: Path, target: str | None = None, **options: Any) -> Artifact:
+    """Compiled, or else read from an `.apc` file, of which `target` keeps only some variants."""
+    targets = None if target is None else [name.strip() for name in target.split(",")]
     if not is_compiled(model):
         with progress_bar() as progress:
-            return apc.build(model, **given(options), progress=progress)
-    for name in given(options):
+            return apc.build(model, targets or "cpu", **given(options), progress=progress)
+    if given(options):
+        name = next(iter(given(options)))
         raise apc.UnsupportedError(f"{model} is compiled already, so --{name} cannot apply")
-    return Artifact.read(model)
+    artifact = Artifact.read(model)
+    if targets is None:
+        return artifact
+    try:
+        kept = dict.fromkeys(map(artifact.choose, targets))
+    except apc.UnsupportedError as error:
+        raise apc.UnsupportedError(f"{model}: {error}") from None
+    return Artifact(list(kept), artifact.source_hash, artifact.compiler_version)
 
 
 def open_model(model: Path, threads: int | None, **options: Any) -> apc.Model:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 from ap_passes.extensions import has_user_entries
 from apc.artifact import SUFFIX, Artifact
+from apc.backend.targets import CUDA, TARGETS, Target, resolve
 from apc.driver import cache
 from apc.frontend.files.model_files import find_graph
 from apc.model import Model, check_runnable
 from apc.runtime.errors import ModelError, UnsupportedError
-from apc.runtime.processor import CUDA, TARGETS, resolve
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -49,13 +49,13 @@ def compile(
     `threads` defaults to the number of cores that this process may use, and `device` is the number
     of a GPU.
     """
-    check_runnable(resolve(target, TARGETS), threads, device)  # before the long part
+    check_runnable(resolve(target, TARGETS).processor, threads, device)  # before the long part
     return Model(build(model, target, **options), threads, device)
 
 
 def build(
     model: Source,
-    target: str = "cpu",
+    target: str | Sequence[str] = "cpu",
     *,
     precision: str = "float32",
     dims: Dims | None = None,
@@ -67,7 +67,8 @@ def build(
 ) -> Artifact:
     """Compile a Paddle inference model, given as its folder, its prefix or its graph file; or IR,
     given as an `.mlir` file or a `ModuleOp`. This machine need not be able to run the target:
-    `apc.build(model, "aarch64").save("model.apc")`.
+    `apc.build(model, "aarch64").save("model.apc")`. With a list of targets, one file holds them
+    all, and `apc.load` picks the best.
 
     `precision` runs a float32 model in `tf32`, `float16` or `bfloat16`, for `cuda`. In `dims`, such
     as `{"x": ["batch", 3, 48, None]}`, a word names a size and ties it to all others of that name,
@@ -77,7 +78,12 @@ def build(
     A Paddle model is cached on disk, so only the first call takes long, unless code that is not
     installed takes part in compiling it, or observes it.
     """
-    processor = resolve(target, TARGETS)
+    names = [target] if isinstance(target, str) else target
+    wanted = {resolve(name, TARGETS) for name in names}
+    if not wanted:
+        raise UnsupportedError("the list of targets is empty")
+    if precision != "float32" and CUDA not in wanted:
+        raise UnsupportedError(f"the precision '{precision}' is only for the target cuda")
     options: dict[str, Any] = {
         "dims": tuple(
             f"{name}={','.join('?' if size is None else str(size) for size in sizes)}"
@@ -87,27 +93,45 @@ def build(
         "rules": tuple(os.fspath(file) for file in rules),
         "disable": tuple(disable),
     }
-    if processor == CUDA:
-        options["precision"] = precision
-    elif precision != "float32":
-        raise UnsupportedError(f"the precision '{precision}' is only for the target cuda")
+    artifacts = [
+        _build_for(
+            processor,
+            model,
+            options | {"precision": precision} if processor == CUDA else options,
+            progress,
+            observe,
+        )
+        for processor in TARGETS.values()
+        if processor in wanted
+    ]
+    variants = [variant for artifact in artifacts for variant in artifact.variants]
+    return Artifact(variants, artifacts[0].source_hash)
 
-    def afresh(source: "Path | ModuleOp") -> Artifact:
+
+def _build_for(
+    processor: Target,
+    model: Source,
+    options: dict[str, Any],
+    progress: Progress | None,
+    observe: Observer | None,
+) -> Artifact:
+    def afresh(source: "Path | ModuleOp", source_hash: str | None) -> Artifact:
         from apc.driver import compiler  # xDSL takes longer to import than a cached model to load
 
-        return compiler.build(source, processor, progress, observe, **options)
+        built = compiler.build(source, processor, progress, observe, **options)
+        return Artifact(built.variants, source_hash)
 
     try:
         source = find_graph(Path(model)) if isinstance(model, str | os.PathLike) else model
-        if not isinstance(source, Path) or source.suffix.lower() == ".mlir":
-            return afresh(source)
+        if not isinstance(source, Path):
+            return afresh(source, None)
         if source.suffix.lower() == SUFFIX:
             raise ModelError(f"{source} is compiled already; open it with apc.load")
-        if rules or observe or has_user_entries():
-            return afresh(source)
+        if source.suffix.lower() == ".mlir" or options["rules"] or observe or has_user_entries():
+            return afresh(source, cache.source_hash(source))
         key = cache.key(source, processor, options)
         if (artifact := cache.load(key)) is None:
-            cache.store(key, artifact := afresh(source))
+            cache.store(key, artifact := afresh(source, key.source_hash))
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or model}: {error.strerror}") from error
     return artifact

@@ -16,10 +16,10 @@ from pathlib import Path
 from ap_dialects.support.files import private_cache_folder
 from ap_passes.extensions import BUILT_IN, plugin_packages
 from apc.artifact import SUFFIX, Artifact
+from apc.backend.targets import Target
 from apc.driver.stamps import file_stamps
 from apc.frontend.files.model_files import files_of
 from apc.runtime.errors import Error
-from apc.runtime.processor import Processor, llvm
 
 MAX_BYTES = 4 << 30
 """Past this, the entries that were used longest ago go."""
@@ -34,25 +34,35 @@ _has_warned = False
 class Key:
     name: str
     graph: Path
+    source_hash: str
     stamps: object
     """Of the model's files before they were hashed."""
 
 
-def key(graph: Path, processor: Processor, options: object) -> Key:
+def key(graph: Path, processor: Target, options: object) -> Key:
     """From the content of the model's files, and of the compiler's and its plugins'. Times and
     sizes would be quicker, but images and archives give different files the same ones."""
     stamps = file_stamps(files_of(graph))
     releases = [version(library) for library in _LIBRARIES]
-    settings = processor, processor.triple, llvm.llvm_version_info, releases, graph.suffix, options
+    settings = processor, releases, graph.suffix, options
     digest = hashlib.sha256(repr(settings).encode())
+    content = source_hash(graph)
+    digest.update(content.encode())
     for file in files_of(graph):
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-        digest.update(os.fsencode(file.relative_to(graph.parent)))
+        digest.update(os.fsencode(file.relative_to(graph.parent)) + b"\0")
     for package in (*BUILT_IN, *plugin_packages()):
         for source in _sources(package):
             digest.update(source.read_bytes())
-    return Key(digest.hexdigest()[:40] + SUFFIX, graph, stamps)
+    return Key(digest.hexdigest()[:40] + SUFFIX, graph, content, stamps)
+
+
+def source_hash(graph: Path) -> str:
+    """The SHA-256 of the SHA-256s of the model's files, the graph's first."""
+    digest = hashlib.sha256()
+    for file in files_of(graph):
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _sources(package: str) -> list[Path]:

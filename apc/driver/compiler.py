@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,13 +15,15 @@ from ap_passes.kernel.host import CONSTANTS, INTERFACE
 from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
 from ap_passes.pipelines import CpuPipeline, GpuPipeline
 from apc.artifact import Artifact
-from apc.backend.native import emit_object
+from apc.backend.native import emit_image
 from apc.backend.ptx import emit_ptx
+from apc.backend.targets import CUDA, Target
 from apc.driver.stamps import file_stamps
 from apc.frontend.files.model_files import files_of
 from apc.modules import load_module
 from apc.runtime.errors import ModelError, UnsupportedError
-from apc.runtime.processor import CUDA, Processor
+from apc.runtime.variant import Variant
+from apc.runtime.weights import Weights
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def rare_collections() -> Generator[None]:
 
 def build(
     source: Path | ModuleOp,
-    processor: Processor,
+    processor: Target,
     progress: Callable[[str, int, int], None] | None = None,
     observe: Callable[[str, ModuleOp], None] | None = None,
     **options: Any,
@@ -59,10 +60,9 @@ def build(
 
     def run() -> Artifact:
         if processor == CUDA:
-            pipeline, lowering, emit = GpuPipeline(**options), [GpuToLlvmPass()], _emit_ptx
+            pipeline, lowering = GpuPipeline(**options), [GpuToLlvmPass()]
         else:
             pipeline, lowering = CpuPipeline(processor=processor.name, **options), []
-            emit = partial(emit_object, processor=processor)
         steps = len(pipeline.passes()) + len(lowering)  # this runs the rule files, mappers and all
         report("import", 0, steps + 2)
         stamps = file_stamps(files_of(source) if isinstance(source, Path) else [])
@@ -80,7 +80,13 @@ def build(
         report("emit", len(passes) + 1, len(passes) + 2)
         interface = cast(StringAttr, module.attributes[INTERFACE]).data
         constants = cast(StoredAttr, module.attributes[CONSTANTS]).data.array
-        return Artifact(processor, interface, emit(module), constants)
+        weights = Weights.pack([constants])
+        if processor == CUDA:
+            return Artifact(
+                [Variant(processor.processor, interface, weights, ptx=emit_ptx(module))]
+            )
+        image = emit_image(module, processor)
+        return Artifact([Variant(processor.processor, interface, weights, [image])])
 
     with public_errors(), rare_collections():
         return run()  # so that the IR, and the weights that it holds, are garbage by the end
@@ -90,10 +96,6 @@ def _weight_files(module: ModuleOp) -> set[Path]:
     attributes = (value for op in module.walk() for value in op.properties.values())
     paths = {value.path.data for value in attributes if isinstance(value, FileAttr)}
     return set(map(Path, paths))
-
-
-def _emit_ptx(module: ModuleOp) -> bytes:
-    return emit_ptx(module).encode()
 
 
 def _ignore(*_: object) -> None:

@@ -10,9 +10,9 @@ from xdsl.utils.target import Target
 from ap_dialects.errors import InvalidProgram
 from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
 from ap_passes.pipelines import CpuPipeline, GpuPipeline
+from apc.backend import targets
 from apc.backend.native import emit_assembly, emit_llvm_ir
 from apc.backend.ptx import emit_ptx
-from apc.runtime.processor import Processor, resolve
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,15 @@ class _NativeTarget(Target):
     processor: str = CpuPipeline.processor
     """The one that the kernels were scheduled for."""
 
-    def processor_for(self, module: ModuleOp) -> Processor:
+    def processor_for(self, module: ModuleOp) -> targets.Target:
         if CpuPipeline().remaining(module):
             raise InvalidProgram(f"{self.name} needs the llvm dialect: add -p ap-cpu")
-        return resolve(self.processor)
+        return targets.resolve(self.processor)
 
 
 @dataclass(frozen=True)
 class LlvmIrTarget(_NativeTarget):
-    """Print the optimised LLVM IR, thread pool included."""
+    """Print the optimised LLVM IR of the kernels and their launches."""
 
     name = "ap-llvm-ir"
 

@@ -1,1 +1,1 @@
-"""Loads and runs a compiled model. Nothing here imports xDSL."""
+"""Loads and runs a compiled model. It imports only NumPy and the standard library."""

@@ -2,27 +2,26 @@
 
 import os
 import struct
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from apc.runtime import pool_layout
-from apc.runtime.compiled import Compiled
 from apc.runtime.feeds import as_input, too_large, wrong_names
 from apc.runtime.memory import Array, address
 from apc.runtime.native import Library, Workspace
 from apc.runtime.sizes import compile_sizer, explain
+from apc.runtime.variant import Variant
 
 
 class CpuRunner:
-    def __init__(self, compiled: Compiled, threads: int) -> None:
-        self.interface, self.threads = compiled.signature, threads
+    def __init__(self, variant: Variant, threads: int) -> None:
+        self.interface, self.threads = variant.signature, threads
         self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
-        self._constants = compiled.constants
+        [self._constants] = variant.weights.arrays()
         self._constants_at = address(self._constants)
-        self._library = Library(compiled.code)
+        self._library = Library(variant.host_image())
         self._sizer = compile_sizer(self.interface, threads)
         words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
         self._pack = struct.Struct(f"{words}Q").pack
@@ -31,7 +30,7 @@ class CpuRunner:
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
         times = np.zeros(1 + len(self.interface.launches), np.int64)
-        times[0] = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        times[0] = self._library.now()
         self.run(feed, address(times))
         return (times[1:] / 1e9).tolist()
 

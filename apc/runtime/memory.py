@@ -52,6 +52,8 @@ _UNSHARED = _references((np.empty(0), 0, 0))
 def new_pages(size: int) -> mmap.mmap:
     """Memory that goes back to the system when it is dropped."""
     try:
+        if sys.platform == "win32":
+            return mmap.mmap(-1, size)
         pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except OSError:
         raise MemoryError from None

@@ -4,39 +4,28 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 from apc.runtime import pool_layout as layout
-from apc.runtime.errors import ModelError
+from apc.runtime.image import Image, LoadedImage
 from apc.runtime.interface import TensorSpec
 from apc.runtime.lifetimes import keep_forever, when_dropped
 from apc.runtime.memory import Array, Recycler, address, aligned
-from apc.runtime.processor import llvm
 from apc.runtime.signals import SignalWatch
 
-_ENTRY = "apc_main"
+MAIN = "apc_main"
+EXPORTS = (MAIN, layout.START, layout.STOP, layout.NOW)
+"""What the image of a model for a CPU exports."""
 
 
 class Library:
-    """Linked object code. ctypes releases the GIL for each call."""
+    """A model's functions."""
 
-    def __init__(self, code: bytes) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # JITLink places all sections together. The older linker maps each by itself, and aborts
-        # if they land gigabytes apart.
-        self._engine = llvm.create_lljit_compiler(use_jit_link=True)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in (_ENTRY, layout.START, layout.STOP):
-            builder.export_symbol(name)
-        try:
-            self._linked: Any = builder.link(self._engine, "model")
-        except RuntimeError as error:
-            raise ModelError(f"the model's code cannot be linked: {error}") from None
-        word, pointer = ctypes.c_int64, ctypes.c_void_p
-        self.main = ctypes.CFUNCTYPE(word, ctypes.c_char_p)(self._linked[_ENTRY])
-        self.start = ctypes.CFUNCTYPE(None, pointer, word)(self._linked[layout.START])
-        self.stop = ctypes.CFUNCTYPE(None, pointer)(self._linked[layout.STOP])
+    def __init__(self, image: Image) -> None:
+        self.image = LoadedImage(image)
+        self.main = self.image.function(MAIN, ctypes.c_int64, ctypes.c_char_p)
+        self.start = self.image.function(layout.START, None, ctypes.c_void_p, ctypes.c_int64)
+        self.stop = self.image.function(layout.STOP, None, ctypes.c_void_p)
+        self.now = self.image.function(layout.NOW, ctypes.c_int64)
 
 
 class Workspace:
@@ -63,7 +52,7 @@ class Workspace:
     def collect(self, output: int, cell: int, shape: tuple[int, ...]) -> Array:
         """A copy of an output that a run has left in a cell."""
         array, start = self.recyclers[output].empty(shape)
-        ctypes.memmove(start, int(self.words[layout.CELLS + 2 * cell]), array.nbytes)
+        ctypes.memmove(start, int(self.words[layout.BUFFERS + 2 * cell]), array.nbytes)
         return array
 
     def read(self, array: Array, offset: int) -> None:

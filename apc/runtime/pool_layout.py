@@ -3,24 +3,36 @@
 Words that different threads write are on different cache lines.
 """
 
-START, STOP = "apc_pool_start", "apc_pool_stop"
+START = "apc_pool_start"
+STOP = "apc_pool_stop"
+NOW = "apc_now"
+"""The functions that a model exports for its pool. NOW reads the clock, in nanoseconds."""
 
 STATE, TASK, FRAME, CHUNK, THREADS = range(5)
-SLEEPERS, STOPPING = 16, 17
+SLEEPERS = 16
+STOPPING = 17
 TRACE = 24
-"""Null, or the address of the time of the last launch's end, in nanoseconds on the monotonic
-clock, followed by the time that each launch has taken so far."""
+"""Null, or the address of the time of the last launch's end, by NOW, followed by the time that
+each launch has taken so far."""
 CANCELLED = 25
 """Any thread may set it, to end a run at the next step of a `while` loop."""
-CLOCK = 26
-POLL, POLLER, NEXT_POLL = 28, 29, 30
+POLL = 28
 """Null, or a function that a `while` loop calls now and then if it runs on the thread POLLER. A
 result other than 0 cancels the run."""
-MUTEX, CONDITION = 32, 48
+POLLER = 29
+NEXT_POLL = 30
+MUTEX = 32
+CONDITION = 48
+"""Each has 128 bytes, twice what any system needs."""
 
-CELLS, CELL_COUNT = 64, 1024
-"""Each is the address and the capacity of memory that native code grows, and frees at STOP."""
-SHARES, SHARE_WORDS = CELLS + 2 * CELL_COUNT, 16
+BUFFERS = 64
+"""The growable buffers. Each is the address and the capacity of memory that native code grows,
+and frees at STOP."""
+BUFFER_WORDS = 2
+MAX_BUFFERS = 1024
+
+SHARES = BUFFERS + BUFFER_WORDS * MAX_BUFFERS
+SHARE_WORDS = 16
 NEXT, END, POOL, NUMBER, HANDLE = range(5)
 """In each thread's share."""
 

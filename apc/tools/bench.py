@@ -86,7 +86,7 @@ class KernelTime:
 def profile(model: Model, feed: Mapping[str, Array], runs: int | None) -> list[KernelTime]:
     samples = _repeat(lambda: [seconds for _, seconds in model.profile(feed)], runs)
     medians: list[float] = np.median(samples, axis=0).tolist()
-    inputs = {**feed, **model.artifact.initial_state()}
+    inputs = {**feed, **model.variant.initial_state()}
     values = symbol_values(model.interface, [inputs[s.name].shape for s in model.interface.inputs])
     kernels, nanoseconds = list[KernelTime](), 0.0
     for launch, seconds in zip(model.interface.launches, medians, strict=True):

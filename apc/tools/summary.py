@@ -39,7 +39,8 @@ def as_json(artifact: Artifact) -> dict[str, object]:
         squeezed = {"squeezed": spec.squeezed} if spec.squeezed else {}
         return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape, **squeezed}
 
-    interface = artifact.signature
+    variant = artifact.preferred
+    interface = variant.signature
     return {
         "inputs": list(map(described, interface.public_inputs)),
         "outputs": list(map(described, interface.public_outputs)),
@@ -51,8 +52,11 @@ def as_json(artifact: Artifact) -> dict[str, object]:
         "kernel_counts": _kernel_counts(interface),
         "launches": [{"kernel": launch.kernel, "ops": launch.ops} for launch in interface.launches],
         "target": {"name": artifact.processor.name, "features": artifact.processor.features},
-        "code_bytes": len(artifact.code),
-        "weight_bytes": artifact.constants.size,
+        "targets": [other.processor.name for other in artifact.variants],
+        "compiler_version": artifact.compiler_version,
+        "source_hash": artifact.source_hash,
+        "code_bytes": variant.code_bytes,
+        "weight_bytes": variant.weights.size,
     }
 
 
@@ -60,8 +64,8 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
     def counted(counts: dict[str, int]) -> list[str]:
         return [f"{count} {kind}" for kind, count in counts.items()]
 
-    interface = artifact.signature
-    sizes = f"{len(artifact.code):,} bytes of code, {artifact.constants.size:,} of weights"
+    variant = artifact.preferred
+    interface = variant.signature
     sections: dict[str, Iterable[object]] = {
         "Inputs": interface.public_inputs,
         "Outputs": [
@@ -80,7 +84,11 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
         ],
         "Ops in the kernels": counted(_op_counts(interface)),
         "Kernels": counted(_kernel_counts(interface)),
-        "Target": [f"{artifact.processor.name}: {sizes}"],
+        "Target": [
+            f"{each.processor.name}: {each.code_bytes:,} bytes of code, "
+            f"{each.weights.size:,} of weights"
+            for each in artifact.variants
+        ],
     }
     for title, lines in sections.items():
         yield f"{title}:"

@@ -50,7 +50,7 @@ def test_the_mode_stays_and_is_never_wider(artifact, old, monkeypatch, mode):
     artifact.save(old)
     assert at_creation == [mode & 0o700]
     assert mode_of(old) == mode
-    assert Artifact.read(old).code == artifact.code
+    assert Artifact.read(old).preferred.images == artifact.preferred.images
 
 
 def test_a_new_file_follows_the_umask(artifact, tmp_path):
@@ -64,7 +64,7 @@ def test_a_link_stays_a_link(artifact, old, tmp_path):
         (link := tmp_path / name).symlink_to(target)
         artifact.save(link)
         assert link.is_symlink()
-        assert Artifact.read(tmp_path / target).code == artifact.code
+        assert Artifact.read(tmp_path / target).preferred.images == artifact.preferred.images
     assert mode_of(old) == 0o600
     (loop := tmp_path / "loop").symlink_to("loop")
     with pytest.raises(apc.Error, match=r"cannot write .*loop: Too many levels of symbolic links"):

@@ -184,7 +184,7 @@ def test_an_unusable_cache_is_one_line_of_warning(folder):
         ("run net --precision float16", "the precision 'float16' is only for the target cuda"),
         ("run absent.apc", "cannot read absent.apc: No such file"),
         ("run net.apc --dims x=2,3", "net.apc is compiled already, so --dims cannot apply"),
-        ("build net.apc --target cpu -o n.o", "net.apc is compiled already, so --target cannot"),
+        ("build net.apc --keep gelu -o n.o", "net.apc is compiled already, so --keep cannot"),
         ("build net -o net.so", "net.so must end in .apc, or in .o"),
         ("build net -o absent/net.apc", "cannot write absent/net.apc: there is no folder absent"),
         ("build net -o 3d.o", "'3d' cannot name a model in C"),

@@ -25,10 +25,10 @@ class Example:
     """examples/c/run.c, linked with a model. One for another architecture runs under qemu-user."""
 
     def __init__(self, artifact, folder):
-        self.folder, self.outputs = folder, artifact.signature.public_outputs
+        self.folder, self.outputs = folder, artifact.preferred.signature.public_outputs
         c_export.export(artifact, folder / "model.o", "model")
         architecture, arguments = artifact.processor.architecture, ["-o", "run", "model.o"]
-        if artifact.processor.runs_here():
+        if not artifact.processor.obstacle():
             compiler, self.emulator = "cc", []
         else:
             compiler = f"{architecture}-linux-gnu-gcc"

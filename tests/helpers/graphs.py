@@ -25,9 +25,9 @@ from ap_dialects.tensors import tensor_type
 from ap_passes.decompose import Tensor, Tracer
 from ap_passes.decompose.rules.normalisation import softmax
 from ap_passes.tracing.contents import Contents
+from apc.backend.targets import PROCESSORS, resolve
 from apc.driver.compiler import build
 from apc.runtime import memory, native
-from apc.runtime.processor import PROCESSORS, resolve
 
 HOST = resolve("cpu")
 EVERY_SCHEDULE = [

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from apc.array_files import output_file
 from apc.artifact import Artifact
-from apc.backend.c_export.elf import with_prefix
 from apc.backend.c_export.header import header
+from apc.backend.c_export.object_file import object_file
 from apc.runtime.errors import UnsupportedError
+from apc.runtime.native import EXPORTS
 
 
 def name_for(path: Path) -> str:
@@ -27,15 +28,28 @@ def export(artifact: Artifact, path: Path, name: str) -> list[Path]:
     The symbols and the weights carry the build's identity, so files of different builds do not
     link or load together.
     """
-    if (system := artifact.processor.system) != "linux":
-        raise UnsupportedError(f"the C interface is for CPUs on Linux, not for {system}")
-    digest = hashlib.sha256(artifact.interface.encode() + artifact.code)
-    digest.update(artifact.constants.data)
+    if len(artifact.variants) > 1:
+        raise UnsupportedError("an object file is for one target: choose it with --target")
+    variant = artifact.variants[0]
+    if variant.processor.is_gpu:
+        raise UnsupportedError(
+            f"the C interface is for CPUs on Linux, not for {variant.processor.name}"
+        )
+    [image] = variant.images
+    weights = variant.weights.compact().block
+    digest = hashlib.sha256(variant.interface.encode() + image.code)
+    digest.update(weights.data)
     identity = digest.hexdigest()[:16]
     prefix = f"{name}_{identity}_"
-    paths = [path, path.with_suffix(".h"), path.with_suffix(".weights")]
-    with output_file(path) as code, output_file(paths[1]) as text, output_file(paths[2]) as weights:
-        code.write(with_prefix(artifact.code, prefix))
-        text.write(header(artifact, name, identity, prefix).encode())
-        weights.writelines([artifact.constants.data, identity.encode()])
-    return paths
+    header_path = path.with_suffix(".h")
+    weights_path = path.with_suffix(".weights")
+    with (
+        output_file(path) as code_file,
+        output_file(header_path) as header_file,
+        output_file(weights_path) as weights_file,
+    ):
+        exports = [export for export in image.exports if export in EXPORTS]
+        code_file.write(object_file(image, {export: prefix + export for export in exports}))
+        header_file.write(header(variant, weights, name, identity, prefix).encode())
+        weights_file.writelines([weights.data, identity.encode()])
+    return [path, header_path, weights_path]

@@ -8,13 +8,13 @@ import numpy as np
 
 from ap_dialects.tensors import MAX_RANK
 from ap_passes.lower.to_llvm import ENTRY
-from apc.artifact import Artifact
 from apc.backend.c_export.literals import braces, string
 from apc.backend.c_export.plan import plan_body
 from apc.runtime import pool_layout
 from apc.runtime.interface import Failure, TensorSpec
 from apc.runtime.memory import ALIGNMENT, Array
 from apc.runtime.sizes import MAX_ELEMENTS
+from apc.runtime.variant import Variant
 
 _LANES = 2
 """Of the checksum: 16 bytes, which every target holds in a register."""
@@ -24,7 +24,7 @@ _LIMITS = {
     "MAX_ELEMENTS": MAX_ELEMENTS,
     "MAX_THREADS": pool_layout.MAX_THREADS,
     "ALIGNMENT": ALIGNMENT,
-    "CELLS": pool_layout.CELLS,
+    "CELLS": pool_layout.BUFFERS,
     "POOL_BYTES": 8 * pool_layout.SHARES,
     "THREAD_BYTES": 8 * pool_layout.SHARE_WORDS,
 }
@@ -39,8 +39,8 @@ _LATELY_NAMED = {
 """Features that `__builtin_cpu_supports` knows only since GCC 11, with its names."""
 
 
-def header(artifact: Artifact, name: str, identity: str, prefix: str) -> str:
-    interface, processor = artifact.signature, artifact.processor
+def header(variant: Variant, weights: Array, name: str, identity: str, prefix: str) -> str:
+    interface, processor = variant.signature, variant.processor
     # As literals, names cannot end the comment.
     signature = "\n".join(
         f"//   {role:3} {string(str(spec))}"
@@ -50,7 +50,7 @@ def header(artifact: Artifact, name: str, identity: str, prefix: str) -> str:
     plan = "\n  ".join(plan_body(interface))
     state = [braces([spec.offset, braces(spec.initial_shape)]) for spec in interface.state]
     failures = list(map(_failure, interface.failures or [Failure("")]))  # C has no empty array
-    sums = [braces(f"{word}u" for word in row) for row in _checksum(artifact.constants)]
+    sums = [braces(f"{word}u" for word in row) for row in _checksum(weights)]
     return f"""\
 // {name}_model(), compiled by apc for {string(processor.name)}. Link with its .o, -lm and -pthread.
 {signature}
@@ -92,7 +92,7 @@ APC_API const apc_model *{name}_model(void) {{
   static const struct apc_state state[] = {braces(state or ["{0, {0}}"])};
   static struct apc_shared shared = {{PTHREAD_MUTEX_INITIALIZER, NULL, 0}};
   static const struct apc_code code = {{
-    "{identity}", {artifact.constants.size}, {braces(sums)}, &shared,
+    "{identity}", {weights.size}, {braces(sums)}, &shared,
     {len(interface.symbols)}, {len(state)}, state, outputs, failures,
     {prefix}missing_feature, {prefix}plan,
     {prefix}{pool_layout.START}, {prefix}{pool_layout.STOP}, {prefix}{ENTRY},

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from apc.runtime.compiled import Compiled
 from apc.runtime.cuda.driver import Device, Handle
 from apc.runtime.errors import DeviceError, InputError
 from apc.runtime.memory import address
 from apc.runtime.sizes import compile_expressions
+from apc.runtime.variant import Variant
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _NO_BLOCK = -1
@@ -34,11 +34,11 @@ class _Kernel:
 class Program:
     """Blocks of memory are numbered in the order: constants, arena, status, inputs, outputs."""
 
-    def __init__(self, device: Device, compiled: Compiled) -> None:
-        self.device, fields = device, json.loads(compiled.interface)
+    def __init__(self, device: Device, variant: Variant) -> None:
+        self.device, fields = device, json.loads(variant.interface)
         driver, launches = device.driver, fields["launches"]
         self.module = device.own(
-            driver.cuModuleLoadData(compiled.code + b"\0"), driver.cuModuleUnload
+            driver.cuModuleLoadData(variant.ptx.encode() + b"\0"), driver.cuModuleUnload
         )
         names = ["constants", "arena", "status"]
         names += [

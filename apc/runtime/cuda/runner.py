@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from apc.runtime.compiled import Compiled
 from apc.runtime.cuda import dlpack
 from apc.runtime.cuda.arrays import DeviceArray
 from apc.runtime.cuda.driver import (
@@ -27,6 +26,7 @@ from apc.runtime.feeds import as_input, check_names, too_large, wrong_dtype
 from apc.runtime.interface import TensorSpec
 from apc.runtime.memory import Array, Recycler
 from apc.runtime.sizes import compile_sizer, explain
+from apc.runtime.variant import Variant
 
 MAX_PLANS = 64
 """The sets of sizes whose launches and graphs a workspace keeps."""
@@ -85,14 +85,14 @@ def _drain(device: Device, pending: _Pending) -> None:
 
 
 class CudaRunner:
-    def __init__(self, compiled: Compiled, device: int) -> None:
-        self._interface, self._device = compiled.signature, open_device(device)
+    def __init__(self, variant: Variant, device: int) -> None:
+        self._interface, self._device = variant.signature, open_device(device)
         self._sizer = compile_sizer(self._interface, 1)
         self._dtypes = {spec.name: spec.dtype.name for spec in self._interface.inputs}
         self._idle: list[_Workspace] = []
-        weights = compiled.constants
+        [weights] = variant.weights.arrays()
         with self._device:
-            self._program, self._pool = Program(self._device, compiled), Pool(self._device)
+            self._program, self._pool = Program(self._device, variant), Pool(self._device)
             stream = self._device.stream()
             try:
                 self._constants = Allocation(self._pool, weights.size, stream).upload(weights)

@@ -19,9 +19,9 @@ from ap_dialects.tensors import FLOAT32, HALVES, named_dtype
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
+from apc.backend.targets import PROCESSORS
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
-from apc.runtime.processor import PROCESSORS
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
 from support import DEMO, slow
 from tiny_models import PIR_TYPES, weight_bytes

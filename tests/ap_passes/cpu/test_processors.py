@@ -10,8 +10,8 @@ import apc
 from ap_dialects.interpreter import interpret
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
+from apc.backend.targets import PROCESSORS
 from apc.reference import Reference
-from apc.runtime.processor import PROCESSORS
 from c_programs import Example
 from graphs import Graph, assert_close
 from support import DEMO

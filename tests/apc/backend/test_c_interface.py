@@ -17,7 +17,7 @@ from ap_dialects.tensors import MAX_RANK, named_dtype
 from ap_passes.decompose.rules.selection import true_positions
 from apc.backend import c_export
 from apc.backend.c_export.plan import Statements
-from apc.runtime.processor import PROCESSORS
+from apc.backend.targets import PROCESSORS
 from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c
 from graphs import Graph
@@ -69,7 +69,7 @@ class Library:
     def run(self, *tensors):
         inputs = (Tensor * len(tensors))(*tensors)
         outputs = self.c.apc_run(self.context, inputs, len(tensors), self.error)
-        count = len(self.artifact.signature.public_outputs)
+        count = len(self.artifact.preferred.signature.public_outputs)
         return outputs[:count] if outputs else self.error.value.decode()
 
     def __enter__(self):
@@ -160,7 +160,7 @@ def test_files_of_another_build_are_refused(dense, tmp_path):
 
 def test_a_flipped_bit_anywhere_in_the_weights_is_refused(dense, tmp_path):
     good, path = dense.weights.read_bytes(), tmp_path / "damaged"
-    size = dense.artifact.constants.size
+    size = dense.artifact.preferred.weights.size
     flips = [[place] for place in range(0, 8 * size, 9)] + [[63, 63 + 128 * n] for n in (1, 2, 4)]
     for number, places in enumerate(flips):
         data = bytearray(good)
@@ -241,7 +241,7 @@ def test_sizes_that_overflow_are_refused(tmp_path):
     g = Graph()
     column, row = g.input(g.size(), 1), g.input(1, g.size())
     with Library(g.module([g.matmul(column, row).reduce("max", [0])]), tmp_path).open() as net:
-        assert "S0 * S1" in net.artifact.signature.arena_bytes  # or X would be read
+        assert "S0 * S1" in net.artifact.preferred.signature.arena_bytes  # or X would be read
         for size in (2**40, 2**28):
             message = net.run(Tensor.of(X, (size, 1)), Tensor.of(X, (1, size)))
             cause = "a size in the model would be out" if size == 2**40 else "there is not enough"

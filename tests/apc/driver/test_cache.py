@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import apc
+from apc.backend.targets import CUDA, resolve
 from apc.driver import cache
-from apc.runtime.processor import CUDA, resolve
 from support import assert_same
 from tiny_models import (
     WEIGHT,
@@ -202,7 +202,9 @@ def test_every_option_and_target_has_its_own_entry(graph):
     assert len(keys) == 2
 
 
-@pytest.mark.parametrize("edited", ["runtime/pool_layout.py", "ap_passes/cpu/tiles.py", "expr.py"])
+@pytest.mark.parametrize(
+    "edited", ["runtime/pool_layout.py", "ap_passes/cpu/tiles.py", "expr/*.py"]
+)
 def test_a_change_to_the_compilers_source_misses(graph, monkeypatch, edited):
     def read(path, original=Path.read_bytes):
         return original(path) + b"#" * path.match(edited)

@@ -14,11 +14,11 @@ from ap_dialects.program import input_names, main_of
 from ap_dialects.support.locations import origins
 from ap_dialects.support.text import text_attr, text_of
 from ap_passes.pipelines import CpuPipeline
+from apc.backend.targets import resolve
 from apc.frontend.importer import import_program
 from apc.frontend.source import Declaration, SourceOp, SourceProgram
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
-from apc.runtime.processor import resolve
 from support import DEMO, assert_same, need_model, need_program, slow
 
 FEED = {"image": np.random.default_rng(0).standard_normal((2, 3, 9, 21), np.float32)}

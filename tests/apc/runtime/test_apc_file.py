@@ -1,25 +1,30 @@
 """The `.apc` file: what it holds, and what is said about one that cannot be used."""
 
 import ast
+import hashlib
 import json
 import os
 import pickle
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import apc
+from apc.backend.targets import resolve
 from apc.modules import load_module
 from apc.reference import Reference
 from apc.runtime import processor
+from apc.runtime.processor import HOST_ARCHITECTURE
 from support import DEMO, assert_same
 from tiny_models import BIAS, WEIGHT, Pir, X, dense_layer, weight_bytes, write_pir
 from version1 import FOREIGN, NATIVE, VERSION_1
+
+HOST = resolve("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -77,26 +82,41 @@ def test_a_version_1_file_with_a_loop_and_a_late_output_still_runs():
     assert all(seconds >= 0 for _, seconds in model.profile({"x": X, "n": 3}))
 
 
-def test_a_new_process_loads_it_with_no_compiler(path):
-    script = f"""
-import sys, apc
-print(apc.load(sys.argv[1]).run({{"x": {X.tolist()}}})[0].tolist())
-print([name for name in ("xdsl", "ap_passes", "google", "cuda") if name in sys.modules])
+NUMPY_ALONE = """
+import json, sys
+
+class Uninstalled:
+    def find_spec(self, name, path, target=None):
+        if name.partition(".")[0] not in {*sys.stdlib_module_names, "apc", "numpy"}:
+            raise ModuleNotFoundError(name, name=name)
+
+sys.meta_path.insert(0, Uninstalled())
+import apc
+print(json.dumps([y.tolist() for y in apc.load(sys.argv[1]).run(json.loads(sys.argv[2]))]))
 """
-    output = subprocess.check_output([sys.executable, "-c", script, path], text=True)
-    assert output == f"{dense_layer(X).tolist()}\n[]\n"
+
+
+def run_with_numpy_alone(path, feed):
+    command = [sys.executable, "-c", NUMPY_ALONE, path, json.dumps(feed)]
+    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+
+
+def test_numpy_alone_runs_it(path):
+    assert run_with_numpy_alone(path, {"x": X.tolist()}) == [dense_layer(X).tolist()]
 
 
 def test_it_is_a_plain_zip_with_the_weights_at_a_page(path):
-    artifact = apc.load(path, mapped=True).artifact
+    model = apc.load(path, mapped=True)
+    code = f"{model.target}/{HOST_ARCHITECTURE}.bin"
+    interface = f"{model.target}/interface.json"
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is None
-        assert archive.namelist() == ["weights.bin", "manifest.json", "interface.json", "code.o"]
-        assert archive.read("code.o").startswith(b"\x7fELF")
-        assert json.loads(archive.read("manifest.json"))["version"] == 1
+        assert archive.namelist() == ["weights.bin", "manifest.json", interface, code]
+        assert archive.read(code) == model.variant.host_image().code
+        assert json.loads(archive.read("manifest.json"))["version"] == 2
         assert path.read_bytes()[4096:].startswith(archive.read("weights.bin"))
     maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(path) in line]
-    assert artifact.constants.ctypes.data == int(maps[0].partition("-")[0], 16) + 4096
+    assert model.variant.weights.block.ctypes.data == int(maps[0].partition("-")[0], 16) + 4096
 
 
 def test_the_same_model_is_the_same_bytes(graph, path):
@@ -198,9 +218,9 @@ def test_no_damage_to_one_byte_and_no_cut_goes_unnoticed(path):
         ({"weights.bin": None}, "it has no weights.bin"),
         ({"manifest.json": '{"format": "other"}'}, "is not an .apc file"),
         ({"manifest.json": "[]"}, "its description is malformed"),
-        ({"interface.json": "{}"}, "its description is malformed"),
-        ({"interface.json": b"\xff"}, "its description is malformed"),
-        ({"code.o": b"not code"}, "the model's code cannot be linked"),
+        ({f"{HOST.name}/interface.json": "{}"}, "its description is malformed"),
+        ({f"{HOST.name}/interface.json": b"\xff"}, "its description is malformed"),
+        ({f"{HOST.name}/{HOST.architecture}.bin": b"not code"}, "does not hold the functions"),
     ],
 )
 def test_a_zip_with_other_contents(path, changes, cause):
@@ -224,8 +244,8 @@ def test_what_is_not_an_apc_file(path, graph, tmp_path):
 
 
 def test_a_newer_file_is_refused_whatever_else_it_holds(path):
-    with pytest.raises(apc.UnsupportedError, match=r"format version 2.*upgrade ap-dialects"):
-        apc.load(with_manifest(path, version=2, target=None))
+    with pytest.raises(apc.UnsupportedError, match=r"format version 3.*upgrade ap-dialects"):
+        apc.load(with_manifest(path, version=3, variants=None))
 
 
 def test_a_file_for_another_architecture_is_built_once_and_refused_here(graph, tmp_path):
@@ -234,7 +254,7 @@ def test_a_file_for_another_architecture_is_built_once_and_refused_here(graph, t
     assert apc.build(graph, FOREIGN, progress=steps.append).processor.name == FOREIGN
     assert not steps
     for file in (path, VERSION_1 / f"dense-{FOREIGN}.apc"):
-        with pytest.raises(apc.UnsupportedError, match=f"code for {FOREIGN}: it needs linux on"):
+        with pytest.raises(apc.UnsupportedError, match=f"code for {FOREIGN}: it needs "):
             apc.load(file)
     with pytest.raises(apc.UnsupportedError, match=f"cannot run code for {FOREIGN}"):
         apc.compile(graph, FOREIGN)
@@ -242,15 +262,86 @@ def test_a_file_for_another_architecture_is_built_once_and_refused_here(graph, t
 
 def test_the_missing_features_are_named(path, monkeypatch):
     artifact = apc.Artifact.read(path)
-    needy = replace(artifact.processor, features=("avx2", "avx512f", "avx512vl"))
-    replace(artifact, processor=needy).save(path)
+    [variant] = artifact.variants
+    variant.processor = variant.processor._replace(features=("avx2", "avx512f", "avx512vl"))
+    artifact.save(path)
     monkeypatch.setattr(processor, "_features", lambda: {"avx2"})
     with pytest.raises(apc.UnsupportedError, match=r"this processor lacks avx512f, avx512vl$"):
         apc.load(path)
 
 
+@pytest.fixture
+def fleet(graph, tmp_path):
+    apc.build(graph, [FOREIGN, "cuda", NATIVE, "cpu"]).save(file := tmp_path / "fleet.apc")
+    return file
+
+
+def test_loading_picks_the_best_of_several_targets(fleet):
+    model = apc.load(fleet)
+    assert model.target == apc.Artifact.read(fleet).processor.name == HOST.name
+    assert_works(model)
+    chosen = pickle.loads(pickle.dumps(apc.load(fleet, target=NATIVE)))
+    assert chosen.target == NATIVE
+    assert_works(chosen)
+    chosen.save(again := fleet.with_name("again.apc"))
+    assert again.read_bytes() == fleet.read_bytes()
+    assert apc.Artifact.read(fleet).choose("cuda").ptx
+    with pytest.raises(apc.UnsupportedError, match=r"has no code for tpu, only for .*cuda"):
+        apc.load(fleet, target="tpu")
+    with pytest.raises(apc.UnsupportedError, match=f"cannot run code for {FOREIGN}"):
+        apc.load(fleet, target=FOREIGN)
+
+
+def test_each_obstacle_is_named(graph, tmp_path, monkeypatch):
+    apc.build(graph, ["x86-64-v2", "aarch64", "cuda"]).save(path := tmp_path / "fleet.apc")
+    monkeypatch.setattr(processor, "HOST_ARCHITECTURE", "x86_64")
+    monkeypatch.setattr(processor, "_features", frozenset)
+    message = "x86-64-v2: this processor lacks cx16, .*; nor for aarch64: it needs aarch64"
+    with pytest.raises(apc.UnsupportedError, match=message):
+        apc.load(path)
+
+
+def test_targets_that_pack_alike_share_their_weights(graph, tmp_path):
+    apc.build(graph, ["x86-64", "x86-64-v2"]).save(path := tmp_path / "two.apc")
+    first, second = (variant.weights for variant in apc.Artifact.read(path).variants)
+    assert first.extents == second.extents
+    assert first.block.size == first.size > 0
+
+
+def test_the_manifest_records_the_compiler_and_the_source(graph, path):
+    files = graph, graph.with_suffix(".pdiparams")
+    digests = b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files)
+    artifact = apc.Artifact.read(path)
+    assert artifact.source_hash == hashlib.sha256(digests).hexdigest()
+    assert artifact.compiler_version == apc.__version__ == version("ap-dialects")
+
+
+def test_a_weight_outside_the_file_is_damage(path):
+    with zipfile.ZipFile(path) as archive:
+        [variant] = json.loads(archive.read("manifest.json"))["variants"]
+    for extent in ([0, 1 << 40], [-64, 64], [1, 0], [64, -64]):
+        with pytest.raises(apc.ModelError, match="a weight is misplaced"):
+            apc.load(with_manifest(path, variants=[variant | {"weights": [extent]}]))
+
+
+def test_a_zip64_directory_is_read(path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
+    apc.load(path).save(path)
+    assert b"PK\x06\x06" in path.read_bytes()
+    assert_works(apc.load(path))
+
+
+def test_a_version_1_file_is_saved_as_version_2(tmp_path):
+    apc.Artifact.read(VERSION_1 / f"loop-{NATIVE}.apc").save(path := tmp_path / "new.apc")
+    [total, _] = run_with_numpy_alone(path, {"x": X.tolist(), "n": 2})
+    assert total == (X + 2).tolist()
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        run_with_numpy_alone(VERSION_1 / f"loop-{NATIVE}.apc", {})
+    assert "has format version 1, which needs llvmlite; install" in failure.value.stderr
+
+
 def test_sizes_stay_in_the_documented_language():
-    fields = json.loads(apc.build(DEMO).interface)
+    fields = json.loads(apc.build(DEMO).preferred.interface)
     sizes = [
         fields["arena_bytes"],
         *fields["definitions"].values(),

@@ -18,6 +18,7 @@ from apc.frontend.control import state
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
 from apc.runtime.cpu import CpuRunner
+from apc.runtime.variant import Variant
 from apc.tools import bench
 from apc.tools.summary import as_lines
 from apc.verify import verify
@@ -66,7 +67,7 @@ def exported(tmp_path_factory):
 def test_what_lasts_in_paddle_lasts_and_nothing_else_is_state(exported, name, count):
     report = verify(exported / name, {"x": [1.5, 2.5]}, against="paddle")
     assert report.agrees and report.run == 3, str(report)
-    names = apc.build(exported / name).initial_state()
+    names = apc.build(exported / name).preferred.initial_state()
     assert len(names) == count and not any(name.startswith("constant") for name in names)
 
 
@@ -129,7 +130,7 @@ def test_a_model_without_state_is_mapped_once_and_has_sessions(tmp_path, monkeyp
     calls, map_ops = [], state.map_ops
     monkeypatch.setattr(state, "map_ops", lambda *given: calls.append(map_ops(*given)))
     model = apc.compile(write_pir(tmp_path), observe=lambda *_: None)
-    assert len(calls) == 1 and "state" not in json.loads(model.artifact.interface)
+    assert len(calls) == 1 and "state" not in json.loads(model.variant.interface)
     (session := model.session()).reset()
     assert_same(session.run({"x": X}), [dense_layer(X)])
 
@@ -250,9 +251,12 @@ def test_the_state_is_in_the_ir_after_every_pass(graph):
 
 
 def test_a_reader_that_knows_no_state_refuses_to_run_without_it(artifact):
-    fields = json.loads(artifact.interface)
+    variant = artifact.preferred
+    fields = json.loads(variant.interface)
     del fields["state"]
-    older = apc.Artifact(artifact.processor, json.dumps(fields), artifact.code, artifact.constants)
+    older = apc.Artifact(
+        [Variant(variant.processor, json.dumps(fields), variant.weights, variant.images)]
+    )
     with pytest.raises(apc.InputError, match="inputs are 'ids', 'total', 'log', but"):
         apc.Model(older).run({"ids": [0]})
 

@@ -79,9 +79,12 @@ def test_a_precision_is_cached_saved_pickled_and_profiled(compile_for_mock, tmp_
     weight = np.random.default_rng(0).standard_normal((3, 4), np.float32)
     graph, x = write_pir(tmp_path, weight=weight), np.resize(X, (40, 3))
     compile_for_mock(graph, precision="bfloat16")
-    steps, codes = [], [apc.build(graph, "cuda", precision=p).code for p in ("float32", "bfloat16")]
+    steps, codes = (
+        [],
+        [apc.build(graph, "cuda", precision=p).preferred.ptx for p in ("float32", "bfloat16")],
+    )
     apc.build(graph, "cuda", precision="bfloat16", progress=steps.append).save(tmp_path / "m.apc")
-    assert not steps and [b"bf16" in code for code in codes] == [False, True]
+    assert not steps and ["bf16" in code for code in codes] == [False, True]
     model = pickle.loads(pickle.dumps(apc.load(tmp_path / "m.apc")))
     assert_same(model.run({"x": x}), [dense_layer(x, weight)], 2**-7)
     assert sum(kernel.seconds for kernel in bench.profile(model, {"x": x}, 1)) == 1e-3

@@ -15,8 +15,10 @@ from foreign import Borrowed, Foreign, OldForeign
 from mock_driver import LEGACY
 
 import apc
+from apc.backend.targets import CUDA
 from apc.runtime.cuda import runner
-from apc.runtime.processor import CUDA
+from apc.runtime.variant import Variant
+from apc.runtime.weights import Weights
 from support import DEMO, ROOT, assert_same
 
 SCALE = np.array([1, 2, 3], np.float32)
@@ -75,7 +77,8 @@ def artifact(checks=False, dtype="float32"):
     }
     code = f".entry scale({'.param ' * 5}) .entry shift({'.param ' * 4})"
     weights = np.concatenate([np.zeros(256, np.uint8), SCALE.view(np.uint8)])
-    return apc.Artifact(CUDA, json.dumps(interface), code.encode(), weights)
+    variant = Variant(CUDA.processor, json.dumps(interface), Weights.pack([weights]), ptx=code)
+    return apc.Artifact([variant])
 
 
 @pytest.fixture
@@ -291,7 +294,7 @@ def test_eight_threads_share_one_model(load, gpu):
 
 def test_it_is_saved_loaded_and_pickled_with_its_device(load, gpu, tmp_path):
     load().save(tmp_path / "model.apc")
-    assert apc.Artifact.read(tmp_path / "model.apc").code.startswith(b".entry")
+    assert apc.Artifact.read(tmp_path / "model.apc").preferred.ptx.startswith(".entry")
     model = pickle.loads(pickle.dumps(apc.load(tmp_path / "model.apc", device=1)))
     outputs = model.run({"x": Foreign(gpu, data(3), LEGACY, device=1)})
     assert (model.target, outputs[0].__dlpack_device__()) == ("cuda", (2, 1))

@@ -19,4 +19,4 @@ func.func @main(%x: tensor<8xf32>, %n: tensor<i64>) -> tensor<8xf32> {
 // CHECK-NEXT:   ap.fusion(%{{\w+}} = %buffer) slots [-2]
 
 // LLVM: @scatter_
-// LLVM: @aligned_alloc
+// LLVM: @apc_reserve
