@@ -92,8 +92,10 @@ def _tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
 
 def is_tied(value: SSAValue) -> bool:
     """Whether every dimension of a tensor is a constant or an expression."""
-    tensor = cast(TensorType[Attribute], value.type)
-    return isinstance(tensor.encoding, DimsAttr) or tensor.has_static_shape()
+    tensor = cast("TensorType[Attribute]", value.type)
+    if "_sizes" in tensor.__dict__ or isinstance(tensor.encoding, DimsAttr):
+        return True
+    return tensor.has_static_shape()
 
 
 # xDSL's types are slow to take apart and to hash. They never change, so each keeps its answers in

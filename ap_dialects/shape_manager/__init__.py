@@ -1,30 +1,26 @@
 """The facts about a module's dimensions: loaded from `shape` ops, extended, and saved back."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import copy
-from itertools import islice
-from typing import TypeAlias, cast
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
+from ap_dialects.errors import Unsupported, blamed_on
 from ap_dialects.expr import (
     Atom,
     Expr,
-    Int,
     Role,
     apply,
     broadcast,
-    divide_exactly,
     expr,
     maximum,
     symbol,
     varies,
 )
-from ap_dialects.expr.equalities import Equalities, cancel
+from ap_dialects.expr.equalities import cancel
 from ap_dialects.expr.indexing import Shape
 from ap_dialects.program import main_of
 from ap_dialects.ranges import FixedRanges, least_value

@@ -76,6 +76,13 @@ class Registry(Mapping[Key, Entry]):
     def candidates(self, key: Key) -> list[Entry]:
         return [entry for _, entry in self._loaded().get(key, ())]
 
+    def is_built_in(self, key: Key) -> bool:
+        source, _ = self._loaded()[key][0]
+        return source is _Source.BUILT_IN
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._loaded()
+
     def __getitem__(self, key: Key) -> Entry:
         return self._loaded()[key][0][1]
 

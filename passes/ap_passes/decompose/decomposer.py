@@ -42,8 +42,10 @@ class Decompose(RewritePattern):
     def scope(self, block: Block) -> tuple[ShapeManager, Contents]:
         """What is known in a block."""
         if block not in self._scopes:
-            shapes, contents = self.shapes, Contents()
-            if isinstance(op := block.parent_op(), ap.ControlOp):
+            shapes = self.shapes
+            contents = Contents()
+            op = block.parent_op()
+            if isinstance(op, ap.ControlOp):
                 outer_shapes, outer_contents = self.scope(cast(Block, op.parent))
                 shapes = outer_shapes.within(block)
                 for argument, value in op.captures(block):
@@ -70,18 +72,18 @@ class Decompose(RewritePattern):
                 raise Unsupported(f"{origin(op)} finds sizes in its data, and cannot be kept whole")
             return
         made: list[Operation] = []
-        tracer = Tracer(*self.scope(cast(Block, op.parent)), location_of(op), made.append, op.found)
-        results = trace(tracer, type(op), op.arguments, op.settings, self.target)
-        if results is None:
+        shapes, contents = self.scope(cast(Block, op.parent))
+        tracer = Tracer(shapes, contents, location_of(op), made.append, op.found)
+        values = trace(tracer, type(op), op.arguments, op.settings, self.target)
+        if values is None:
             for unused in made:
                 unused.drop_all_references()
             return
-        values = [result.value for result in results]
         if tuple(value.type for value in values) != op.result_types:
-            found = ", ".join(str(value.type) for value in values)
+            actual = ", ".join(str(value.type) for value in values)
             declared = ", ".join(map(str, op.result_types))
             raise InvalidProgram(
-                f"{origin(op)} is declared as {declared}, but decomposes to {found}"
+                f"{origin(op)} is declared as {declared}, but decomposes to {actual}"
             )
         rewriter.replace(op, made, values)
 
@@ -105,7 +107,8 @@ class DecomposePass(ModulePass):
     """Ops to leave whole, such as `softmax` or `"pd_op.softmax"`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.target not in (targets := (*TARGETS, "general")):
+        targets = (*TARGETS, "general")
+        if self.target not in targets:
             raise unknown_name("target", self.target, targets)
         keep = {name if "." in name else f"pd_op.{name}" for name in self.keep}
         decomposed = {kind.name for kind, _ in DECOMPOSITIONS}

@@ -26,12 +26,12 @@ Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 Operands: TypeAlias = Sequence[Tensor | list[Tensor] | None]
 
 _TYPE_ATTRIBUTES = ("dtype", "out_dtype")
-_TARGETS_WITH_HALF_PRODUCTS = ("gpu",)
+TARGETS_WITH_HALF_MATMULS = ("gpu",)
 
 
 @dataclass
-class _HalfProducts(Tracer):
-    """Gives products and convolutions half operands, for tensor cores."""
+class _HalfMatmuls(Tracer):
+    """Gives matmuls and convolutions half operands, for tensor cores."""
 
     half: DType = FLOAT32
 
@@ -49,10 +49,10 @@ class _HalfProducts(Tracer):
 
 
 def apply_rule(
-    rule: Rule, tracer: Tracer, operands: Operands, settings: Mapping[str, Any], target: str | None
+    rule: Rule, tracer: Tracer, operands: Operands, settings: Mapping[str, Any], half_matmuls: bool
 ) -> Tensor | Sequence[Tensor] | None:
     """A float result has the type that an attribute names, or else the first float operand's."""
-    dtypes = [x.dtype for group in operands for x in _listed(group)]
+    dtypes = [x.dtype for group in operands for x in listed(group)]
     named = {key: settings[key] for key in _TYPE_ATTRIBUTES if settings.get(key)}
     asked = {key: name for key, name in named.items() if name in HALVES}
     if not asked and not any(map(is_half, dtypes)):
@@ -62,8 +62,8 @@ def apply_rule(
         stored = named_dtype(*asked.values()) if asked else FLOAT32
     else:
         stored = next(dtype for dtype in dtypes if kind_of(dtype) == "f")
-    if is_half(stored) and target in _TARGETS_WITH_HALF_PRODUCTS:
-        tracer = _HalfProducts(**vars(tracer), half=stored)
+    if is_half(stored) and half_matmuls:
+        tracer = _HalfMatmuls(**vars(tracer), half=stored)
     wide = [
         [_widened(x, tracer) for x in group]
         if isinstance(group, list)
@@ -77,17 +77,18 @@ def apply_rule(
     def narrowed(x: Tensor) -> Tensor:
         return (x.cast(stored).cast(FLOAT32) if asked else x).cast(stored)
 
-    return [narrowed(x) if x.dtype == FLOAT32 else x for x in _listed(results)]
+    return [narrowed(x) if x.dtype == FLOAT32 else x for x in listed(results)]
 
 
-def _listed(group: Tensor | Sequence[Tensor] | None) -> Sequence[Tensor]:
+def listed(group: Tensor | Sequence[Tensor] | None) -> Sequence[Tensor]:
     return [group] if isinstance(group, Tensor) else group or []
 
 
 def _widened(x: Tensor, tracer: Tracer) -> Tensor:
-    value, op = x.value, x.value.owner
+    value = x.value
     if not is_half(x.dtype):
         return Tensor(tracer, value)
+    op = value.owner
     if isinstance(op, ap.CastOp) and dtype_of(op.operands[0]) == FLOAT32:
         value = op.operands[0]
     return Tensor(tracer, value).cast(FLOAT32)

@@ -1,25 +1,30 @@
 """The decomposition of each op, in general and for particular targets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
+from xdsl.ir import SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
 from ap_dialects.expr import Expr
 from ap_dialects.pd_op.base import Argument, PaddleOp
 from ap_dialects.shape_manager.length import is_long
-from ap_passes.decompose.halves import Rule, apply_rule
+from ap_passes.decompose.halves import TARGETS_WITH_HALF_MATMULS, Rule, apply_rule, listed
 from ap_passes.extensions import TARGETS, Registry
+from ap_passes.tracing.memo import run_memoised
 from ap_passes.tracing.tensor import Tensor, Tracer
 
 RuleT = TypeVar("RuleT", bound=Rule)
+_Numbers: TypeAlias = int | tuple[int, ...] | None
 
 DECOMPOSITIONS = Registry[tuple[type[PaddleOp], str | None], Rule]()
 LIMITS = Registry[type[PaddleOp], str]()
 """What an op's rule does not cover, or does otherwise than Paddle. The op reference prints it."""
-_FOUND_SLACK = 3
-"""Finding a size takes a launch, so it may be this many times as long as one that is defined."""
+_DATA_DEPENDENT_SLACK = 3
+"""A symbol for a data-dependent size takes a launch, so such a size may be this much longer."""
+_MAX_MEMOISED_SETTINGS = 2000
+"""In characters. Longer ones hold a constant's data, which must not outlive its model."""
 
 
 def decomposes(
@@ -51,25 +56,56 @@ def trace(
     arguments: Sequence[Argument],
     settings: Mapping[str, Any],
     target: str | None = None,
-) -> list[Tensor] | None:
-    """Run the op's rule for the target, or else its general one."""
-    rule = DECOMPOSITIONS.get((op, target)) or DECOMPOSITIONS.get((op, None))
-    if rule is None:
+    *,
+    types_only: bool = False,
+) -> list[SSAValue] | None:
+    """Run the op's rule for the target, or else its general one. `types_only` is as for
+    `run_memoised`."""
+    key = (op, target) if (op, target) in DECOMPOSITIONS else (op, None)
+    if key not in DECOMPOSITIONS:
         return None
-    operands = [
-        [Tensor(tracer, v) for v in a] if isinstance(a, list) else a and Tensor(tracer, a)
-        for a in arguments
-    ]
+    rule = DECOMPOSITIONS[key]
+    half_matmuls = target in TARGETS_WITH_HALF_MATMULS
+    operands, layout = _numbered(arguments)
+
+    def formula(tracer: Tracer, values: Sequence[SSAValue]) -> list[SSAValue] | None:
+        tensors = [Tensor(tracer, value) for value in values]
+        given = [_picked(tensors, numbers) for numbers in layout]
+        results = apply_rule(rule, tracer, given, settings, half_matmuls)
+        return None if results is None else [_with_short_sizes(x).value for x in listed(results)]
+
     try:
-        results = apply_rule(rule, tracer, operands, settings, target)
+        text = repr(settings)  # unlike the values themselves, it tells 0 from 0.0 and -0.0
+        # An outside rule need not be a pure function.
+        if not DECOMPOSITIONS.is_built_in(key) or len(text) > _MAX_MEMOISED_SETTINGS:
+            return formula(tracer, operands)
+        identity = rule, layout, text, half_matmuls
+        return run_memoised(formula, identity, tracer, operands, types_only=types_only)
     except (InvalidProgram, Unsupported) as error:
         raise type(error)(f"{tracer.origin}: {error}") from error
     except (VerifyException, ArithmeticError, LookupError, TypeError, ValueError) as error:
         # A rule is a formula, and trips like this over ranks or attributes that make no sense.
         raise InvalidProgram(f"{tracer.origin}: {_misfit(error, settings)}") from error
-    if results is None:
-        return None
-    return [_with_short_sizes(x) for x in ([results] if isinstance(results, Tensor) else results)]
+
+
+def _numbered(arguments: Sequence[Argument]) -> tuple[list[SSAValue], tuple[_Numbers, ...]]:
+    """The distinct values, and each argument as positions among them."""
+    positions: dict[SSAValue, int] = {}
+    layout: list[_Numbers] = []
+    for argument in arguments:
+        if argument is None:
+            layout.append(None)
+        elif isinstance(argument, list):
+            layout.append(tuple(positions.setdefault(v, len(positions)) for v in argument))
+        else:
+            layout.append(positions.setdefault(argument, len(positions)))
+    return list(positions), tuple(layout)
+
+
+def _picked(tensors: Sequence[Tensor], numbers: _Numbers) -> Tensor | list[Tensor] | None:
+    if isinstance(numbers, tuple):
+        return [tensors[number] for number in numbers]
+    return None if numbers is None else tensors[numbers]
 
 
 def _misfit(error: Exception, settings: Mapping[str, Any]) -> str:
@@ -85,6 +121,8 @@ def _with_short_sizes(x: Tensor) -> Tensor:
 
 
 def _short(tracer: Tracer, size: Expr) -> Expr:
-    """A long size that depends on data cannot be defined on entry, so its symbol is found too."""
+    """A long size that depends on data cannot be defined on entry, so a kernel computes it."""
     size = tracer.shapes.shorten(size)
-    return tracer.find(tracer.iota(size, [1]))[0] if is_long(size, _FOUND_SLACK) else size
+    if is_long(size, _DATA_DEPENDENT_SLACK):
+        [size] = tracer.find(tracer.iota(size, [1]))
+    return size

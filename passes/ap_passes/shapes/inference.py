@@ -1,4 +1,4 @@
-"""The types of Paddle's ops, found by tracing their general decompositions."""
+"""The types of Paddle's ops, inferred by tracing their general decompositions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from ap_passes.decompose.decomposer import as_constant
 from ap_passes.decompose.registry import trace
 from ap_passes.shapes.input_dims import apply_dims
 from ap_passes.shapes.ties import ShapeOp, fold_tie, given_symbols, tie_to_type
-from ap_passes.tracing.contents import Contents
+from ap_passes.tracing.contents import Contents, unknown_value
 from ap_passes.tracing.tensor import Tracer
 
 
@@ -36,7 +36,8 @@ class Inference:
     which a later op can learn the contents of a shape tensor."""
 
     def __init__(self, shapes: ShapeManager, outer: "Inference | None" = None) -> None:
-        self.shapes, self._outer = shapes, outer
+        self.shapes = shapes
+        self._outer = outer
         self._block: Block | None = None
         self._contents = Contents()
         self._stand_ins: dict[SSAValue, SSAValue] = {}
@@ -47,19 +48,22 @@ class Inference:
         arguments: Sequence[Argument],
         settings: Mapping[str, Any],
         location: LocationAttr,
-        found: list[Expr] | None = None,
+        symbols: list[Expr] | None = None,
     ) -> list[SSAValue] | None:
         """Stand-ins for the results, to `adopt` once they exist; None if the op has no rule.
-        `found` is as for the `Tracer`."""
+        `symbols` is the tracer's `data_dependent`."""
         stand_ins: list[Argument] = [
             list(map(self._stand_in, a)) if isinstance(a, list) else a and self._stand_in(a)
             for a in arguments
         ]
         tracer = Tracer(
-            self.shapes, self._contents, location, lambda op: None, [] if found is None else found
+            self.shapes,
+            self._contents,
+            location,
+            lambda op: None,
+            [] if symbols is None else symbols,
         )
-        results = trace(tracer, op, stand_ins, settings)
-        return None if results is None else [result.value for result in results]
+        return trace(tracer, op, stand_ins, settings, types_only=True)
 
     def adopt(self, results: Sequence[SSAValue], stand_ins: Sequence[SSAValue]) -> None:
         self._stand_ins.update(zip(results, stand_ins, strict=True))
@@ -68,7 +72,8 @@ class Inference:
         """For a block that may not run."""
         inner = Inference(self.shapes.within(block), self)
         inner._block = block
-        if isinstance(op := block.parent_op(), ap.ControlOp):
+        op = block.parent_op()
+        if isinstance(op, ap.ControlOp):
             for argument, value in op.captures(block):
                 inner._capture(argument, value)
         return inner
@@ -80,7 +85,7 @@ class Inference:
 
     def _capture(self, value: SSAValue, outside: SSAValue) -> None:
         assert self._outer is not None
-        own = self._stand_ins[value] = Block(arg_types=[value.type]).args[0]
+        own = self._stand_ins[value] = unknown_value(value.type)
         self._contents.inherit(own, self._outer._contents, self._outer._stand_in(outside))
 
     def _stand_in(self, value: SSAValue) -> SSAValue:
@@ -92,14 +97,16 @@ class Inference:
             elif isinstance(value.owner, ap.Primitive) and not value.owner.operands:
                 self._stand_ins[value] = value.owner.clone().result
             else:
-                self._stand_ins[value] = Block(arg_types=[value.type]).args[0]
+                self._stand_ins[value] = unknown_value(value.type)
         return self._stand_ins[value]
 
 
 def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
     """Returns whether anything was learnt, which may change the types of earlier ops."""
-    shapes, op = inference.shapes, block.first_op
-    settled, is_changed = shapes.revision, False
+    shapes = inference.shapes
+    revision = shapes.revision
+    is_changed = False
+    op = block.first_op
     while op is not None:
         following = op.next_op
         if isinstance(op, PaddleOp):
@@ -108,7 +115,9 @@ def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
         elif isinstance(op, ShapeOp):
             fold_tie(op, main, shapes)
         elif isinstance(op, ap.IfOp) and (known := inference.elements(op.operands[0])):
-            following, is_changed = _inline(op, op.blocks[not known[0]], shapes), True
+            then, otherwise = op.blocks
+            following = _inline(op, then if known[0] else otherwise, shapes)
+            is_changed = True
         elif isinstance(op, ap.WhileOp) and inference.elements(op.operands[0]) == [False]:
             _settle(op, op.trips, expr(0), shapes)
             _replace_results(op, op.inputs[: op.carried], shapes)
@@ -117,19 +126,20 @@ def _infer_block(block: Block, main: FuncOp, inference: Inference) -> bool:
             for inner in op.blocks:
                 for argument, value in list(op.captures(inner)):
                     retype(argument, value.type)
-                is_changed |= _infer_block(inner, main, scope := inference.within(inner))
+                scope = inference.within(inner)
+                is_changed |= _infer_block(inner, main, scope)
                 scope.shapes.save_within(inner)
         op = following
-    return is_changed or shapes.revision != settled
+    return is_changed or shapes.revision != revision
 
 
 def _infer_op(op: PaddleOp, main: FuncOp, inference: Inference) -> None:
-    found = op.found
-    results = inference.infer(type(op), op.arguments, op.settings, location_of(op), found)
+    symbols = op.found
+    results = inference.infer(type(op), op.arguments, op.settings, location_of(op), symbols)
     if results is not None:
         if len(results) != len(op.results):
             raise InvalidProgram(f"{origin(op)} has {len(results)} results, not {len(op.results)}")
-        op.found = found
+        op.found = symbols
         pairs = list(zip(op.results, results, strict=True))
         for old, new in pairs:
             tie_to_type(old, new, main, inference.shapes)
@@ -142,8 +152,8 @@ def _inline(op: ap.IfOp, taken: Block, shapes: ShapeManager) -> Operation:
         with blamed_on(condition.why):
             shapes.require(*condition.condition, condition.why)
         Rewriter.erase_op(condition)
-    first, end = taken.first_op, cast(Operation, taken.last_op)
-    following = op.next_op if first is end else first
+    end = cast(Operation, taken.last_op)
+    following = op.next_op if taken.first_op is end else taken.first_op
     Rewriter.inline_block(taken, InsertPoint.before(op), op.inputs)
     results = list(end.operands)
     Rewriter.erase_op(end)
@@ -158,7 +168,7 @@ def _replace_results(op: ap.ControlOp, values: Sequence[SSAValue], shapes: Shape
 
 
 def _settle(op: ap.ControlOp, stated: Expr, size: Expr, shapes: ShapeManager) -> None:
-    """A symbol that the op would have found gets its value now."""
+    """A symbol that the op would have bound in mid-run gets its value now."""
     name = shapes.root(stated).atom
     if name in shapes.data_dependent and name not in shapes.root(size).symbols:
         shapes.bind(str(name), size, origin(op))
@@ -187,17 +197,19 @@ class InferShapesPass(ModulePass):
     """For each input that you have a say about: `"x=batch,3,48,?"`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main, shapes = main_of(op), ShapeManager.load(op)
+        main = main_of(op)
+        shapes = ShapeManager.load(op)
         _declare_symbols(main, shapes)
         apply_dims(main, shapes, self.dims)
         if any(isinstance(inner, ShapeOp) for inner in main.body.ops):
             _infer_block(main.body.block, main, Inference(shapes))
         # A fact that a late op adds can simplify the type of an early one.
-        while _infer_block(main.body.block, main, Inference(shapes := shapes.compact(op))):
-            pass
-        if unknown := sorted(
-            shapes.minimum.keys() - given_symbols(main, shapes) - shapes.data_dependent
-        ):
-            raise InvalidProgram(f"no input has {', '.join(unknown)} as one of its sizes")
+        is_changed = True
+        while is_changed:
+            shapes = shapes.compact(op)
+            is_changed = _infer_block(main.body.block, main, Inference(shapes))
+        unknown = shapes.minimum.keys() - given_symbols(main, shapes) - shapes.data_dependent
+        if unknown:
+            raise InvalidProgram(f"no input has {', '.join(sorted(unknown))} as one of its sizes")
         update_type(main)
         shapes.save(op)

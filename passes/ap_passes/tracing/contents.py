@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import InterpretationError
 
 from ap_dialects import ap
@@ -50,7 +50,9 @@ class _Fraction:
 
 
 def _at_most(a: Expr, b: Expr) -> bool | None:
-    return True if _RANGES.proves(a, b) else False if _RANGES.proves(b + 1, a) else None
+    if _RANGES.proves(a, b):
+        return True
+    return False if _RANGES.proves(b + 1, a) else None
 
 
 def _less(a: Expr, b: Expr) -> bool | None:
@@ -58,7 +60,9 @@ def _less(a: Expr, b: Expr) -> bool | None:
 
 
 def _equal(a: Expr, b: Expr) -> bool | None:
-    return True if a == b else False if _less(a, b) or _less(b, a) else None
+    if a == b:
+        return True
+    return False if _less(a, b) or _less(b, a) else None
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr | None:
@@ -105,6 +109,17 @@ _FIXED: _Formulas = _SHARED | {
 }
 
 
+def may_be_known(value: SSAValue) -> bool:
+    """Whether a tensor is small enough for its elements to be followed."""
+    shape = static_shape(value)
+    return shape is not None and math.prod(shape) <= MAX_ELEMENTS
+
+
+def unknown_value(tensor: Attribute) -> SSAValue:
+    """A value of which nothing is known but its type."""
+    return Block(arg_types=[tensor]).args[0]
+
+
 class Contents:
     """Symbolic elements are `Expr`s in an array of objects. None stands for unknown."""
 
@@ -117,20 +132,22 @@ class Contents:
     def of(self, value: SSAValue) -> Array | None:
         pending = [value]
         while pending:
-            op, shape = pending[-1].owner, static_shape(pending[-1])
-            if pending[-1] in self._known:
+            current = pending[-1]
+            if current in self._known:
                 pending.pop()
-            elif (
-                not isinstance(op, ap.Primitive) or shape is None or math.prod(shape) > MAX_ELEMENTS
-            ):
+                continue
+            op = current.owner
+            if not isinstance(op, ap.Primitive) or not may_be_known(current):
                 self._known[pending.pop()] = None
             elif missing := [operand for operand in op.operands if operand not in self._known]:
                 pending += missing
             else:
-                self._known[pending.pop()] = self._compute(op, shape)
+                self._known[pending.pop()] = self._compute(op)
                 self._assume_unwrapped(op)
         known = self._known[value]
-        return None if known is None or any(isinstance(e, _Fraction) for e in known.flat) else known
+        if known is None or known.dtype != object:
+            return known
+        return None if any(isinstance(element, _Fraction) for element in known.flat) else known
 
     def use(self, value: SSAValue, shapes: ShapeManager, origin: str) -> Array | None:
         """As `of`, for a caller that relies on them. That puts conditions on huge sizes."""
@@ -146,14 +163,19 @@ class Contents:
         if self._known[op.result] is None:
             return
         assumed = {pair for operand in op.operands for pair in self._assumed.get(operand, ())}
-        for operand in op.operands if _sees_wrapping(op) else ():
-            known = self._known[operand]
-            if known is not None and known.dtype == object and dtype_of(operand).kind == "i":
-                limit = int(np.iinfo(dtype_of(operand)).max)
-                computed = (e for e in known.flat if isinstance(e, Expr) and e not in self._sizes)
-                assumed.update((e, limit) for e in computed if _is_scaled(e))
+        if _sees_wrapping(op):
+            assumed.update(*map(self._may_wrap, op.operands))
         if assumed:
             self._assumed[op.result] = frozenset(assumed)
+
+    def _may_wrap(self, value: SSAValue) -> list[tuple[Expr, int]]:
+        """The elements that large sizes would make wrap, each with the limit of its type."""
+        known = self._known[value]
+        if known is None or known.dtype != object or dtype_of(value).kind != "i":
+            return []
+        limit = int(np.iinfo(dtype_of(value)).max)
+        computed = (e for e in known.flat if isinstance(e, Expr) and e not in self._sizes)
+        return [(element, limit) for element in computed if _is_scaled(element)]
 
     def learn(self, value: SSAValue, elements: Sequence[Expr]) -> None:
         self._known = {v: known for v, known in self._known.items() if known is not None}
@@ -172,16 +194,24 @@ class Contents:
     def unknown_sources(self, value: SSAValue) -> list[SSAValue]:
         """The integers from which sums, products and moves make an unknown tensor. Finding those
         keeps what is known, as that `i + 1` follows `i`."""
-        sources, pending = dict[SSAValue, bool](), [value]
+        sources: list[SSAValue] = []
+        seen = set[SSAValue]()
+        pending = [value]
         while pending:
-            if (value := pending.pop()) not in sources and self.of(value) is None:
-                op = value.owner
-                is_followed = isinstance(op, _FOLLOWED) and all(map(_is_few, op.operands))
-                sources[value] = not is_followed or _is_remainder(op)
-                pending += () if sources[value] else cast(Operation, op).operands
-        return [source for source, is_source in sources.items() if is_source]
+            value = pending.pop()
+            if value in seen or self.of(value) is not None:
+                continue
+            seen.add(value)
+            op = value.owner
+            is_followed = isinstance(op, _FOLLOWED) and all(map(_is_few, op.operands))
+            if is_followed and not _is_remainder(op):
+                pending += cast(Operation, op).operands
+            else:
+                sources.append(value)
+        return sources
 
-    def _compute(self, op: ap.Primitive, shape: tuple[int, ...]) -> Array | None:
+    def _compute(self, op: ap.Primitive) -> Array | None:
+        shape = tuple(map(int, op.shape))
         operands = [a for operand in op.operands if (a := self._known[operand]) is not None]
         if len(operands) < len(op.operands):
             return None
@@ -270,8 +300,8 @@ def _is_remainder(op: object) -> bool:
 
 
 def _is_few(value: SSAValue) -> bool:
-    shape, dtype = static_shape(value), dtype_of(value)
-    return shape is not None and math.prod(shape) <= MAX_RANK and dtype in (INT32, INT64)
+    shape = static_shape(value)
+    return shape is not None and math.prod(shape) <= MAX_RANK and dtype_of(value) in (INT32, INT64)
 
 
 def _array(elements: Sequence[Any], dtype: DType, shape: tuple[int, ...]) -> Array:

@@ -16,9 +16,11 @@ def repeat(count: Expr, initial: Sequence[Tensor], step: Step) -> tuple[list[Ten
     """`step` is given its number and the state. It returns the next state, whose shapes do not
     change, and a tensor to keep. The result is the last state, and the kept tensors stacked."""
     tracer = initial[0].tracer
-    number, outer = tracer.new_symbol(), (tracer.shapes, tracer.insert)
+    number = tracer.new_symbol()
+    outer = tracer.shapes, tracer.insert
     block = Block(arg_types=[x.value.type for x in initial])
-    tracer.shapes, tracer.insert = tracer.shapes.within(block), block.add_op
+    tracer.shapes = tracer.shapes.within(block)
+    tracer.insert = block.add_op
     state, kept = step(number, [Tensor(tracer, argument) for argument in block.args])
     state = [new.with_shape(old.shape) for new, old in zip(state, initial, strict=True)]
     so_far = block.insert_arg(tensor_type([number, *kept.shape], kept.dtype), len(initial))

@@ -39,13 +39,14 @@ class Tracer:
     contents: Contents
     location: LocationAttr
     insert: Callable[[Operation], object]
-    found: list[Expr] = field(default_factory=list[Expr])
-    """The symbols that the op finds, in order. Tracing it again gives it the same ones."""
+    data_dependent: list[Expr] = field(default_factory=list[Expr])
+    """The symbols that the op binds in mid-run, in order. Tracing it again reuses them."""
     _used: int = 0
+    origin: str = ""
+    """What messages call the op. It follows from the location."""
 
-    @property
-    def origin(self) -> str:
-        return ", ".join(origins(self.location)) or "an op"
+    def __post_init__(self) -> None:
+        self.origin = ", ".join(origins(self.location)) or "an op"
 
     def emit(self, op: ap.Primitive) -> Tensor:
         try:
@@ -77,13 +78,13 @@ class Tracer:
     def found_more_before(self) -> bool:
         """Whether an earlier trace found further symbols. The types of later loops may use them, so
         a rule should find them again, even if what has been learnt since would spare that."""
-        return self._used < len(self.found)
+        return self._used < len(self.data_dependent)
 
     def new_symbol(self, signed: bool = False) -> Expr:
-        if self._used == len(self.found):
-            self.found.append(self.shapes.fresh_data_dependent(signed))
+        if self._used == len(self.data_dependent):
+            self.data_dependent.append(self.shapes.fresh_data_dependent(signed))
         self._used += 1
-        return self.found[self._used - 1]
+        return self.data_dependent[self._used - 1]
 
     def find(self, x: Tensor, signed: bool = False) -> Shape:
         """Symbols for the elements of a small integer tensor, which get their values in mid-run."""
@@ -120,6 +121,8 @@ class Tracer:
         def meet(left: Expr, right: Expr) -> Expr:
             return self.shapes.require_broadcast(left, right, self.origin)
 
+        if all(shape == shapes[0] for shape in shapes):
+            return tuple(shapes[0])
         rank = max(map(len, shapes))
         padded = [exprs([1] * (rank - len(shape))) + shape for shape in shapes]
         return tuple(reduce(meet, sizes) for sizes in zip(*padded, strict=True))
@@ -157,8 +160,12 @@ class Tensor:
     __truediv__, __rtruediv__ = _binary(ap.DivOp), _binary(ap.DivOp, swap=True)
     __lt__, __gt__ = _binary(ap.LessOp), _binary(ap.LessOp, swap=True)
     __le__, __ge__ = _binary(ap.LessEqualOp), _binary(ap.LessEqualOp, swap=True)
-    __and__, __or__, __xor__ = _binary(ap.AndOp), _binary(ap.OrOp), _binary(ap.XorOp)
-    equals, maximum, minimum = _binary(ap.EqualOp), _binary(ap.MaxOp), _binary(ap.MinOp)
+    __and__ = _binary(ap.AndOp)
+    __or__ = _binary(ap.OrOp)
+    __xor__ = _binary(ap.XorOp)
+    equals = _binary(ap.EqualOp)
+    maximum = _binary(ap.MaxOp)
+    minimum = _binary(ap.MinOp)
 
     def __neg__(self) -> Tensor:
         return self * -1
@@ -199,7 +206,7 @@ class Tensor:
         return [int(e) if isinstance(e, Expr) else e for e in self.elements()]
 
     def sizes(self) -> Shape:
-        """The elements as expressions. Those that depend on data are found at run time."""
+        """The elements as expressions. Those that depend on data are read at run time."""
         contents = self.tracer.contents
         if self.dtype.kind in "iu" and contents.of(self.value) is None:
             for source in contents.unknown_sources(self.value):
@@ -260,7 +267,8 @@ class Tensor:
 
     def split_axis(self, axis: int, *sizes: Int) -> Tensor:
         """One of the sizes may be -1, for what the others leave."""
-        axis, shape = self.axis(axis), self.shape
+        axis = self.axis(axis)
+        shape = self.shape
         known = product(size for size in sizes if size != -1)
         parts = [shape[axis] // known if size == -1 else size for size in sizes]
         self.tracer.equal(product(parts), shape[axis])
@@ -302,15 +310,18 @@ class Tensor:
     def broadcast_to(self, shape: Shape) -> Tensor:
         """`shape` must come from `Tracer.broadcast`. A size that may be 1 gets a stride that is
         0 in that case."""
-        if (skipped := len(shape) - self.rank) < 0:
+        if shape == self.shape:
+            return self
+        skipped = len(shape) - self.rank
+        if skipped < 0:
             raise InvalidProgram(
                 f"{format_shape(self.shape)} has more axes than {format_shape(shape)}"
             )
 
         def stride(size: Expr, target: Expr) -> Int:
-            return (
-                1 if size == target or self.tracer.shapes.equal(size, 1) is False else varies(size)
-            )
+            if size == target or self.tracer.shapes.equal(size, 1) is False:
+                return 1
+            return varies(size)
 
         strides = list(map(stride, self.shape, shape[skipped:]))
         return self.view(
@@ -366,7 +377,8 @@ class Tensor:
         self, positions: Tensor, updates: Tensor, axis: int, update: ap.Update = "replace"
     ) -> Tensor:
         """The reverse of `take`. `updates` broadcast to the shape that it would give."""
-        axis, count = self.axis(axis), positions.rank
+        axis = self.axis(axis)
+        count = positions.rank
         shape = (*self.shape[:axis], *positions.shape, *self.shape[axis + 1 :])
         updates = updates.expand(shape).merge_axes(axis, axis + count)
         positions = positions.cast(INT64).merge_axes(0, count)
@@ -388,7 +400,8 @@ class Tensor:
 def elementwise(kind: type[ap.ElementwiseOp], *operands: Operand) -> Tensor:
     """Broadcasts as NumPy does. Numbers take the type of the last tensor."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    tracer, dtype = tensors[-1].tracer, tensors[-1].dtype
+    tracer = tensors[-1].tracer
+    dtype = tensors[-1].dtype
     shape = tracer.broadcast(*(tensor.shape for tensor in tensors))
 
     def full(operand: Operand) -> Tensor:
@@ -402,7 +415,8 @@ def elementwise(kind: type[ap.ElementwiseOp], *operands: Operand) -> Tensor:
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
-    tracer, axis = parts[0].tracer, parts[0].axis(axis)
+    tracer = parts[0].tracer
+    axis = parts[0].axis(axis)
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     columns = zip(*(replaced(part.shape, axis, 0) for part in parts), strict=True)
     common = [reduce(tracer.equal, sizes) for sizes in columns]
