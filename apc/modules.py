@@ -41,11 +41,15 @@ def parse_module(text: str, name: str = "<text>") -> ModuleOp:
 def load_module(source: str | os.PathLike[str] | ModuleOp) -> ModuleOp:
     """A `ModuleOp` is copied, since passes change it."""
     if isinstance(source, ModuleOp):
-        module, name = source.clone(), "the module"
-    elif (graph := find_graph(Path(source))).suffix.lower() == ".mlir":
-        module, name = parse_module(graph.read_text("utf-8-sig", "replace"), str(graph)), graph
-    else:
+        return _verified(source.clone(), "the module")
+    graph = find_graph(Path(source))
+    if graph.suffix.lower() != ".mlir":
         return import_model(graph)
+    text = graph.read_text("utf-8-sig", "replace")
+    return _verified(parse_module(text, str(graph)), str(graph))
+
+
+def _verified(module: ModuleOp, name: str) -> ModuleOp:
     try:
         module.verify()
     except VerifyException as error:

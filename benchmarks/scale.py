@@ -33,7 +33,8 @@ class Writer:
         return name
 
     def op(self, kind: str, *inputs: str | list[str], **attributes: Any) -> str:
-        name = f"t{(number := len(self.program.ops))}"
+        number = len(self.program.ops)
+        name = f"t{number}"
         groups = [[value] if isinstance(value, str) else value for value in inputs]
         slots = dict(zip("XY", groups, strict=False))
         self.program.ops.append(SourceOp(kind, str(number), slots, {"Out": [name]}, attributes))
@@ -47,7 +48,8 @@ class Writer:
 def deep_chain(ops: int) -> SourceProgram:
     """Residual layers, with a softmax in each."""
     w = Writer()
-    x, weight = w.feed(-1, 16), w.feed(16, 16)
+    x = w.feed(-1, 16)
+    weight = w.feed(16, 16)
     for _ in range(ops // 4):
         x = w.op("softmax", w.op("elementwise_add", w.op("relu", w.op("matmul_v2", x, weight)), x))
     return w.finish(x)
@@ -131,7 +133,8 @@ GRAPHS = (
 
 def measure(graph: Callable[[int], SourceProgram], ops: int, whole: bool) -> dict[str, float]:
     """The seconds that each step takes."""
-    program, seconds = graph(ops), dict[str, float]()
+    program = graph(ops)
+    seconds: dict[str, float] = {}
     passes = takewhile(lambda step: whole or step != DeriveIndicesPass(), CpuPipeline().passes())
     gc.collect()
     with rare_collections():
@@ -151,9 +154,11 @@ def main() -> None:
     parser.add_argument("--ops", type=int, default=1000, help="of the smaller graph")
     parser.add_argument("--steps", action="store_true", help="show each pass too")
     parser.add_argument("--whole", action="store_true", help="go on to the llvm dialect")
-    options, worst = parser.parse_args(), 0.0
+    options = parser.parse_args()
+    worst = 0.0
     print(f"{'':24}{options.ops:>9}{options.ops * 10:>9}{'ratio':>8}")
-    for graph in (g for g in GRAPHS if not options.graphs or g.__name__ in options.graphs):
+    chosen = [graph for graph in GRAPHS if graph.__name__ in options.graphs]
+    for graph in chosen if options.graphs else GRAPHS:
         measure(graph, 20, options.whole)  # imports and caches
         small, large = (measure(graph, options.ops * times, options.whole) for times in (1, 10))
         total = sum(small.values()), sum(large.values())

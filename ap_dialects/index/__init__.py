@@ -1,10 +1,11 @@
 """The `index` dialect: index programs, and the arithmetic in them, which means what MLIR's does."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Self
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr
-from xdsl.ir import Dialect, ParametrizedAttribute, Region, SSAValue, TypeAttribute
+from xdsl.ir import Dialect, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -21,7 +22,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ap_dialects.expr import Expr
+from ap_dialects.expr import CACHE_SIZE, Expr
 from ap_dialects.expr.indexing import axis_names, check_coordinates
 from ap_dialects.shape import DimsAttr, SizeOp
 from ap_dialects.support.checked import CheckedOp
@@ -37,6 +38,14 @@ class ProgramType(ParametrizedAttribute, TypeAttribute):
     name = "index.program"
 
 
+PROGRAM = ProgramType()
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _index_attr(value: int) -> IntegerAttr[IndexType]:
+    return IntegerAttr(value, INDEX)
+
+
 @irdl_op_definition
 class ConstantOp(CheckedOp):
     """A constant index."""
@@ -47,7 +56,8 @@ class ConstantOp(CheckedOp):
     traits = traits_def(Pure())
 
     def __init__(self, value: int) -> None:
-        super().__init__(properties={"value": IntegerAttr(value, INDEX)}, result_types=[INDEX])
+        # Programs are most of a module, and xDSL's declarative builder is slow.
+        Operation.__init__(self, properties={"value": _index_attr(value)}, result_types=[INDEX])
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.value.value.data}")
@@ -177,7 +187,7 @@ class ProgramOp(CheckedOp):
     traits = traits_def(Pure(), IsolatedFromAbove())
 
     def __init__(self, body: Region) -> None:
-        super().__init__(regions=[body], result_types=[ProgramType()])
+        Operation.__init__(self, regions=[body], result_types=[PROGRAM])
 
     @property
     def arguments(self) -> Sequence[SSAValue]:

@@ -3,17 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Literal, Self, TypeAlias, cast, get_args
 
-from xdsl.dialects.builtin import (
-    IndexType,
-    StringAttr,
-)
+from xdsl.dialects.builtin import IndexType, StringAttr
 from xdsl.ir import Block, SSAValue
-from xdsl.irdl import (
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -23,11 +15,7 @@ from ap_dialects.expr.indexing import exprs
 from ap_dialects.shape.dims import DimsAttr, Sizes
 from ap_dialects.shape.values import operand_symbols, resolved
 from ap_dialects.support.checked import CheckedOp
-from ap_dialects.support.syntax import (
-    parse_expr,
-    parse_exprs,
-    print_exprs,
-)
+from ap_dialects.support.syntax import parse_expr, parse_exprs, print_exprs
 from ap_dialects.support.text import text_attr, text_of
 
 Relation: TypeAlias = Literal["equals", "at_least", "broadcasts_with"]

@@ -4,19 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from xdsl.ir import Attribute, Data
-from xdsl.irdl import (
-    irdl_attr_definition,
-)
+from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ap_dialects.expr import Expr, Int
 from ap_dialects.expr.indexing import exprs
 from ap_dialects.support.locations import location_before
-from ap_dialects.support.syntax import (
-    format_exprs,
-    parse_exprs,
-)
+from ap_dialects.support.syntax import format_exprs, parse_exprs
 
 Sizes: TypeAlias = tuple[Expr, ...]
 

@@ -5,21 +5,9 @@ import re
 from collections.abc import Collection
 from typing import NoReturn, Self, get_args
 
-from xdsl.dialects.builtin import (
-    FunctionType,
-    IntAttr,
-    ModuleOp,
-    StringAttr,
-    TensorType,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import FunctionType, IntAttr, ModuleOp, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Operation
-from xdsl.irdl import (
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-    traits_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, OpTrait, SymbolOpInterface
@@ -32,10 +20,7 @@ from ap_dialects.ranges import least_value
 from ap_dialects.shape.dims import DimsAttr, fits
 from ap_dialects.support.checked import CheckedOp
 from ap_dialects.support.locations import place
-from ap_dialects.support.syntax import (
-    constant_named,
-    parse_expr,
-)
+from ap_dialects.support.syntax import constant_named, parse_expr
 
 _DIMENSION = re.compile(rf"[{Role.SIZE.value}{Role.INTEGER.value}](0|[1-9]\d*)")
 _LIKE_A_DIMENSION = re.compile(rf"[{Role.SIZE.value}{Role.INTEGER.value}]\d+")

@@ -3,12 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Self, cast
 
-from xdsl.dialects.builtin import (
-    IndexType,
-    IntAttr,
-    TensorType,
-)
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import IndexType, IntAttr, TensorType
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -33,6 +29,8 @@ from ap_dialects.support.syntax import (
     parse_value,
     print_exprs,
 )
+
+_INDEX = IndexType()
 
 
 @irdl_op_definition
@@ -82,7 +80,7 @@ class DimOp(CheckedOp):
 
     def __init__(self, tensor: SSAValue, axis: int) -> None:
         properties = {"axis": IntAttr(axis)}
-        super().__init__(operands=[tensor], properties=properties, result_types=[IndexType()])
+        super().__init__(operands=[tensor], properties=properties, result_types=[_INDEX])
 
     def verify_(self) -> None:
         if not 0 <= self.axis.data < _rank(self.tensor):
@@ -112,7 +110,7 @@ class SizeOp(CheckedOp):
     traits = traits_def(Pure())
 
     def __init__(self, value: Expr) -> None:
-        super().__init__(properties={"value": DimsAttr((value,))}, result_types=[IndexType()])
+        Operation.__init__(self, properties={"value": DimsAttr((value,))}, result_types=[_INDEX])
 
     def verify_(self) -> None:
         if len(self.value.data) != 1:

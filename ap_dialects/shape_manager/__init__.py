@@ -9,17 +9,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ap_dialects.errors import Unsupported, blamed_on
-from ap_dialects.expr import (
-    Atom,
-    Expr,
-    Role,
-    apply,
-    broadcast,
-    expr,
-    maximum,
-    symbol,
-    varies,
-)
+from ap_dialects.expr import Atom, Expr, Role, apply, broadcast, expr, maximum, symbol, varies
 from ap_dialects.expr.equalities import cancel
 from ap_dialects.expr.indexing import Shape
 from ap_dialects.program import main_of

@@ -4,22 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.expr import (
-    Atom,
-    Expr,
-    Int,
-    apply,
-    divide_exactly,
-    expr,
-    symbol,
-    varies,
-)
+from ap_dialects.expr import Atom, Expr, Int, apply, divide_exactly, expr, symbol, varies
 from ap_dialects.expr.equalities import Equalities, cancel
 from ap_dialects.ranges import FixedRanges
-from ap_dialects.shape import (
-    Condition,
-    dimension_number,
-)
+from ap_dialects.shape import Condition, dimension_number
 
 _WORDING = {"equals": "equal", "at_least": "be at least", "broadcasts_with": "broadcast with"}
 

@@ -1,16 +1,16 @@
 """When a size is so long that it should get a symbol of its own."""
 
+from functools import lru_cache
 from itertools import islice
 
-from ap_dialects.expr import (
-    Expr,
-)
+from ap_dialects.expr import CACHE_SIZE, Expr
 
 MAX_ATOMS = 24
 MAX_NESTING = 6
 """A longer or a deeper size gets a symbol too. Some chains double their sizes with each op."""
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def is_long(size: Expr, slack: int = 1) -> bool:
     if not size.symbols:
         return False

@@ -42,7 +42,8 @@ class Scope:
     """The names that it has looked for outside."""
 
     def inner(self) -> "Scope":
-        return Scope(block := Block(), self.inference.within(block), self)
+        block = Block()
+        return Scope(block, self.inference.within(block), self)
 
     def peek(self, name: str) -> Variable | None:
         """What `find` gives, but this does not count as reading it."""
@@ -93,7 +94,8 @@ class MappingContext:
 
     @contextmanager
     def inside(self, scope: Scope) -> Generator[Scope]:
-        before, self.scope = (self.scope, self._label), scope
+        before = self.scope, self._label
+        self.scope = scope
         yield scope
         self.scope, self._label = before
 
@@ -111,7 +113,7 @@ class MappingContext:
         if is_again and not inplace:
             raise InvalidProgram(f"{self._label} assigns '{name}', which already has a value")
         if isinstance(value, SSAValue) and self.scope is self._main:
-            self.record[name + INPLACE_SUFFIX * is_again] = value
+            self.record[name + INPLACE_SUFFIX if is_again else name] = value
         self.scope.variables[name] = value
 
     def variable(self, name: str) -> Variable | None:
@@ -133,7 +135,8 @@ class MappingContext:
 
     def lookup(self, name: str) -> SSAValue:
         """The latest value of a variable that is a tensor."""
-        if isinstance(variable := self.assigned(name), Maybe):
+        variable = self.assigned(name)
+        if isinstance(variable, Maybe):
             self.check(
                 variable.is_set,
                 f"{self._label}, which reads '{name}' that only some branches assign,",
@@ -187,15 +190,16 @@ class MappingContext:
         self, kind: type[PaddleOp], arguments: Sequence[Argument], attributes: Mapping[str, Any]
     ) -> list[SSAValue]:
         """Add an op. Its decomposition gives the types of its results."""
-        defaults, location = kind.SIGNATURE.defaults, named_location(self._label)
+        defaults = kind.SIGNATURE.defaults
+        location = named_location(self._label)
         with blamed_on(self._label):
             settings = {k: coerce(k, attributes.get(k, v), v) for k, v in defaults.items()}
-        found: list[Expr] = []
-        stand_ins = self.scope.inference.infer(kind, arguments, settings, location, found)
+        symbols: list[Expr] = []
+        stand_ins = self.scope.inference.infer(kind, arguments, settings, location, symbols)
         if stand_ins is None:
             raise Unsupported(f"{self._label}: {kind.name} has no general decomposition")
         op = kind.make(arguments, settings, [value.type for value in stand_ins])
-        op.found = found
+        op.found = symbols
         self.scope.inference.adopt(self.add(op).results, stand_ins)
         return list(op.results)
 

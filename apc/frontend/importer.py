@@ -66,7 +66,8 @@ def _read(graph: Path, data: bytes) -> SourceProgram:
             f"{sign}, so it is a training program, and those are not supported; "
             "export a model with paddle.jit.save"
         )
-    if (count := sum(1 for _ in every_op(program.ops))) > MAX_OPS:
+    count = sum(1 for _ in every_op(program.ops))
+    if count > MAX_OPS:
         raise Unsupported(f"it has {count} ops, and the limit is {MAX_OPS}")
     return program
 

@@ -47,10 +47,8 @@ class Mapper:
             if name in context.program.weights
         }
         made = self.function(context, op)
-        results, names = (
-            [made] if isinstance(made, Variable) else made,
-            op.outputs.get(self.output, []),
-        )
+        results = [made] if isinstance(made, Variable) else made
+        names = op.outputs.get(self.output, [])
         if len(names) != len(results):
             raise InvalidProgram(f"{op.label} has {len(names)} outputs for {len(results)} results")
         for name, result in zip(names, results, strict=True):

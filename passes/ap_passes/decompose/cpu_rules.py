@@ -20,7 +20,8 @@ def separated_pool(x: Tensor, kernel_size: Tensor, **settings: Any) -> Tensor:
     plain = {"pooling_type": "max", "strides": (1, 1), "padding_algorithm": "EXPLICIT"}
     plain |= dict.fromkeys(("ceil_mode", "global_pooling", "adaptive"), False)
     is_plain = all(settings[name] == value for name, value in plain.items())
-    pads, sizes = settings["paddings"], [size.static or 0 for size in kernel_size.sizes()]
+    pads = settings["paddings"]
+    sizes = [size.static or 0 for size in kernel_size.sizes()]
     if not is_plain or len(pads) != 2 or min(pads) < 1 or min(sizes) < SMALLEST_SEPARATED:
         return pool(x, kernel_size, **settings)
     height, width = sizes

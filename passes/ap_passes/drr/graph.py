@@ -31,13 +31,15 @@ class Graph:
     def describe(source: Describe, result: Describe | None) -> "Graph":
         o, t = Ops(), Values()
         source(o, t)
-        matched, before = _nodes(o, (), ("native", "packed")), dict(vars(t))
+        matched = _nodes(o, (), ("native", "packed"))
+        before = dict(vars(t))
         if shared := before.keys() & vars(o).keys():
             raise MalformedRule(f"{min(shared)} names both an op and a value")
         names: dict[str, Op | Value] = {**vars(o), **before}
         if result is not None:
             result(o, t)
-        replaced = {old: new for name, old in before.items() if (new := vars(t)[name]) is not old}
+        after = vars(t)
+        replaced = {old: after[name] for name, old in before.items() if after[name] is not old}
         graph = Graph(matched, _nodes(o, matched, ("built",)), replaced, names, *_plan(matched))
         for node in matched:
             _check_attributes(node)
@@ -59,21 +61,30 @@ class Graph:
 
         def lines() -> Iterator[str]:
             for item, name in ids.items():
-                is_op = isinstance(item, Op)
-                style = [f'label="{item.debug_id}"', *["shape=box"] * is_op]
-                style += ["peripheries=2"] * (item.kind == "packed" if is_op else item.packed)
-                style += ["style=dashed"] * (is_op and item.optional)
-                style += ["color=blue"] * ((item if is_op else item.producer) in self.result)
-                yield f"{name} [{', '.join(style)}]"
+                yield f"{name} [{', '.join(self._style(item))}]"
             for node in nodes:
+                is_ordered = node.kind != "packed" and not node.commutes
                 for number, value in enumerate(node.inputs):
-                    is_ordered = node.kind != "packed" and not node.commutes
-                    yield f"{ids[value]} -> {ids[node]}" + f" [label={number}]" * is_ordered
+                    edge = f"{ids[value]} -> {ids[node]}"
+                    yield f"{edge} [label={number}]" if is_ordered else edge
                 yield from (f"{ids[node]} -> {ids[value]}" for value in node.outputs)
             for old, new in self.replaced.items():
                 yield f'{ids[new]} -> {ids[old]} [label="replaces", style=dotted]'
 
         return "\n  ".join([f'digraph "{title}" {{', *lines()]) + "\n}\n"
+
+    def _style(self, item: Op | Value) -> Iterator[str]:
+        is_op = isinstance(item, Op)
+        yield f'label="{item.debug_id}"'
+        if is_op:
+            yield "shape=box"
+        is_packed = item.kind == "packed" if is_op else item.packed
+        if is_packed:
+            yield "peripheries=2"
+        if is_op and item.optional:
+            yield "style=dashed"
+        if (item if is_op else item.producer) in self.result:
+            yield "color=blue"
 
     def _check_result(self) -> None:
         if not self.replaced:
@@ -88,16 +99,20 @@ class Graph:
 
 def _nodes(o: Ops, earlier: Sequence[Op], kinds: tuple[str, ...]) -> list[Op]:
     nodes: list[Op] = [node for node in vars(o).values() if node not in earlier]
-    for node in (node for node in nodes if node.kind not in kinds):
-        raise MalformedRule(f"the op {node.name} must be {' or '.join(kinds)} here")
+    for node in nodes:
+        if node.kind not in kinds:
+            raise MalformedRule(f"the op {node.name} must be {' or '.join(kinds)} here")
     return sorted(nodes, key=lambda node: node.number)
 
 
 def _check_attributes(node: Op) -> None:
-    for kind in node.classes if node.attributes else ():
+    if not node.attributes:
+        return
+    for kind in node.classes:
         settings = kind.SIGNATURE.defaults if issubclass(kind, PaddleOp) else ()
-        for name in (n for n in node.attributes if n not in settings and not hasattr(kind, n)):
-            raise MalformedRule(f"{node.debug_id} has no attribute {name}")
+        for name in node.attributes:
+            if name not in settings and not hasattr(kind, name):
+                raise MalformedRule(f"{node.debug_id} has no attribute {name}")
 
 
 def _plan(nodes: Sequence[Op]) -> tuple[Op, list[Step]]:
@@ -105,20 +120,26 @@ def _plan(nodes: Sequence[Op]) -> tuple[Op, list[Step]]:
     root = next((node for node in nodes if node.kind == "native"), None)
     if root is None:
         raise MalformedRule("a source pattern needs a native op")
-    steps, found, bound = list[Step](), [root], {*root.inputs, *root.outputs}
+    steps: list[Step] = []
+    reached = [root]
+    bound = {*root.inputs, *root.outputs}
+
+    def unreached() -> list[Op]:
+        return [node for node in nodes if node not in reached]
 
     def ways() -> Iterator[Step]:
-        for node in (node for node in nodes if node not in found):
-            inputs = sorted(node.inputs, key=lambda value: value.producer not in found)
-            for value in (*(node.outputs if node.kind == "native" else ()), *inputs):
-                if value in bound and (not value.packed or value.producer in found):
+        for node in unreached():
+            outputs = node.outputs if node.kind == "native" else []
+            inputs = sorted(node.inputs, key=lambda value: value.producer not in reached)
+            for value in outputs + inputs:
+                if value in bound and (not value.packed or value.producer in reached):
                     yield Step(node, value)
 
     while step := next(ways(), None):
         steps.append(step)
-        found.append(step.node)
+        reached.append(step.node)
         bound.update(step.node.outputs, step.node.inputs if step.node.kind == "native" else ())
-    for node in (node for node in nodes if node not in found):
+    for node in unreached():
         is_operand = node.kind == "packed" and all(value.packed for value in node.inputs)
         if not (is_operand and node.output in bound):
             raise MalformedRule(f"{node.debug_id} is not connected to {root.debug_id}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -36,7 +37,9 @@ class _Binding:
             actual = settings[name] if name in settings else getattr(op, name)
             if not (wanted(actual) if callable(wanted) else actual == wanted):
                 raise Mismatch(node.debug_id, f"{name} is {actual!r}")
-        operands = list(op.operands)[:: -1 if swap else 1]
+        operands = list(op.operands)
+        if swap:
+            operands.reverse()
         plain = sum(not value.packed for value in node.inputs)
         if len(operands) < plain or len(operands) > plain == len(node.inputs):
             raise Mismatch(node.debug_id, f"the op has {len(operands)} operands")
@@ -78,12 +81,14 @@ class _Binding:
         if through.producer and through.producer.kind == "packed" and not value.has_one_use():
             raise Mismatch(edge_id(through, node), "the value has other uses")
         taken = {op for ops in self.ops.values() for op in ops}
-        if not (users := {use.operation for use in value.uses} - taken):
+        users = {use.operation for use in value.uses} - taken
+        if not users:
             raise Mismatch(edge_id(through, node), "nothing else uses the value")
         return sorted(users, key=order)
 
     def single(self, node: Value) -> SSAValue:
-        if len(values := self.values[node]) != 1:
+        values = self.values[node]
+        if len(values) != 1:
             raise Mismatch(node.debug_id, f"{len(values)} values leave its producer, not one")
         return values[0]
 
@@ -93,7 +98,8 @@ class Match:
     a value, or a list of values for a packed value."""
 
     def __init__(self, graph: Graph, binding: _Binding, order: Order) -> None:
-        self._graph, self._order = graph, order
+        self._graph = graph
+        self._order = order
         self.ops = {node: binding.ops.get(node, []) for node in graph.source}
         self.values = dict(binding.values)
         self.core = sorted((op for ops in self.ops.values() for op in ops), key=order)
@@ -102,7 +108,8 @@ class Match:
         self.escaping: list[SSAValue] = []
         for result in (result for op in self.core for result in op.results):
             outside = [use.operation for use in result.uses if use.operation not in inside]
-            self.escaping += [result] if outside else []
+            if outside:
+                self.escaping.append(result)
             # The rewrite goes where the match ends, so a user before that could make a cycle.
             if any(order(user) < order(self.core[-1]) for user in outside):
                 raise Mismatch(
@@ -116,11 +123,8 @@ class Match:
             return self.ops[node][0] if node.kind == "native" else self.ops[node]
         if node is None:
             raise AttributeError(f"the pattern has no node {name}")
-        return (
-            self.values[node]
-            if node.packed or len(self.values[node]) != 1
-            else self.values[node][0]
-        )
+        values = self.values[node]
+        return values if node.packed or len(values) != 1 else values[0]
 
     @property
     def matched(self) -> list[Operation]:
@@ -172,17 +176,21 @@ def find(graph: Graph, root: Operation, order: Order, check: Callable[[Match], N
     def natives(
         binding: _Binding, node: Op, ops: Sequence[Operation], depth: int
     ) -> Iterator[_Binding]:
-        for op in (op for op in ops if op.parent is root.parent):
-            for swap in range(1 + node.commutes):
+        swaps = (False, True) if node.commutes else (False,)
+        for op in ops:
+            if op.parent is not root.parent:
+                continue
+            for swap in swaps:
                 try:
-                    yield binding.with_native(node, op, bool(swap))
+                    yield binding.with_native(node, op, swap)
                 except Mismatch as miss:
                     misses.append((depth, miss))
 
     def search(binding: _Binding, depth: int) -> Iterator[Match]:
         try:
             if depth == len(graph.steps):
-                check(match := Match(graph, binding, order))
+                match = Match(graph, binding, order)
+                check(match)
                 yield match
                 return
             node, through = step = graph.steps[depth]
@@ -200,4 +208,5 @@ def find(graph: Graph, root: Operation, order: Order, check: Callable[[Match], N
         for match in search(start, 0):
             return match
     elsewhere = (-1, Mismatch(graph.root.debug_id, "the other ops are in another block"))
-    raise max(misses, key=lambda miss: miss[0], default=elsewhere)[1]
+    _, furthest = max(misses, key=itemgetter(0), default=elsewhere)
+    raise furthest

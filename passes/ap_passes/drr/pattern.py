@@ -76,14 +76,16 @@ class Op:
     def debug_id(self) -> str:
         kinds = {"native": self.classes, "built": [self.builder]}.get(self.kind or "", ())
         names = [vars(kind).get("name") or kind.__name__ for kind in kinds]
-        return f"{'opt-' * self.optional}{'|'.join(names) or 'packed'}[{self.name}]"
+        prefix = "opt-" if self.optional else ""
+        return f"{prefix}{'|'.join(names) or 'packed'}[{self.name}]"
 
     def native(self, op_class: OpClass, /, *inputs: Value, **attributes: Any) -> Value:
         """One op of a class, with its operands in order. An attribute must equal the value that is
         given for it, or satisfy the function."""
         if any(value.packed for value in inputs[:-1]):
             raise MalformedRule(f"only the last input of {self.name} may be packed")
-        self.op_class, self.attributes = op_class, attributes
+        self.op_class = op_class
+        self.attributes = attributes
         return self._define("native", inputs)
 
     def commutative(self, op_class: OpClass, a: Value, b: Value, /, **attributes: Any) -> Value:
@@ -101,7 +103,8 @@ class Op:
         what `downstream` admits, and back through the producers that `upstream` admits."""
         if sum(not value.packed for value in inputs) > 1:
             raise MalformedRule(f"the packed op {self.name} has more than one plain input")
-        self.downstream, self.upstream = downstream, upstream
+        self.downstream = downstream
+        self.upstream = upstream
         return self._define("packed", inputs)
 
     def optional_packed(
@@ -119,7 +122,8 @@ class Op:
     ) -> Value:
         """In a result pattern: `builder(*inputs, **attributes)`, where `builder` is usually an op
         class. An attribute that is a function is computed from the match."""
-        self.builder, self.attributes = builder, attributes
+        self.builder = builder
+        self.attributes = attributes
         return self._define("built", inputs)
 
     def _define(self, kind: Kind, inputs: tuple[Any, ...]) -> Value:
@@ -127,7 +131,9 @@ class Op:
             raise MalformedRule(f"the op {self.name} is defined twice")
         if not all(isinstance(value, Value) for value in inputs):
             raise MalformedRule(f"an input of {self.name} is not a value of the pattern")
-        self.kind, self.inputs, self.output.producer = kind, inputs, self
+        self.kind = kind
+        self.inputs = inputs
+        self.output.producer = self
         self.number = next(_DEFINITIONS)
         return self.output
 

@@ -9,20 +9,20 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import product
-from ap_dialects.expr.indexing import ranges_of, stays_light, weight
+from ap_dialects.expr.indexing import is_coordinate, ranges_of, stays_light, weight
 from ap_dialects.tensors import shape_of
 
 MAX_OPS = 80
 """In each direction. It bounds the size of a kernel and the depth of what reads one."""
 MAX_RECOMPUTATIONS = 4
+_TRIVIAL = (ap.ElementwiseOp, ap.ViewOp, ap.ConcatOp, ap.GatherOp, ap.SplatOp, ap.IotaOp)
 
 Upstream: TypeAlias = Callable[[Operation], bool]
 
 
 def is_trivial(op: Operation) -> bool:
     """Whether each element of the result is a function of a few elements of the operands."""
-    kinds = ap.ElementwiseOp | ap.ViewOp | ap.ConcatOp | ap.GatherOp | ap.SplatOp | ap.IotaOp
-    return isinstance(op, kinds)
+    return isinstance(op, _TRIVIAL)
 
 
 def _index_weight(op: Operation) -> int:
@@ -87,15 +87,17 @@ def grow_downstream(policy: Downstream, order: Order) -> list[Operation]:
     after the whole region, which can then be replaced in one place without making a cycle."""
     members: list[Operation] = []
     waiting: list[tuple[float, int, Operation]] = []
-    seen, value = set[Operation](), policy.start
+    seen = set[Operation]()
+    value = policy.start
     chains = _Chains()
     while len(members) < MAX_OPS:
         for user in {use.operation for use in value.uses} - seen:
             seen.add(user)
             heapq.heappush(waiting, (order(user), id(user), user))
-        if not waiting or not policy.admits(op := heapq.heappop(waiting)[2]):
+        if not waiting:
             break
-        if not chains.extend(op):
+        *_, op = heapq.heappop(waiting)
+        if not policy.admits(op) or not chains.extend(op):
             break
         members.append(op)
         value = op.results[0]
@@ -132,7 +134,7 @@ def _may_be_same(view: ap.ViewOp) -> bool:
     """A view that only broadcasts if a size turns out to be 1."""
     atoms = [atom for part in view.index for atom in part.atoms()]
     wide = sum(size != 1 for size in view.shape)
-    used = {atom for atom in atoms if atom.kind == "symbol" and atom.startswith("i")}
+    used = {atom for atom in atoms if atom.kind == "symbol" and is_coordinate(atom)}
     return len(used) == wide and not any(
         atom.kind in ("floordiv", "mod") and not atom.symbols.isdisjoint(used) for atom in atoms
     )
@@ -141,12 +143,9 @@ def _may_be_same(view: ap.ViewOp) -> bool:
 def _is_cheaply_generated(op: Operation | Block, depth: int = 6) -> bool:
     if isinstance(op, ap.SplatOp | ap.IotaOp):
         return True
-    cheap = isinstance(op, ap.ElementwiseOp) and not op.IS_COSTLY
-    return (
-        cheap
-        and depth > 0
-        and all(_is_cheaply_generated(v.owner, depth - 1) for v in getattr(op, "operands", ()))
-    )
+    if not isinstance(op, ap.ElementwiseOp) or op.IS_COSTLY or depth == 0:
+        return False
+    return all(_is_cheaply_generated(operand.owner, depth - 1) for operand in op.operands)
 
 
 def _is_view(op: Operation) -> bool:
@@ -165,7 +164,8 @@ def grow_upstream(
     moved = set(inside)
 
     def demand(value: SSAValue, source: _Demand) -> None:
-        if isinstance(op := value.owner, Operation) and op not in inside:
+        op = value.owner
+        if isinstance(op, Operation) and op not in inside:
             if op not in demands:
                 demands[op] = _Demand(source.owner)
                 heapq.heappush(waiting, (-order(op), id(op), op))
@@ -181,7 +181,7 @@ def grow_upstream(
     for value, owner, policy in reads:
         demand(value, _Demand(owner, {policy}, {()}, heaviest if value in read_in_chains else 1))
     while waiting:
-        op = heapq.heappop(waiting)[2]
+        *_, op = heapq.heappop(waiting)
         wanted = demands[op]
         shared = any(use.operation not in moved for use in op.results[0].uses)
         if len(joined) >= MAX_OPS or not all(admits(op) for admits in wanted.policies):
@@ -191,7 +191,8 @@ def grow_upstream(
             continue
         joined[op] = wanted.owner
         wanted.weight *= own
-        moved.update([] if shared else [op])
+        if not shared:
+            moved.add(op)
         if not isinstance(op, ap.ElementwiseOp):
             wanted.paths = {(*path, op) for path in wanted.paths}
         for operand in op.operands:

@@ -26,8 +26,9 @@ def check_replaceable(graph: Graph, match: Match) -> None:
     if not graph.replaced:
         return
     replaced = {value for node in graph.replaced for value in match.values[node]}
-    for value in (value for value in match.escaping if value not in replaced):
-        raise Mismatch(match.debug_id(value), "it is used outside the match, and not replaced")
+    for value in match.escaping:
+        if value not in replaced:
+            raise Mismatch(match.debug_id(value), "it is used outside the match, and not replaced")
     for op in match.matched:
         if not replaced.isdisjoint(op.operands):
             replaced.update(op.results)
@@ -37,10 +38,10 @@ def check_replaceable(graph: Graph, match: Match) -> None:
 
 
 def replace_match(graph: Graph, match: Match, order: Order, rewriter: PatternRewriter) -> None:
-    matched, values = match.matched, dict(match.values)
-    location = fused_location(
-        [op for op in matched if op.operands] or matched
-    )  # literals are shared
+    matched = match.matched
+    values = dict(match.values)
+    # A literal may be shared, so its location says nothing about the match.
+    location = fused_location([op for op in matched if op.operands] or matched)
 
     def insert(op: Operation) -> list[SSAValue]:
         op.location = location
@@ -98,10 +99,10 @@ def _build(
     arguments = _arguments(kind, operands)
     if types is None:
         settings = {**kind.SIGNATURE.defaults, **attributes}
-        found = Inference(ShapeManager()).infer(kind, arguments, settings, location)
-        if found is None:
+        inferred = Inference(ShapeManager()).infer(kind, arguments, settings, location)
+        if inferred is None:
             raise InvalidProgram(f"{node.debug_id} has no decomposition to give it a type")
-        types = [value.type for value in found]
+        types = [value.type for value in inferred]
     return kind.make(arguments, attributes, types)
 
 

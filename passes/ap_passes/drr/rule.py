@@ -53,7 +53,9 @@ class Rule(RewritePattern):
         self, order: Order | None = None, explain: Callable[[str], None] | None = None
     ) -> None:
         """Rules that run together share an `order`. `explain` is told of each attempt."""
-        self._order, self._explain, self._fuses = order or Order(), explain, self.fuses()
+        self._order = order or Order()
+        self._explain = explain
+        self._fuses = self.fuses()
 
     @classmethod
     def fuses(cls) -> bool:

@@ -30,7 +30,8 @@ class Epilogue(Downstream):
         self.rereads = 0
 
     def admits(self, op: Operation) -> bool:
-        self.rereads += self.rereads_row(op)
+        if self.rereads_row(op):
+            self.rereads += 1
         return self.rereads <= MAX_RECOMPUTATIONS and self.frames.follow(op)
 
     def rereads_row(self, op: Operation) -> bool:
@@ -57,7 +58,7 @@ class Epilogue(Downstream):
 
 
 class WithinRows(Epilogue):
-    """Arithmetic and reductions along the last axis of a product, such as a masked softmax."""
+    """Arithmetic and reductions along the last axis of a matmul, such as a masked softmax."""
 
     def __init__(self, start: SSAValue) -> None:
         super().__init__(start)

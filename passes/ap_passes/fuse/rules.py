@@ -22,9 +22,10 @@ class Attention(Rule):
 
     def constraint(self, match: Match) -> Verdict:
         batched = min(len(shape_of(match.k)), len(shape_of(match.v))) > 2
-        return require(batched, "a product with shared weights has a better schedule") or require(
-            any(isinstance(op, ap.ReduceOp) for op in match.softmax), "the rows are not normalised"
-        )
+        if not batched:
+            return "a matmul with shared weights has a better schedule"
+        normalises = any(isinstance(op, ap.ReduceOp) for op in match.softmax)
+        return require(normalises, "the rows are not normalised")
 
 
 class Reduction(Rule):
@@ -77,8 +78,8 @@ class Search(Rule):
     def source(self, o: Ops, t: Values) -> None:
         t.bounds = o.for_bounds.optional_packed(*t.tables, upstream=moves_only)
         t.keys = o.prologue.optional_packed(*t.inputs)
-        t.found = o.search.native(ap.SearchOp, t.bounds, t.keys)
-        t.results = o.epilogue.optional_packed(t.found, *t.extras, downstream=Epilogue)
+        t.positions = o.search.native(ap.SearchOp, t.bounds, t.keys)
+        t.results = o.epilogue.optional_packed(t.positions, *t.extras, downstream=Epilogue)
 
 
 class Scatter(Rule):

@@ -34,7 +34,7 @@ from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.support.anchor import Anchor
 from ap_dialects.support.locations import origin
 from ap_dialects.tensors import dtype_of, shape_of, tensor_type
-from ap_passes.indices.frames import Frames
+from ap_passes.indices.frames import Frame, Frames
 from ap_passes.support.rewriting import rewrite
 
 _Shorten: TypeAlias = Callable[[Expr], Expr]
@@ -77,7 +77,8 @@ class _Derivation:
     def __init__(self, fusion: ap.FusionOp, stepwise: bool, shorten: _Shorten) -> None:
         old = fusion.body.block
         self.shorten = shorten
-        self.block, self.stepwise = Block(arg_types=old.arg_types), stepwise
+        self.stepwise = stepwise
+        self.block = Block(arg_types=old.arg_types)
         self.in_memory: dict[SSAValue, SSAValue] = dict(zip(old.args, self.block.args, strict=True))
         self.computed: dict[tuple[SSAValue, Index, Shape], SSAValue] = {}
         self.programs: dict[tuple[Expr, Shape], SSAValue] = {}
@@ -109,14 +110,17 @@ class _Derivation:
 
     def store(self, value: SSAValue, fusion: ap.FusionOp) -> SSAValue:
         shape = shape_of(value)
-        space, index = shape, identity(shape)
-        if self.frames is not None:
-            space, index, _ = self.frames.frames.get(value, (shape, None, False))
+        if self.frames is None:
+            space = shape
+            index = identity(shape)
+        else:
+            space, index, _ = self.frames.frames.get(value, Frame(shape, None, aligned=False))
         if index is None:
             raise Unsupported(
                 f"{origin(fusion)}: a result does not follow from the fusion's anchor"
             )
-        computed = self.element(value, place := _Place.at(space, index))
+        place = _Place.at(space, index)
+        computed = self.element(value, place)
         return self.add(ap.StoreOp(self.program(place, shape), computed, shape))
 
     def element(self, value: SSAValue, place: _Place) -> SSAValue:
@@ -127,7 +131,9 @@ class _Derivation:
         return self.computed[key]
 
     def _element(self, value: SSAValue, place: _Place) -> SSAValue:
-        op, shape, (space, index, _) = value.owner, shape_of(value), place
+        op = value.owner
+        shape = shape_of(value)
+        space, index, _ = place
         if 0 in shape:
             return self.add(ap.SplatOp(0, space, dtype_of(value)))
         if value in self.in_memory:
@@ -151,12 +157,13 @@ class _Derivation:
     def _behind(self, view: ap.ViewOp, place: _Place) -> _Place:
         """A view that was followed from the anchor leads exactly back to where it came from."""
         frames = self.frames.frames if self.frames else {}
-        if frames.get(view.result) == (place.space, place.element, False):
+        if frames.get(view.result) == Frame(place.space, place.element, aligned=False):
             return _Place.at(place.space, frames[view.source].element or ())
         return place.through(view.index)
 
     def _parts(self, concat: ap.ConcatOp) -> list[_Part]:
-        parts, start = list[_Part](), expr(0)
+        parts: list[_Part] = []
+        start = expr(0)
         for value in concat.parts:
             parts.append(_Part(value, self.shorten(start)))
             start = parts[-1].start + shape_of(value)[concat.axis]
@@ -177,13 +184,16 @@ class _Derivation:
         return self.add(ap.ChooseOp(self.program(beyond, None), below, above))
 
     def _gather(self, op: ap.GatherOp, place: _Place) -> SSAValue:
-        end, limit = op.axis + len(shape_of(op.positions)), shape_of(op.source)[op.axis]
+        end = op.axis + len(shape_of(op.positions))
+        limit = shape_of(op.source)[op.axis]
         positions = self.element(op.positions, place.along(slice(op.axis, end)))
-        source, (space, index, _) = op.source, place
+        source = op.source
+        space, index, _ = place
         position = coordinates(len(space) + 1)[-1]
         place = _Place.at((*space, limit), (*index[: op.axis], position, *index[end:]))
-        while isinstance(view := source.owner, ap.ViewOp):
-            source, place = view.source, place.through(view.index)
+        while isinstance(source.owner, ap.ViewOp):
+            place = place.through(source.owner.index)
+            source = source.owner.source
         load = ap.LoadOp.create(
             operands=[self.program(place, shape_of(source)), self.in_memory[source], positions],
             result_types=[tensor_type(space, op.dtype)],
@@ -194,11 +204,13 @@ class _Derivation:
 
 
 def _frames_of(fusion: ap.FusionOp) -> Frames | None:
-    """The results follow the last product or window, or else the first reduction."""
-    if not (anchors := fusion.anchors):
+    """The results follow the last matmul, convolution or window, or else the first reduction."""
+    anchors = fusion.anchors
+    if not anchors:
         return None
     anchor = next((a for a in reversed(anchors) if not isinstance(a, ap.ReduceOp)), anchors[0])
-    frames, op = Frames.after(anchor), anchor.next_op
+    frames = Frames.after(anchor)
+    op = anchor.next_op
     while op is not None:
         frames.follow(op)
         op = op.next_op
@@ -208,7 +220,8 @@ def _frames_of(fusion: ap.FusionOp) -> Frames | None:
 def derived(fusion: ap.FusionOp, stepwise: bool = False, shorten: _Shorten = expr) -> ap.FusionOp:
     """`shorten` may give a symbol for where a part of a long concat starts."""
     result = ap.FusionOp(fusion.inputs, Region(_Derivation(fusion, stepwise, shorten).block))
-    result.location, result.properties = fusion.location, fusion.properties
+    result.location = fusion.location
+    result.properties = fusion.properties
     return result
 
 

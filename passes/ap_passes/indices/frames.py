@@ -24,7 +24,8 @@ class Frames:
     axes, those include anything that stays within one row, further reductions too."""
 
     def __init__(self, value: SSAValue, domain: Shape, reduced: tuple[int, ...] = ()) -> None:
-        self.domain, self.reduced = domain, reduced
+        self.domain = domain
+        self.reduced = reduced
         self.frames = {value: self._aligned(shape_of(value))}
 
     @staticmethod
@@ -35,7 +36,9 @@ class Frames:
 
     def follow(self, op: Operation) -> bool:
         """Track an op that uses tracked values; False if the kernel cannot compute it."""
-        if len(op.operands) > 3 and not (isinstance(op, ap.ConcatOp) and op.axis in self.reduced):
+        if len(op.operands) > ap.SelectOp.ARITY and not (
+            isinstance(op, ap.ConcatOp) and op.axis in self.reduced
+        ):
             return False  # without a look at the operands, of which a return can have thousands
         frame = self._frame_of(op, [self.frames[v] for v in op.operands if v in self.frames])
         if frame is not None:
@@ -48,12 +51,14 @@ class Frames:
 
     def _aligned(self, shape: Shape) -> Frame:
         is_row = all(shape[axis] == 1 for axis in self.reduced)
-        return Frame(shape, identity(shape) if is_row or shape == self.domain else None, True)
+        element = identity(shape) if is_row or shape == self.domain else None
+        return Frame(shape, element, aligned=True)
 
     def _frame_of(self, op: Operation, sources: list[Frame]) -> Frame | None:
         if not sources:
             return None
-        first, aligned = sources[0], all(source.aligned for source in sources)
+        first = sources[0]
+        aligned = all(source.aligned for source in sources)
         if isinstance(op, ap.ElementwiseOp):
             return first if len(set(sources)) == 1 else None
         if isinstance(op, ap.ConcatOp):
@@ -65,9 +70,9 @@ class Frames:
             return None
         if aligned and self.reduced and self._stays_in_row(op):
             return self._aligned(op.shape)
-        if first.element is None or (inverse := op.inverse) is None:
+        if first.element is None or op.inverse is None:
             return None
-        return Frame(first.space, compose(inverse, first.element, first.space), False)
+        return Frame(first.space, compose(op.inverse, first.element, first.space), aligned=False)
 
     def _stays_in_row(self, view: ap.ViewOp) -> bool:
         own = identity(view.shape)

@@ -38,7 +38,9 @@ class _StepPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for program in [p for p in main_of(op).walk() if isinstance(p, index.ProgramOp)]:
-            if (space := _space(program)) is not None and (new := self.restate(program, space)):
+            space = _space(program)
+            new = None if space is None else self.restate(program, space)
+            if new is not None:
                 Rewriter.replace_op(program, new)
 
 

@@ -16,24 +16,29 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ap_dialects import ap
 from ap_dialects.ap.base import int_attr, ints_attr
-from ap_dialects.expr import Expr
+from ap_dialects.expr import CACHE_SIZE, Expr
 from ap_dialects.expr.evaluation import evaluate
 from ap_dialects.expr.indexing import Shape, axis_name, coordinates
 from ap_dialects.tensors import shape_of
+from ap_passes.simplify.control import LiteralOp
 from ap_passes.simplify.patterns import simplifications
 from ap_passes.support.cse import cse
 from ap_passes.support.estimates import TYPICAL_SIZE, typical
 from ap_passes.support.rewriting import emit, emit_view, rewrite
 
+_MAX_PROBES = 1024
 
-@lru_cache(maxsize=1024)
+
+@lru_cache(maxsize=CACHE_SIZE)
 def _steps(offset: Expr, shape: Shape) -> dict[int, int]:
     """For each axis that is not 1, the shortest move in memory that going along it makes."""
     origin: dict[str, object] = dict.fromkeys(offset.symbols, TYPICAL_SIZE)
     origin |= {axis_name(axis): 0 for axis in range(len(shape))}
     steps: dict[int, int] = {}
-    for axis in (axis for axis, size in enumerate(shape) if size != 1):
-        probes = np.arange(min(max(typical(shape[axis]), 1), 1024))
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        probes = np.arange(min(max(typical(size), 1), _MAX_PROBES))
         offsets = np.ravel(evaluate(offset, origin | {axis_name(axis): probes}))
         moves = np.abs(offsets - offsets[0])
         steps[axis] = int(moves[moves > 0].min()) if moves.any() else 0
@@ -43,9 +48,10 @@ def _steps(offset: Expr, shape: Shape) -> dict[int, int]:
 def _memory_order(value: SSAValue) -> list[int] | None:
     """The value's axes, outermost in memory first. None if it has no say: a constant, or a
     broadcast."""
-    shape, view = shape_of(value), value.owner
+    shape = shape_of(value)
+    view = value.owner
     source = view.source if isinstance(view, ap.ViewOp) else value
-    if isinstance(source.owner, ap.ConstantOp | ap.SplatOp | ap.IotaOp):
+    if isinstance(source.owner, LiteralOp):
         return None
     if not isinstance(view, ap.ViewOp):
         return list(range(len(shape)))
@@ -57,12 +63,14 @@ def _memory_order(value: SSAValue) -> list[int] | None:
     places = [axis for axis, size in enumerate(shape_of(source)) if size == 1]
     if len(shape_of(source)) != len(shape) or len(places) != len(units):
         places = units
-    unit_axes, wide_axes = iter(units), iter(sorted(steps, key=lambda axis: -steps[axis]))
+    unit_axes = iter(units)
+    wide_axes = iter(sorted(steps, key=lambda axis: -steps[axis]))
     return [next(unit_axes if place in places else wide_axes) for place in range(len(shape))]
 
 
 def _transposed(rewriter: PatternRewriter, value: SSAValue, order: list[int]) -> SSAValue:
-    own, shape = coordinates(len(order)), shape_of(value)
+    own = coordinates(len(order))
+    shape = shape_of(value)
     index = tuple(own[order.index(axis)] for axis in range(len(order)))
     return emit_view(rewriter, value, index, tuple(shape[axis] for axis in order))
 

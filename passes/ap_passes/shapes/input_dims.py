@@ -19,11 +19,13 @@ def apply_dims(main: FuncOp, shapes: ShapeManager, options: Iterable[str]) -> No
     named = {label: symbol(name) for name, label in shapes.names.items()}
     for option in options:
         name, equals, listed = option.rpartition("=")
-        origin, words = f"the option dims '{option}'", listed.replace(",", " ").split()
+        origin = f"the option dims '{option}'"
+        words = listed.replace(",", " ").split()
         with blamed_on(origin):
             if not equals or name not in inputs:
                 raise InvalidProgram(f"expected INPUT=SIZE,..., for one of {', '.join(inputs)}")
-            if len(words) != len(shape := shape_of(inputs[name])):
+            shape = shape_of(inputs[name])
+            if len(words) != len(shape):
                 raise InvalidProgram(f"the input has {len(shape)} axes: {format_shape(shape)}")
             for size, word in zip(shape, words, strict=True):
                 if word.isdecimal():

@@ -37,8 +37,9 @@ def fold_tie(op: ShapeOp, main: FuncOp, shapes: ShapeManager) -> None:
                 _tie(shapes, actual, declared, main, source)
     producers = {v.owner for v in op.dimensions if isinstance(v.owner, Operation)}
     Rewriter.erase_op(op)
-    for size in (size for size in producers if size.results[0].first_use is None):
-        Rewriter.erase_op(size)
+    for size in producers:
+        if size.results[0].first_use is None:
+            Rewriter.erase_op(size)
 
 
 def tie_to_type(value: SSAValue, inferred: SSAValue, main: FuncOp, shapes: ShapeManager) -> None:
@@ -46,7 +47,8 @@ def tie_to_type(value: SSAValue, inferred: SSAValue, main: FuncOp, shapes: Shape
     becomes a condition."""
     if value.type == inferred.type:
         return
-    source, stated = origin(cast(Operation, value.owner)), _stated(value)
+    source = origin(cast(Operation, value.owner))
+    stated = _stated(value)
     with blamed_on(f"{source} is declared as {value.type}, but gives {inferred.type}"):
         if dtype_of(value) != dtype_of(inferred):
             raise InvalidProgram("the element types differ")
@@ -76,13 +78,13 @@ def _is_restated(declared: Expr, actual: Expr, shapes: ShapeManager) -> bool:
 def given_symbols(main: FuncOp, shapes: ShapeManager) -> set[str]:
     """The symbols whose values a run knows: the inputs' sizes, and what is defined from them."""
     sizes = (shapes.root(size) for argument in main.args for size in shape_of(argument))
-    return {size.atom for size in sizes if size.atom in shapes.minimum and size.atom} | {
-        *shapes.definitions
-    }
+    inputs = {size.atom for size in sizes if size.atom and size.atom in shapes.minimum}
+    return {*inputs, *shapes.definitions}
 
 
 def _tie(shapes: ShapeManager, actual: Expr, declared: Expr, main: FuncOp, source: str) -> None:
-    name, root = shapes.root(declared).atom, shapes.root(actual)
+    name = shapes.root(declared).atom
+    root = shapes.root(actual)
     is_free = name in shapes.minimum and name not in given_symbols(main, shapes)
     if name and is_free and name not in root.symbols and root.atom not in shapes.minimum:
         shapes.bind(name, actual, source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -38,7 +39,7 @@ class Affine:
                 np.maximum(earlier, other.peak),
             )
 
-    @property
+    @cached_property
     def is_mild(self) -> bool:
         """Whether the ops only round as one step would: nothing is huge or vanishes, and no shift
         is mostly taken away again."""
@@ -47,8 +48,13 @@ class Affine:
         return bool(
             (largest == 0 or 1 / MAX_SCALE <= largest <= MAX_SCALE)
             and shift.max() <= MAX_SHIFT
-            and np.all(self.peak <= _MAX_CANCELLATION * np.maximum(shift, np.median(shift)))
+            and not self._cancels(shift)
         )
+
+    def _cancels(self, shift: Array) -> bool:
+        if np.all(self.peak <= _MAX_CANCELLATION * shift):
+            return False  # as is usual, and a median is slow
+        return not np.all(self.peak <= _MAX_CANCELLATION * np.maximum(shift, np.median(shift)))
 
 
 IDENTITY = Affine(np.ones(1), np.zeros(1))
@@ -56,7 +62,8 @@ IDENTITY = Affine(np.ones(1), np.zeros(1))
 
 def per_channel(value: SSAValue) -> Array | None:
     """A constant that varies along the last axis at most."""
-    op, shape = value.owner, shape_of(value)
+    op = value.owner
+    shape = shape_of(value)
     if isinstance(op, ap.SplatOp):
         return np.array([op.number], np.float64)
     if isinstance(op, ap.ViewOp) and op.offset == identity(shape)[-1]:
@@ -73,8 +80,10 @@ def affine_step(op: object) -> tuple[SSAValue, Affine] | None:
     if not isinstance(op, ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp) or not op.shape:
         return None
     x, other = op.operands
-    if (constant := per_channel(other)) is None and isinstance(op, ap.AddOp | ap.MulOp):
-        x, constant = other, per_channel(x)
+    constant = per_channel(other)
+    if constant is None and isinstance(op, ap.AddOp | ap.MulOp):
+        x, other = other, x
+        constant = per_channel(other)
     if constant is None:
         return None
     if isinstance(op, ap.AddOp | ap.SubOp):
@@ -87,8 +96,10 @@ def affine_step(op: object) -> tuple[SSAValue, Affine] | None:
 def chain_after(value: SSAValue) -> Affine:
     """The longest mild chain that is a value's only use."""
     chain = IDENTITY
-    while (step := affine_step(value.get_user_of_unique_use())) and step[0] is value:
-        if not (longer := chain.then(step[1])).is_mild:
+    while step := affine_step(value.get_user_of_unique_use()):
+        source, affine = step
+        longer = chain.then(affine)
+        if source is not value or not longer.is_mild:
             break
         chain = longer
         value = chain.ops[-1].results[0]
@@ -100,10 +111,11 @@ def chains_before(value: SSAValue) -> Iterator[tuple[SSAValue, Affine]]:
     chain = IDENTITY
     while chain.is_mild:
         yield value, chain
-        if not value.has_one_use() or (step := affine_step(value.owner)) is None:
+        step = affine_step(value.owner) if value.has_one_use() else None
+        if step is None:
             return
-        value = step[0]
-        chain = step[1].then(chain)
+        value, affine = step
+        chain = affine.then(chain)
 
 
 def _along_channels(rewriter: PatternRewriter, numbers: Array, like: ap.Primitive) -> SSAValue:

@@ -11,7 +11,7 @@ from ap_dialects import ap
 from ap_dialects.expr import expr
 from ap_dialects.expr.indexing import identity
 from ap_dialects.support.locations import fused_location
-from ap_dialects.tensors import Array, shape_of
+from ap_dialects.tensors import FLOAT32, Array, shape_of
 from ap_passes.simplify.affine import Affine, chains_before, shifted
 from ap_passes.simplify.rounding import layer_weights
 from ap_passes.support.exactness import looks_trained
@@ -43,7 +43,7 @@ class _Branch(NamedTuple):
     def own_weights(self) -> Array:
         weights = layer_weights(self.layer)
         assert weights is not None
-        return weights
+        return weights.read()
 
 
 def _branches(value: SSAValue) -> list[_Branch]:
@@ -71,10 +71,11 @@ def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
     if guest.layer is not None and guest.groups != host.groups:
         return None
     if not isinstance(host.layer, ap.ConvOp):
-        return (
-            [] if guest.source is host.source and not isinstance(guest.layer, ap.ConvOp) else None
-        )
-    source, strides, view = guest.source, [1] * len(host.layer.slides), guest.source.owner
+        is_alike = guest.source is host.source and not isinstance(guest.layer, ap.ConvOp)
+        return [] if is_alike else None
+    source = guest.source
+    view = source.owner
+    strides = [1] * len(host.layer.slides)
     if (
         source is not host.source
         and isinstance(view, ap.ViewOp)
@@ -83,9 +84,8 @@ def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
         strides = [slide.stride for slide in host.layer.slides]  # a pointwise layer with a stride
         steps = zip(identity(view.shape), [1, *strides, 1], strict=False)
         is_strided = view.index == tuple(i * step for i, step in steps)
-        source = (
-            view.source if is_strided and view.shape[-1] == shape_of(view.source)[-1] else source
-        )
+        if is_strided and view.shape[-1] == shape_of(view.source)[-1]:
+            source = view.source
     points = [ap.Slide(1, stride, 1, expr(0)) for stride in strides]
     slides = guest.layer.slides if isinstance(guest.layer, ap.ConvOp) else points
     if source is not host.source:
@@ -93,9 +93,10 @@ def _taps_within(guest: _Branch, host: _Branch) -> list[list[int]] | None:
     taps: list[list[int]] = []
     for own, wide in zip(slides, host.layer.slides, strict=True):
         places = {wide.position(0, tap): tap for tap in range(wide.size)}
-        taps.append([places.get(own.position(0, tap), -1) for tap in range(own.size)])
-        if own.stride != wide.stride or -1 in taps[-1]:
+        positions = [own.position(0, tap) for tap in range(own.size)]
+        if own.stride != wide.stride or any(position not in places for position in positions):
             return None
+        taps.append([places[position] for position in positions])
     return taps
 
 
@@ -104,16 +105,17 @@ class MergeBranches(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.AddOp, rewriter: PatternRewriter) -> None:
-        if op.dtype.name != "float32" or len(op.shape) < 2 or op.shape[-1].symbols:
+        if op.dtype != FLOAT32 or len(op.shape) < 2 or op.shape[-1].symbols:
             return
         left, right = map(_branches, op.operands)
         for host, guest in [pair for a in left for b in right for pair in ((a, b), (b, a))]:
-            if host.layer is None or (taps := _taps_within(guest, host)) is None:
+            if host.layer is None:
                 continue
-            if not _rounds_alike(guest, host):
+            taps = _taps_within(guest, host)
+            if taps is None or not _rounds_alike(guest, host):
                 continue
-            weights, extra = host.weights(host), guest.weights(host)
-            weights[np.ix_(*taps)] += extra
+            weights = host.weights(host)
+            weights[np.ix_(*taps)] += guest.weights(host)
             constant = emit(rewriter, ap.ConstantOp(weights.astype(op.dtype)))
             merged = host.layer.rebuilt([host.source, constant], op.shape)
             parts = [o for b in (host, guest) for o in (b.layer, *b.after.ops) if o is not None]

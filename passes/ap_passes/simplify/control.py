@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeAlias, cast
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -14,7 +14,8 @@ from ap_dialects.shape_manager.binding import sizes_of
 from ap_dialects.shape_manager.resizing import sizes_in
 from ap_dialects.tensors import shape_of
 
-_Literal = ap.ConstantOp | ap.SplatOp | ap.IotaOp
+LiteralOp: TypeAlias = ap.ConstantOp | ap.SplatOp | ap.IotaOp
+_MAY_FAIL = (ap.GatherOp, ap.FloorDivOp, ap.ScatterOp, ap.CheckIndexOp)
 
 
 class SinkLiterals(RewritePattern):
@@ -24,7 +25,7 @@ class SinkLiterals(RewritePattern):
     def match_and_rewrite(self, op: ap.ControlOp, rewriter: PatternRewriter) -> None:
         for block in op.blocks:
             for argument, value in op.captures(block):
-                if isinstance(value.owner, _Literal) and argument.first_use is not None:
+                if isinstance(value.owner, LiteralOp) and argument.first_use is not None:
                     copy = rewriter.insert(value.owner.clone(), InsertPoint.at_start(block))
                     rewriter.replace_all_uses_with(argument, copy.result)
 
@@ -42,12 +43,15 @@ def _needed_results(op: ap.ControlOp) -> set[int]:
     needed = {r.index for r in op.results if r.first_use is not None or _states_sizes(op, r.index)}
     if not isinstance(op, ap.LoopOp):
         return needed
-    block, seen = op.body.block, set[SSAValue]()
-    end, yielded = cast(Operation, block.last_op), op.yielded(block)
+    block = op.body.block
+    end = cast(Operation, block.last_op)
+    yielded = op.yielded(block)
+    seen = set[SSAValue]()
     pending = [*end.operands[: op.TESTS], *(yielded[number] for number in needed)]
     pending += [v for o in block.ops if isinstance(o, ap.FindOp | ap.ControlOp) for v in o.operands]
     while pending:
-        if (value := pending.pop()) not in seen:
+        value = pending.pop()
+        if value not in seen:
             seen.add(value)
             if isinstance(value.owner, Operation):
                 pending += value.owner.operands
@@ -64,12 +68,14 @@ class Prune(RewritePattern):
     def match_and_rewrite(self, op: ap.ControlOp, rewriter: PatternRewriter) -> None:
         results = sorted(_needed_results(op))
         is_read = [any(b.args[n].first_use for b in op.blocks) for n in range(len(op.inputs))]
-        inputs = results * (op.carried > 0)
+        inputs = list(results) if op.carried else []
         inputs += [n for n, read in enumerate(is_read) if read and n not in inputs]
         if len(results) == len(op.results) and len(inputs) == len(op.inputs):
             return
         for block in op.blocks:
-            end, yielded, old = cast(Operation, block.last_op), op.yielded(block), block.args
+            end = cast(Operation, block.last_op)
+            yielded = op.yielded(block)
+            old = block.args
             tests = end.operands[: len(end.operands) - len(yielded)]
             rewriter.replace(end, ap.YieldOp([*tests, *(yielded[n] for n in results)]))
             for n in inputs:  # one that is no longer carried feeds only dead ops
@@ -91,27 +97,23 @@ class Prune(RewritePattern):
 class HoistInvariants(RewritePattern):
     """Arithmetic that is the same in every step is done once, before the loop."""
 
-    found: Collection[str]
+    data_dependent: Collection[str]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.LoopOp, rewriter: PatternRewriter) -> None:
         block = op.body.block
-        local = set(self.found).difference(*(size.symbols for size in sizes_of(op.inputs)))
+        local = set(self.data_dependent).difference(*(size.symbols for size in sizes_of(op.inputs)))
         for left, relation, right in (condition.condition for condition in conditions_of(block)):
             symbols = left.symbols | right.symbols
             if local.isdisjoint(symbols) or (relation == "equals" and symbols - local):
                 return  # what was hoisted might rely on a condition that has not been checked
         outside: dict[SSAValue, SSAValue] = dict(op.captures(block))
-        invariant, computed = set(outside), list[SSAValue]()
+        invariant = set(outside)
+        computed: list[SSAValue] = []
         for inner in block.ops:
-            may_fail = isinstance(
-                inner, ap.GatherOp | ap.FloorDivOp | ap.ScatterOp | ap.CheckIndexOp
-            )
-            if (
-                not isinstance(inner, ap.Primitive)
-                or may_fail
-                or not invariant.issuperset(inner.operands)
-            ):
+            if not isinstance(inner, ap.Primitive) or isinstance(inner, _MAY_FAIL):
+                continue
+            if not invariant.issuperset(inner.operands):
                 continue
             if all(local.isdisjoint(size.symbols) for size in sizes_in(inner)):
                 invariant.add(inner.result)
@@ -137,9 +139,8 @@ def _is_handed_on(value: SSAValue) -> bool:
     owner = value.owner
     if isinstance(owner, ap.AppendOp | ap.ControlOp):
         return isinstance(owner.parent_op(), ap.ControlOp)
-    if not isinstance(value, BlockArgument) or not isinstance(
-        op := owner.parent_op(), ap.ControlOp
-    ):
+    op = owner.parent_op()
+    if not isinstance(value, BlockArgument) or not isinstance(op, ap.ControlOp):
         return False
     return value.index < op.carried or (
         isinstance(op, ap.IfOp) and _is_handed_on(op.inputs[value.index])
@@ -147,6 +148,8 @@ def _is_handed_on(value: SSAValue) -> bool:
 
 
 class AppendInPlace(RewritePattern):
+    """A concat that extends the state of a loop at its end becomes an `ap.append`."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ConcatOp, rewriter: PatternRewriter) -> None:
         head, *tails = op.parts
@@ -154,9 +157,10 @@ class AppendInPlace(RewritePattern):
         if is_at_end and op.shape[op.axis].symbols and _is_handed_on(head):
             for tail in tails:
                 appended = rewriter.insert(ap.AppendOp(head, tail, op.axis))
-                appended.location, head = op.location, appended.result
+                appended.location = op.location
+                head = appended.result
             rewriter.replace(op, [], [head])
 
 
-def control_simplifications(found: Collection[str]) -> list[RewritePattern]:
-    return [SinkLiterals(), Prune(), HoistInvariants(found), AppendInPlace()]
+def control_simplifications(data_dependent: Collection[str]) -> list[RewritePattern]:
+    return [SinkLiterals(), Prune(), HoistInvariants(data_dependent), AppendInPlace()]

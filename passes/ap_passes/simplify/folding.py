@@ -26,12 +26,13 @@ class FoldIntoWeights(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.MatmulOp | ap.ConvOp, rewriter: PatternRewriter) -> None:
-        if (weights := layer_weights(op)) is None:
+        if (original := layer_weights(op)) is None:
             return
         *_, (x, before) = (c for c in chains_before(op.operands[0]) if _may_enter(op, *c))
         after = chain_after(op.result)
         if not before.ops and len(after.ops) <= 1 and np.all(after.scale == 1):
             return
+        weights = original.read()
         if not looks_trained(weights):
             return
 
@@ -39,8 +40,10 @@ class FoldIntoWeights(RewritePattern):
         inputs, outputs = weights.shape[-2:]
 
         def by_weight(per_input: Array) -> Array:
-            """[input in its group, output] from a value for each input channel."""
+            """What broadcasts to [input in its group, output], from a value for each input."""
             grouped = np.broadcast_to(per_input, groups * inputs).reshape(groups, inputs)
+            if groups == 1:
+                return grouped.T
             return np.repeat(grouped.T, outputs // groups, axis=1)
 
         shift = after.shift
@@ -71,11 +74,12 @@ class CollapseChain(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.MulOp | ap.DivOp, rewriter: PatternRewriter) -> None:
-        if op.dtype.kind != "f" or (step := affine_step(op)) is None:
+        step = affine_step(op) if op.dtype.kind == "f" else None
+        if step is None:
             return
         source, first = step
         chain = first.then(chain_after(op.result))
-        needed = 1 + bool(chain.shift.any())
+        needed = 2 if chain.shift.any() else 1
         is_slow = len(chain.ops) > needed or isinstance(op, ap.DivOp)
         if is_slow and first.is_mild and chain.is_mild and carries_rounding(source):
             result = shifted(rewriter, scaled(rewriter, source, chain.scale, op), chain.shift, op)

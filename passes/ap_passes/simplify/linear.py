@@ -1,4 +1,4 @@
-"""Rewrites that use the linearity of a layer: a product with constant weights, plus a bias."""
+"""Rewrites that use the linearity of a layer: a matmul with constant weights, plus a bias."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,9 +18,13 @@ from ap_passes.simplify.affine import MAX_SHIFT, per_channel, shifted
 from ap_passes.simplify.branches import MergeBranches
 from ap_passes.simplify.folding import CollapseChain, FoldIntoWeights
 from ap_passes.simplify.patterns import DropNeutralOperand, SimplifyView
+from ap_passes.simplify.rounding import layer_weights
 from ap_passes.support.estimates import typical
 from ap_passes.support.exactness import looks_trained
 from ap_passes.support.rewriting import emit, rewrite
+
+_FEWEST_ROWS = 16
+"""For it to be worth running a layer again on their sum, where the rows are needed too."""
 
 
 class Layer(NamedTuple):
@@ -35,17 +39,15 @@ class Layer(NamedTuple):
 
 
 def _layer(value: SSAValue) -> Layer | None:
-    op, bias = value.owner, np.zeros(1)
+    op = value.owner
+    bias = np.zeros(1)
     if isinstance(op, ap.AddOp) and op.shape and op.operands[0].has_one_use():
-        op, bias = op.operands[0].owner, per_channel(op.operands[1])
-    if not isinstance(op, ap.MatmulOp) or bias is None or op.dtype.kind != "f":
+        bias = per_channel(op.operands[1])
+        op = op.operands[0].owner
+    if not isinstance(op, ap.MatmulOp) or bias is None:
         return None
-    weights = op.rhs.owner
-    return (
-        Layer(op, weights, bias)
-        if isinstance(weights, ap.ConstantOp) and len(weights.shape) == 2
-        else None
-    )
+    weights = layer_weights(op)
+    return None if weights is None else Layer(op, weights, bias)
 
 
 class ComposeLayers(RewritePattern):
@@ -56,7 +58,8 @@ class ComposeLayers(RewritePattern):
         first, second = _layer(op.lhs), _layer(op.result)
         if first is None or second is None or not op.lhs.has_one_use():
             return
-        (inputs, middle), outputs = map(int, first.weights.shape), int(op.shape[-1])
+        inputs, middle = map(int, first.weights.shape)
+        outputs = int(op.shape[-1])
         if inputs * outputs >= middle * (inputs + outputs):
             return
         if not (first.may_regroup and second.may_regroup):
@@ -75,14 +78,14 @@ class SumBeforeLayer(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ReduceOp, rewriter: PatternRewriter) -> None:
-        layer, shape = _layer(op.source), shape_of(op.source)
+        layer = _layer(op.source)
+        shape = shape_of(op.source)
         if layer is None or op.combiner != "add" or len(shape) - 1 in op.axes:
             return
-        count, (inputs, outputs) = (
-            product(shape[axis] for axis in op.axes),
-            map(int, layer.weights.shape),
-        )
-        if op.source.has_more_than_one_use() and (inputs >= outputs or typical(count) < 16):
+        count = product(shape[axis] for axis in op.axes)
+        inputs, outputs = map(int, layer.weights.shape)
+        saves_much = inputs < outputs and typical(count) >= _FEWEST_ROWS
+        if op.source.has_more_than_one_use() and not saves_much:
             return
         if not layer.may_regroup:
             return
@@ -90,9 +93,8 @@ class SumBeforeLayer(RewritePattern):
         result = emit(rewriter, ap.MatmulOp(sums, layer.weights.result), op)
         if layer.bias.any():
             rows = emit(rewriter, ap.CastOp(emit(rewriter, ap.IotaOp(count, op.shape)), op.dtype))
-            bias = shifted(
-                rewriter, emit(rewriter, ap.SplatOp(0, op.shape, op.dtype)), layer.bias, op
-            )
+            zero = emit(rewriter, ap.SplatOp(0, op.shape, op.dtype))
+            bias = shifted(rewriter, zero, layer.bias, op)
             result = emit(rewriter, ap.AddOp(result, emit(rewriter, ap.MulOp(bias, rows))), op)
         rewriter.replace(op, [], [result])
 

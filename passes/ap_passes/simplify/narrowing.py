@@ -1,4 +1,4 @@
-"""Keeps half-precision data narrow on its way to a product."""
+"""Keeps half-precision data narrow on its way to a matmul."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,8 @@ class WidenAfterRepeating(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ViewOp, rewriter: PatternRewriter) -> None:
-        if not isinstance(cast := op.source.owner, ap.CastOp) or op.dtype != FLOAT32:
+        cast = op.source.owner
+        if not isinstance(cast, ap.CastOp) or op.dtype != FLOAT32:
             return
         [x] = cast.operands
         if isinstance(x, BlockArgument) and is_half(dtype_of(x)) and op.inverse is None:
@@ -50,7 +51,7 @@ class WidenAfterRepeating(RewritePattern):
 @dataclass(frozen=True)
 class HoistNarrowingPass(ModulePass):
     """Move casts to float16 or bfloat16 above views and concats, and cancel them against casts
-    from that type, so that what a product reads is stored as halves. A half input is
+    from that type, so that what a matmul reads is stored as halves. A half input is
     broadcast before it is widened."""
 
     name = "ap-hoist-narrowing"

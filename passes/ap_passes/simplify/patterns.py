@@ -19,12 +19,14 @@ from ap_dialects.expr.indexing import compose_if_light, ranges_of, replaced
 from ap_dialects.interpreter import fold
 from ap_dialects.shape import data_dependent_symbols
 from ap_dialects.tensors import shape_of, static_shape
-from ap_passes.simplify.control import control_simplifications
+from ap_passes.simplify.control import LiteralOp, control_simplifications
 from ap_passes.support.cse import cse
 from ap_passes.support.rewriting import emit, emit_view, rewrite
 
 MAX_GENERATED = 4096
 """A constant that is larger than what it is made from is only stored up to this size."""
+_MAX_GROWTH = 16
+"""Or up to this many times the size of the stored constants that it is made from."""
 _MAX_FOLLOWED = 64
 _SIGNLESS = (ReturnOp, ap.MatmulOp, ap.ConvOp, ap.ExpOp, ap.AbsOp, ComparisonOp)
 """Ops after which 0 and -0 cannot be told apart."""
@@ -36,11 +38,15 @@ def replace(rewriter: PatternRewriter, old: Operation, new: ap.Primitive) -> Non
 
 class FoldConstants(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, ap.Primitive) or not op.operands:
+        if not isinstance(op, ap.Primitive):
             return
-        sources = [operand.owner for operand in op.operands]
-        known = [s for s in sources if isinstance(s, ap.ConstantOp | ap.SplatOp | ap.IotaOp)]
-        if len(known) < len(sources):
+        known: list[LiteralOp] = []
+        for operand in op.operands:
+            source = operand.owner
+            if not isinstance(source, LiteralOp):
+                return
+            known.append(source)
+        if not known:
             return
         splats = [source for source in known if isinstance(source, ap.SplatOp)]
         try:
@@ -49,16 +55,13 @@ class FoldConstants(RewritePattern):
                 number = numbers[0] if isinstance(op, ap.ViewOp) else fold(op, numbers)
                 replace(rewriter, op, ap.SplatOp(number.item(), op.shape, op.dtype))
             elif self._is_worth_storing(op, known):
-                replace(
-                    rewriter, op, ap.ConstantOp(fold(op, [fold(source, []) for source in known]))
-                )
+                arrays = [fold(source, []) for source in known]
+                replace(rewriter, op, ap.ConstantOp(fold(op, arrays)))
         except InterpretationError:
             return  # it fails at run time too, where that is reported
 
     @staticmethod
-    def _is_worth_storing(
-        op: ap.Primitive, sources: list[ap.ConstantOp | ap.SplatOp | ap.IotaOp]
-    ) -> bool:
+    def _is_worth_storing(op: ap.Primitive, sources: list[LiteralOp]) -> bool:
         shapes = [static_shape(value) for value in (op.result, *op.operands)]
         if None in shapes or any(isinstance(s, ap.IotaOp) and _has_sizes(s) for s in sources):
             return False
@@ -69,7 +72,7 @@ class FoldConstants(RewritePattern):
         stored = sum(count for source, count in pairs if isinstance(source, ap.ConstantOp))
         if isinstance(op, ap.ViewOp):
             return counts[0] <= stored
-        return max(counts) <= max(MAX_GENERATED, 16 * stored)
+        return max(counts) <= max(MAX_GENERATED, _MAX_GROWTH * stored)
 
 
 def _has_sizes(iota: ap.IotaOp) -> bool:
@@ -101,9 +104,11 @@ class SimplifyView(RewritePattern):
             if element := compose_if_light((source.element,), op.index, op.shape):
                 replace(rewriter, op, ap.IotaOp(element[0], op.shape))
         elif isinstance(source, ap.ConcatOp):
-            ranges, start = ranges_of(op.shape), expr(0)
+            ranges = ranges_of(op.shape)
+            start = expr(0)
             for part in source.parts:
-                position, size = op.index[source.axis] - start, shape_of(part)[source.axis]
+                position = op.index[source.axis] - start
+                size = shape_of(part)[source.axis]
                 if ranges.within(position, size):
                     index = replaced(op.index, source.axis, position)
                     rewriter.replace(op, [], [emit_view(rewriter, part, index, op.shape)])
@@ -120,12 +125,11 @@ class DropNeutralOperand(RewritePattern):
     def match_and_rewrite(
         self, op: ap.AddOp | ap.SubOp | ap.MulOp | ap.DivOp, rewriter: PatternRewriter
     ) -> None:
-        neutral, (left, right) = int(isinstance(op, ap.MulOp | ap.DivOp)), op.operands
-        sides = (
-            [(left, right), (right, left)]
-            if isinstance(op, ap.AddOp | ap.MulOp)
-            else [(left, right)]
-        )
+        neutral = 1 if isinstance(op, (ap.MulOp, ap.DivOp)) else 0
+        left, right = op.operands
+        sides = [(left, right)]
+        if isinstance(op, (ap.AddOp, ap.MulOp)):
+            sides.append((right, left))
         for kept, other in sides:
             if isinstance(other.owner, ap.SplatOp) and other.owner.number == neutral:
                 if neutral or op.dtype.kind in "iu" or not _may_show_sign_of_zero(op.result):
@@ -135,7 +139,8 @@ class DropNeutralOperand(RewritePattern):
 
 def _may_show_sign_of_zero(value: SSAValue) -> bool:
     """Whether a zero may reach a divisor or a power, and so become an infinity of its sign."""
-    seen, pending = {value}, [value]
+    seen = {value}
+    pending = [value]
     while pending and len(seen) <= _MAX_FOLLOWED:
         for use in pending.pop().uses:
             op = use.operation

@@ -3,7 +3,6 @@
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.tensors import Array, shape_of
 from ap_passes.simplify.affine import affine_step
 from ap_passes.support.exactness import looks_trained
 
@@ -12,13 +11,14 @@ _FEWEST_TERMS = 3
 """A sum of fewer is the same in any order."""
 
 
-def layer_weights(op: object) -> Array | None:
+def layer_weights(op: object) -> ap.ConstantOp | None:
     """Those of a convolution or a matmul of floats, if they are one constant for all its rows."""
     if not isinstance(op, ap.ConvOp | ap.MatmulOp) or op.dtype.kind != "f":
         return None
-    weights = op.operands[1]
-    is_shared = isinstance(op, ap.ConvOp) or len(shape_of(weights)) == 2
-    return weights.owner.read() if isinstance(weights.owner, ap.ConstantOp) and is_shared else None
+    weights = op.operands[1].owner
+    if not isinstance(weights, ap.ConstantOp):
+        return None
+    return weights if isinstance(op, ap.ConvOp) or len(weights.shape) == 2 else None
 
 
 def carries_rounding(value: SSAValue, depth: int = _MAX_DEPTH) -> bool:
@@ -50,8 +50,9 @@ def carries_rounding(value: SSAValue, depth: int = _MAX_DEPTH) -> bool:
 
 
 def _is_trained_layer(op: object) -> bool:
-    if (weights := layer_weights(op)) is None:
+    if (constant := layer_weights(op)) is None:
         return False
+    weights = constant.read()
     return weights.size >= _FEWEST_TERMS * weights.shape[-1] and looks_trained(weights)
 
 

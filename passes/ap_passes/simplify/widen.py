@@ -16,7 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ap_dialects import ap
 from ap_dialects.expr import Expr, varies
 from ap_dialects.expr.indexing import coordinates, replaced
-from ap_dialects.shape_manager import ShapeManager
+from ap_dialects.shape import data_dependent_symbols
 from ap_dialects.tensors import shape_of
 from ap_passes.simplify.patterns import simplifications
 from ap_passes.support.rewriting import emit, emit_view, rewrite, users
@@ -26,8 +26,8 @@ def _stretched_by(view: ap.ViewOp, axis: int) -> tuple[Expr, Expr] | None:
     """The view's coordinate and size, where it may broadcast this axis of its source."""
     stride = varies(shape_of(view.source)[axis])
     pairs = zip(coordinates(len(view.shape)), view.shape, strict=True)
-    found = (pair for pair in pairs if view.index[axis] == pair[0] * stride)
-    return next(found, None) if stride.symbols else None
+    matches = ((i, size) for i, size in pairs if view.index[axis] == i * stride)
+    return next(matches, None) if stride.symbols else None
 
 
 def _operands_along(op: Operation, axis: int) -> list[int] | None:
@@ -44,29 +44,32 @@ def _operands_along(op: Operation, axis: int) -> list[int] | None:
 
 def _feeds_a_layer(view: Operation) -> bool:
     """Widening stops after one layer, so a true broadcast never repeats a whole network."""
-    found = users(view.results[0])
-    return any(isinstance(op, ap.MatmulOp) and len(shape_of(op.rhs)) == 2 for op in found)
+    readers = users(view.results[0])
+    return any(isinstance(op, ap.MatmulOp) and len(shape_of(op.rhs)) == 2 for op in readers)
 
 
 @dataclass
 class WidenProducer(RewritePattern):
-    found: set[str]
+    data_dependent: set[str]
     """The symbols that get their values in mid-run, which may be after the producer."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, ap.Primitive):
             return
-        found = users(op.result)
-        views = [view for view in found if isinstance(view, ap.ViewOp)]
-        if len(views) < len(found) or any(map(_feeds_a_layer, views)):
+        readers = users(op.result)
+        views = [view for view in readers if isinstance(view, ap.ViewOp)]
+        if len(views) < len(readers) or any(map(_feeds_a_layer, views)):
             return
         for axis in range(len(op.shape)):
-            stretches = [found for view in views if (found := _stretched_by(view, axis))]
-            sizes, carriers = {size for _, size in stretches}, _operands_along(op, axis)
+            if not op.shape[axis].symbols:
+                continue
+            stretches = list(filter(None, (_stretched_by(view, axis) for view in views)))
+            sizes = {size for _, size in stretches}
+            carriers = _operands_along(op, axis)
             if len(stretches) < len(views) or len(sizes) != 1 or carriers is None:
                 continue
             [size] = sizes
-            if (size.symbols - op.shape[axis].symbols) & self.found:
+            if (size.symbols - op.shape[axis].symbols) & self.data_dependent:
                 continue
             operands = [
                 _stretch(rewriter, operand, axis - len(op.shape), size)
@@ -96,8 +99,4 @@ class WidenBroadcastsPass(ModulePass):
     name = "ap-widen-broadcasts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(
-            op,
-            [*simplifications(), WidenProducer(ShapeManager.load(op).data_dependent)],
-            reverse=True,
-        )
+        rewrite(op, [*simplifications(), WidenProducer(data_dependent_symbols(op))], reverse=True)

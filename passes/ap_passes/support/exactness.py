@@ -23,22 +23,28 @@ def looks_trained(weights: Array) -> bool:
     """Whether weights [..., outputs] have an ordinary size, and no output's are hand-made."""
     if weights.size == 0:
         return False
-    matrix = weights.reshape(-1, weights.shape[-1])
-    largest = largest_by_output(matrix)
+    largest = largest_by_output(weights)
     if not 1 / _RANGE <= largest.max() <= _RANGE:
         return False
     live = is_live(largest)
+    rows = weights.size // weights.shape[-1]
     # A few rows clear nearly every trained output, so that large weights are read only once.
-    suspects = live & _is_regular(matrix[:_SAMPLE_ROWS], largest)
-    regular = _is_regular(matrix[:, suspects], largest[suspects])
-    if len(matrix) == 1:  # one weight in some thousands is regular by chance
+    suspects = live & _is_regular(_first_rows(weights, min(rows, _SAMPLE_ROWS)), largest)
+    regular = _is_regular(weights[..., suspects].reshape(rows, -1), largest[suspects])
+    if rows == 1:  # one weight in some thousands is regular by chance
         return regular.sum() < live.sum()
     return not regular.any()
 
 
 def largest_by_output(weights: Array) -> Array:
-    matrix = weights.reshape(-1, weights.shape[-1])
-    return np.maximum(matrix.max(axis=0), -matrix.min(axis=0)).astype(np.float64)
+    inputs = tuple(range(weights.ndim - 1))
+    return np.maximum(weights.max(axis=inputs), -weights.min(axis=inputs)).astype(np.float64)
+
+
+def _first_rows(weights: Array, count: int) -> Array:
+    """Of the weights as a matrix. Filters are often transposed, and a reshape would copy all."""
+    weights = np.atleast_2d(weights)
+    return weights[np.unravel_index(np.arange(count), weights.shape[:-1])]
 
 
 def is_live(largest: Array) -> Array:

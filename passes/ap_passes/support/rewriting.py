@@ -41,6 +41,7 @@ class _FirstThatApplies(RewritePattern):
             return
         if isinstance(op, _ERASED_IF_DEAD) and op.results[0].first_use is None:
             rewriter.erase(op)
+            op.properties.clear()  # or its weights would wait for the cycle collector
             return
         try:
             for pattern in self.patterns:
