@@ -21,12 +21,16 @@ Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
 
 def neutral(combiner: Combiner, dtype: DType) -> float:
     """The result of combining no elements."""
-    if combiner in ("add", "mul"):
-        return int(combiner == "mul")
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return low if combiner == "max" else high
+    is_float = kind_of(dtype) == "f"
+    match combiner:
+        case "add":
+            return 0
+        case "mul":
+            return 1
+        case "max":
+            return -np.inf if is_float else np.iinfo(dtype).min
+        case "min":
+            return np.inf if is_float else np.iinfo(dtype).max
 
 
 class AnchorOp(Primitive, Anchor):
@@ -68,9 +72,8 @@ class ReduceOp(_CombiningOp):
         self.check_combiner()
         shape = shape_of(self.source)
         in_range = [axis for axis in range(len(shape)) if axis in self.axes]
-        check(
-            len(self.axes) > 0 and in_range == list(self.axes), "expected ascending axes in range"
-        )
+        is_valid = len(self.axes) > 0 and in_range == list(self.axes)
+        check(is_valid, "expected ascending axes in range")
         self.expect_result(_reduced_shape(shape, self.axes), self.dtype)
 
 

@@ -87,7 +87,7 @@ class SplatOp(_LiteralOp):
         with np.errstate(all="ignore"):
             number = np.asarray(value).astype(dtype).item()
         is_float = kind_of(dtype) == "f"
-        attr = FloatAttr(number, element) if is_float else IntegerAttr(+number, element)
+        attr = FloatAttr(number, element) if is_float else IntegerAttr(int(number), element)
         self._define([], shape, dtype, value=attr)
 
     @property

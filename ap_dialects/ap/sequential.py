@@ -28,7 +28,8 @@ class SortOp(AlongAxisOp, AnchorOp):
     downwards = prop_def(BoolAttr, prop_name="descending")
 
     def __init__(self, source: SSAValue, axis: int, count: Int, descending: bool) -> None:
-        shape, flag = replaced(shape_of(source), axis, count), BoolAttr.from_bool(descending)
+        shape = replaced(shape_of(source), axis, count)
+        flag = BoolAttr.from_bool(descending)
         self._define([source], shape, INT64, axis=int_attr(axis), descending=flag)
 
     @property
@@ -118,11 +119,11 @@ class ScatterOp(AlongAxisOp, AnchorOp):
 
     def verify_(self) -> None:
         self.check_axis()
-        kind, positions = self.update, shape_of(self.positions)
+        kind = self.update
         check(kind in (*get_args(Combiner), "replace"), f"unknown kind {kind}")
-        check(
-            kind == "replace" or self.dtype.kind != "b", f"a scatter by {kind} does not take bool"
-        )
+        if kind != "replace":
+            check(self.dtype.kind != "b", f"a scatter by {kind} does not take bool")
+        positions = shape_of(self.positions)
         is_list = len(positions) == 1 and dtype_of(self.positions) == INT64
         check(is_list, "positions must be int64, of rank 1")
         self.expect_result(shape_of(self.base), dtype_of(self.base))

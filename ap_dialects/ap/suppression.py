@@ -19,21 +19,23 @@ def overlap(
     a: Sequence[Any],
     b: Sequence[Any],
     border: float,
-    least: Binary,
-    most: Binary,
+    minimum: Binary,
+    maximum: Binary,
     unless_negative: Binary,
 ) -> Any:
     """The intersection over the union of two boxes (left, top, right, bottom), whose sides are
-    longer by `border`, in any arithmetic. `unless_negative(test, x)` is x or 0."""
+    longer by `border`. The caller supplies the arithmetic, so that arrays, tensors and kernels
+    share this formula. `unless_negative(test, x)` is 0 where `test` is negative, else x."""
 
     def area(box: Sequence[Any]) -> Any:
         width, height = box[2] - box[0], box[3] - box[1]
-        return unless_negative(least(width, height), (width + border) * (height + border))
+        return unless_negative(minimum(width, height), (width + border) * (height + border))
 
-    sides = [least(a[i + 2], b[i + 2]) - most(a[i], b[i]) + border for i in range(2)]
-    gaps = [least(a[i + 2] - b[i], b[i + 2] - a[i]) for i in range(2)]
-    shared = sides[0] * sides[1]
-    return unless_negative(least(*gaps), shared / (area(a) + area(b) - shared))
+    sides = [minimum(a[i + 2], b[i + 2]) - maximum(a[i], b[i]) + border for i in range(2)]
+    gaps = [minimum(a[i + 2] - b[i], b[i + 2] - a[i]) for i in range(2)]
+    intersection = sides[0] * sides[1]
+    union = area(a) + area(b) - intersection
+    return unless_negative(minimum(*gaps), intersection / union)
 
 
 @irdl_op_definition

@@ -1,4 +1,4 @@
-"""The meaning of control flow, and of sizes that are found in mid-run."""
+"""The meaning of control flow, and of data-dependent sizes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,14 @@ from ap_dialects.tensors import shape_of
 
 
 def check_relation(a: int, relation: Relation, b: int, failure: str) -> None:
-    if not {"equals": a == b, "at_least": a >= b}.get(relation, a == b or 1 in (a, b)):
+    match relation:
+        case "equals":
+            holds = a == b
+        case "at_least":
+            holds = a >= b
+        case "broadcasts_with":
+            holds = a == b or 1 in (a, b)
+    if not holds:
         raise InterpretationError(failure)
 
 
@@ -63,7 +70,7 @@ class ControlFunctions(InterpreterFunctions):
         return (np.concatenate(args, axis=None).reshape(shape),)
 
     @impl(ap.IfOp)
-    def branch(self, interpreter: Interpreter, op: ap.IfOp, args: PythonValues) -> PythonValues:
+    def if_(self, interpreter: Interpreter, op: ap.IfOp, args: PythonValues) -> PythonValues:
         region = op.then if args[0].item() else op.otherwise
         with self.sizes.within(region.block):
             results = interpreter.run_ssacfg_region(region, args[1:])
@@ -71,23 +78,26 @@ class ControlFunctions(InterpreterFunctions):
         return results
 
     @impl(ap.ForOp)
-    def counted(self, interpreter: Interpreter, op: ap.ForOp, args: PythonValues) -> PythonValues:
+    def for_(self, interpreter: Interpreter, op: ap.ForOp, args: PythonValues) -> PythonValues:
         return self._loop(interpreter, op, args)
 
     @impl(ap.WhileOp)
-    def tested(self, interpreter: Interpreter, op: ap.WhileOp, args: PythonValues) -> PythonValues:
+    def while_(self, interpreter: Interpreter, op: ap.WhileOp, args: PythonValues) -> PythonValues:
         return self._loop(interpreter, op, args)
 
     def _loop(self, interpreter: Interpreter, op: ap.LoopOp, args: PythonValues) -> PythonValues:
-        state, captured = args[: op.TESTS + op.carried], args[op.TESTS + op.carried :]
-        stated, step = [op.step, *sizes_of(op.body.block.args[: op.carried])], 0
-        while state[0].item() if op.TESTS else step < self.sizes.evaluate(op.trips):
+        # A `while` has its condition in front of the carried values, and a `for` has nothing there.
+        condition = args[: op.TESTS]
+        carried = args[op.TESTS :][: op.carried]
+        captured = args[op.TESTS + op.carried :]
+        stated = [op.step, *sizes_of(op.body.block.args[: op.carried])]
+        step = 0
+        while condition[0].item() if condition else step < self.sizes.evaluate(op.trips):
             with self.sizes.within(op.body.block):
-                self.sizes.settle(stated, [step, *_dimensions(state[op.TESTS :])], origin(op))
-                state = interpreter.run_ssacfg_region(op.body, state[op.TESTS :] + captured)
+                self.sizes.settle(stated, [step, *_dimensions(carried)], origin(op))
+                yielded = interpreter.run_ssacfg_region(op.body, carried + captured)
+            condition, carried = yielded[: op.TESTS], yielded[op.TESTS :]
             step += 1
-        results = state[op.TESTS :]
-        self.sizes.settle(
-            [op.trips, *sizes_of(op.results)], [step, *_dimensions(results)], origin(op)
-        )
-        return results
+        stated = [op.trips, *sizes_of(op.results)]
+        self.sizes.settle(stated, [step, *_dimensions(carried)], origin(op))
+        return carried

@@ -37,22 +37,25 @@ class _Keyword(Data[str]):
         printer.print_string(f"<{self.data}>")
 
 
-class _Sides(Data[tuple[int, ...]]):
+class _MatrixSizes(Data[tuple[int, ...]]):
     """The sizes m, n and perhaps k."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
-        def side() -> int:
-            parser.parse_keyword(next(names))
+        def size(name: str) -> int:
+            parser.parse_keyword(name)
             parser.parse_punctuation("=")
             return parser.parse_integer()
 
-        names = iter("mnkk")
-        return tuple(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, side))
+        with parser.in_angle_brackets():
+            m = size("m")
+            parser.parse_punctuation(",")
+            n = size("n")
+            return (m, n, size("k")) if parser.parse_optional_punctuation(",") else (m, n)
 
     def print_parameter(self, printer: Printer) -> None:
-        sides = (f"{name} = {size}" for name, size in zip("mnk", self.data, strict=False))
-        printer.print_string(f"<{', '.join(sides)}>")
+        sizes = (f"{name} = {size}" for name, size in zip("mnk", self.data, strict=False))
+        printer.print_string(f"<{', '.join(sizes)}>")
 
 
 @irdl_attr_definition
@@ -76,12 +79,12 @@ class RoundingAttr(_Keyword):
 
 
 @irdl_attr_definition
-class MmaShapeAttr(_Sides):
+class MmaShapeAttr(_MatrixSizes):
     name = "nvvm.shape"
 
 
 @irdl_attr_definition
-class MatrixShapeAttr(_Sides):
+class MatrixShapeAttr(_MatrixSizes):
     name = "nvvm.ld_st_matrix_shape"
 
 
@@ -177,7 +180,7 @@ class MmaOp(IRDLOperation):
 
 @irdl_op_definition
 class ToTf32Op(IRDLOperation):
-    """The bits of a float32 that is rounded to 11 significant ones."""
+    """A float32 rounded to 11 significant bits, as an integer."""
 
     name = "nvvm.convert.float.to.tf32"
     source = operand_def(f32)

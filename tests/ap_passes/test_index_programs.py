@@ -10,7 +10,8 @@ from xdsl.context import Context
 from algebra import draw_sizes, value_of
 from ap_dialects import ap
 from ap_dialects.expr.indexing import offset_of
-from ap_dialects.interpreter import PrimitiveFunctions, interpret
+from ap_dialects.interpreter import interpret
+from ap_dialects.interpreter.primitives import PrimitiveFunctions
 from ap_dialects.program import main_of, return_of
 from ap_dialects.tensors import shape_of
 from ap_passes.indices import steps

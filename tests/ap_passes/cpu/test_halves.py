@@ -170,6 +170,16 @@ def test_a_half_model_gives_the_rounded_answer_of_float32(name, rounding, tmp_pa
         np.testing.assert_allclose(result.astype(np.float32), wanted, rtol=rounding + 2e-5)
 
 
+@each_half
+def test_the_interpreter_combines_halves_in_a_wider_type(half):
+    g = Graph()
+    x = g.input(1, 4096, 1, dtype=half).value
+    window = ap.WindowOp(x, "add", [ap.Slide(4096, 1, 1, expr(0))], exprs([1]))
+    ops = [ap.ReduceOp(x, "add", [1]), window, ap.ReduceOp(x, "max", [1])]
+    results = interpret(g.module(list(map(g.tracer.emit, ops))), [np.ones((1, 4096, 1), half)])
+    assert [(float(y.item()), y.dtype) for y in results] == [(4096, half), (4096, half), (1, half)]
+
+
 def test_a_float32_model_does_not_import_bfloat16():
     script = (
         "import sys; from apc.reference import Reference; Reference(sys.argv[1]);"
