@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo_model"
-REPEAT_SECONDS, MOST_RUNS = 2, 5
+REPEAT_SECONDS = 2
+MOST_RUNS = 5
 
 COLD = "apc inspect MODEL"
 COMMANDS = [
@@ -61,7 +62,7 @@ def column(model: Path, binding: str) -> dict[str, tuple[float, float]]:
         np.save(Path(folder, "x.npy"), x)
         times = {f"`{COLD}`, compiling": measure(COLD, folder)}
         for command in COMMANDS:
-            runs = list[tuple[float, float]]()
+            runs: list[tuple[float, float]] = []
             while len(runs) < MOST_RUNS and sum(wall for wall, _ in runs) < REPEAT_SECONDS:
                 runs.append(measure(command.replace("INPUT", name), folder))
             times[f"`{command}`"] = min(runs)
@@ -75,8 +76,8 @@ def main() -> None:
     print(f"| Seconds (CPU seconds) | {' | '.join(model.name for model, _ in cases)} |")
     print(f"|{'---|' * (len(cases) + 1)}")
     for command in columns[0]:
-        cells = ("{:.2f} ({:.2f})".format(*times[command]) for times in columns)
-        print(f"| {command} | {' | '.join(cells)} |")
+        entries = ("{:.2f} ({:.2f})".format(*times[command]) for times in columns)
+        print(f"| {command} | {' | '.join(entries)} |")
 
 
 if __name__ == "__main__":

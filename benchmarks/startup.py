@@ -11,8 +11,8 @@ MAX_SHARE = 0.1
 _XDSL_OPT = "from xdsl.tools.xdsl_opt import main; main()"
 _HIDE = """
 import importlib.metadata as metadata
-found = metadata.entry_points
-metadata.entry_points = lambda **query: [e for e in found(**query) if e.name != "ap_dialects"]
+original = metadata.entry_points
+metadata.entry_points = lambda **query: [e for e in original(**query) if e.name != "ap_dialects"]
 """
 
 

@@ -3,6 +3,7 @@
 import sys
 import time
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,10 @@ MODEL = Path(__file__).with_name("demo_model")
 TOLERANCE = 1e-4
 
 
+def milliseconds(call: Callable[[], object], runs: int) -> float:
+    return min(timeit.repeat(call, number=1, repeat=runs)) * 1e3
+
+
 def main() -> None:
     start = time.perf_counter()
     model = apc.compile(MODEL)
@@ -23,12 +28,11 @@ def main() -> None:
     reference = Reference(MODEL)
     for shape in ((1, 3, 32, 100), (8, 3, 48, 321)):
         feed = {"image": np.random.default_rng(0).standard_normal(shape, np.float32)}
-        [result], [expected] = model.run(feed), reference.run(feed)
+        [result] = model.run(feed)
+        [expected] = reference.run(feed)
         error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-        native, slow = (
-            min(timeit.repeat(partial(engine.run, feed), number=1, repeat=repeat)) * 1e3
-            for engine, repeat in ((model, 200), (reference, 3))
-        )
+        native = milliseconds(partial(model.run, feed), runs=200)
+        slow = milliseconds(partial(reference.run, feed), runs=3)
         print(
             f"{shape} -> {result.shape}: {native:.3f} ms, error {error:.0e} (NumPy: {slow:.0f} ms)"
         )

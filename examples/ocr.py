@@ -24,20 +24,29 @@ import apc
 
 Array: TypeAlias = NDArray[Any]
 
-TILE, TILE_MARGIN = 1920, 96
-"""Detection sees at most a tile at once, whose margins are there only for context."""
-ZOOM, LARGEST_FINAL_SCALE = 4, 1.5
+TILE = 1920
+"""Detection sees at most this many pixels of each side at once."""
+TILE_MARGIN = 96
+"""The edge of a tile that is there only for context."""
+ZOOM = 4
 """A large page is searched scaled down to one tile, for its large text, and then again, this many
-times closer each time, until it is near its full size."""
+times closer each time."""
+LARGEST_FINAL_SCALE = 1.5
+"""The search ends once the page is scaled down by no more than this."""
 LEAST_COARSE_HEIGHT = 20
 """A line that is lower than this on a scaled-down page is left to the closer look."""
 STRIDE = 32
 """Detection needs sizes that are multiples of this."""
-TEXT_PIXEL, TEXT_REGION, LEGIBLE = 0.3, 0.5, 0.5
-"""The least probabilities that count."""
+TEXT_PIXEL = 0.3
+TEXT_REGION = 0.5
+LEGIBLE = 0.5
+"""The least probabilities for a pixel of text, for a region's mean, and for a line's characters."""
 GROWTH = 2.0
 """Detection marks a line's core, which grows on each side by this times area over perimeter."""
-LINE_HEIGHT, DIRECTION_WIDTH, LONGEST_LINE = 48, 192, 32768
+LINE_HEIGHT = 48
+LONGEST_LINE = 32768
+DIRECTION_WIDTH = 192
+"""The width of the pieces that the direction classifier sees."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +107,8 @@ def open_page(path: Path) -> Image.Image:
         return image.convert("RGB")
     image = image.convert("RGBA")
     grey, opacity = np.asarray(image.convert("LA"), np.float32).transpose(2, 0, 1)
-    ink, paper = image.convert("RGB"), Image.new("RGB", image.size, "white")
+    ink = image.convert("RGB")
+    paper = Image.new("RGB", image.size, "white")
     if opacity.mean() < 127.5 and ((grey - 127.5) * opacity).sum() > 0:
         ink = ImageOps.invert(ink)  # light letters with no background would vanish on paper
     return Image.composite(ink, paper, image.getchannel("A"))
@@ -161,7 +171,8 @@ def _tightest_among(points: Array, degrees: Array) -> Box:
     turned = points / directions[:, None]
     widths, heights = np.ptp(turned.real, axis=1), np.ptp(turned.imag, axis=1) + 1
     best = int(np.argmin(widths * heights))
-    direction, width, height = complex(directions[best]), float(widths[best]), float(heights[best])
+    direction = complex(directions[best])
+    width, height = float(widths[best]), float(heights[best])
     low = complex(turned[best].real.min(), turned[best].imag.min() - 0.5)
     return Box((low + complex(width, height) / 2) * direction, direction, width, height)
 
@@ -220,22 +231,26 @@ class Reader:
         lines: list[Line] = []
         for long, short in levels:
             boxes = [*long, *(box.facing(along) for box in short)]
-            lines = merged(lines, [line for box in boxes if (line := self.recognise(page, box))])
+            readings = [self.recognise(page, box) for box in boxes]
+            lines = merged(lines, [line for line in readings if line is not None])
         return reading_order(lines, along)
 
     def find_lines(
         self, page: Image.Image, scale: float, least_height: float
     ) -> tuple[list[Box], list[Box]]:
         """The long ones, each the right way up, and the short ones."""
-        long, short = list[Box](), list[Box]()
+        long: list[Box] = []
+        short: list[Box] = []
         for box in self.detect(page, scale):
-            wide = box.turned(box.height > box.width)
+            wide = box.turned(1) if box.height > box.width else box
             if wide.height < least_height:
                 continue
             if wide.width < 2 * wide.height:
                 short.append(box)  # a 6 or a 9: only the rest of the page can tell
+            elif self.is_upside_down(planes(wide.crop(page))):
+                long.append(wide.turned(2))
             else:
-                long.append(wide.turned(2 * self.is_upside_down(planes(wide.crop(page)))))
+                long.append(wide)
         return long, short
 
     def heat_map(self, page: Image.Image) -> Array:
@@ -263,7 +278,7 @@ class Reader:
 
     def is_upside_down(self, line: Array) -> bool:
         """The classifier sees a few letters at a time, so each piece votes, both ways up."""
-        line = _at_least(line, DIRECTION_WIDTH)
+        line = _padded_to(line, DIRECTION_WIDTH)
         last = line.shape[2] - DIRECTION_WIDTH
         starts = {last * third // 3 for third in range(4)}
         pieces = np.stack([line[:, :, start : start + DIRECTION_WIDTH] for start in starts])
@@ -272,9 +287,12 @@ class Reader:
 
     def recognise(self, page: Image.Image, box: Box) -> Line | None:
         """CTC: the best class at each step, without repeats and blanks."""
-        [scores] = _run(self.recogniser, _at_least(planes(box.crop(page)), LINE_HEIGHT)[None])
+        [scores] = _run(self.recogniser, _padded_to(planes(box.crop(page)), LINE_HEIGHT)[None])
         best = scores.argmax(axis=1)
-        if not best.any() or (certainty := scores.max(axis=1)[best > 0].mean()) < LEGIBLE:
+        if not best.any():
+            return None
+        certainty = scores.max(axis=1)[best > 0].mean()
+        if certainty < LEGIBLE:
             return None
         steps: list[int] = best.tolist()
         text = "".join(self.alphabet[index] for index, _ in itertools.groupby(steps)).strip()
@@ -286,15 +304,15 @@ def _run(model: apc.Model, batch: Array) -> Array:
     return model.run({model.inputs[0].name: batch})[0]
 
 
-def _at_least(line: Array, width: int) -> Array:
+def _padded_to(line: Array, width: int) -> Array:
     return np.pad(line, [(0, 0), (0, 0), (0, max(width - line.shape[2], 0))])
 
 
 def _folder_in(models: Path, stage: str) -> Path:
-    found = [path for path in models.glob(f"*{stage}*") if path.is_dir()]
-    if len(found) != 1:
-        raise apc.ModelError(f"{models} needs one folder named like *{stage}*, not {len(found)}")
-    return found[0]
+    matches = [path for path in models.glob(f"*{stage}*") if path.is_dir()]
+    if len(matches) != 1:
+        raise apc.ModelError(f"{models} needs one folder named like *{stage}*, not {len(matches)}")
+    return matches[0]
 
 
 def main() -> None:

@@ -67,13 +67,12 @@ def main() -> None:
         client.upload_file(ocr.__file__)
         shared = client.scatter(reader, broadcast=True, hash=False)
         paths = [image.absolute() for image in arguments.images]
-        for image, task in zip(
-            arguments.images, client.map(read, paths, reader=shared), strict=True
-        ):
+        tasks = client.map(read, paths, reader=shared)
+        for image, task in zip(arguments.images, tasks, strict=True):
             result = task.result()
             failed |= "error" in result
             print(json.dumps({"image": str(image), **result}, ensure_ascii=False), flush=True)
-    sys.exit(failed)
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import ast
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from apc.frontend.importer import MAPPERS
 from apc.frontend.legacy.rows import ROWS
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
+PACKAGES = ("ap_dialects", "ap_passes", "apc")
 NOTICE = "<!-- Written by `make docs`. Edit the definitions, not this page. -->"
 
 
@@ -37,6 +38,12 @@ def table(*columns: str, rows: Iterable[Iterable[str]]) -> str:
     )
 
 
+def op_row(op: type) -> tuple[str, str, str, str]:
+    definition = op.get_irdl_definition()
+    operands = ", ".join(operand for operand, _ in definition.operands)
+    return code([op.name]), operands, ", ".join(definition.properties), summary(op)
+
+
 def dialects() -> Iterator[str]:
     yield "# Dialects"
     for name, load in UNIVERSE.all_dialects.items():
@@ -46,21 +53,7 @@ def dialects() -> Iterator[str]:
         yield f"## {name}"
         if name == "pd_op":
             yield "Paddle's own ops are listed in [Paddle ops](ops.md)."
-        yield table(
-            "Op",
-            "Operands",
-            "Properties",
-            "Meaning",
-            rows=(
-                (
-                    code([op.name]),
-                    ", ".join(operand for operand, _ in op.get_irdl_definition().operands),
-                    ", ".join(op.get_irdl_definition().properties),
-                    summary(op),
-                )
-                for op in ops
-            ),
-        )
+        yield table("Op", "Operands", "Properties", "Meaning", rows=map(op_row, ops))
         if attributes := list(dialect.attributes):
             rows = ((code([attribute.name]), summary(attribute)) for attribute in attributes)
             yield table("Attribute or type", "Meaning", rows=rows)
@@ -69,7 +62,8 @@ def dialects() -> Iterator[str]:
 def options(kind: type) -> Iterator[tuple[str, str, str]]:
     """Each field with its default and the docstring below it."""
     docs: dict[str, str] = {}
-    for base in reversed([base for base in kind.__mro__ if base.__module__.startswith("ap")]):
+    ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] in PACKAGES]
+    for base in reversed(ours):
         [definition] = ast.parse(inspect.getsource(base)).body
         for field, text in pairwise(definition.body):
             if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
@@ -85,36 +79,35 @@ def passes() -> Iterator[str]:
     for flag, kinds in ("-p", UNIVERSE.all_passes), ("-t", UNIVERSE.all_targets):
         for name, load in kinds.items():
             yield f"## {flag} {name}"
-            yield summary(kind := load())
+            kind = load()
+            yield summary(kind)
             if rows := list(options(kind)):
                 yield table("Option", "Default", "Meaning", rows=rows)
     yield "## Fusion rules"
-    rules = [(number, rule) for number, sweep in enumerate(SWEEPS, 1) for rule in sweep.rules]
-    yield table(
-        "Sweep",
-        "Rule",
-        "Source pattern",
-        "Note",
-        rows=(
-            (
-                str(number),
-                code([rule.__name__]),
-                code(n.debug_id for n in rule.graph.source),
-                summary(rule),
-            )
-            for number, rule in rules
-        ),
-    )
+    rules = [
+        (
+            str(number),
+            code([rule.__name__]),
+            code(node.debug_id for node in rule.graph.source),
+            summary(rule),
+        )
+        for number, sweep in enumerate(SWEEPS, 1)
+        for rule in sweep.rules
+    ]
+    yield table("Sweep", "Rule", "Source pattern", "Note", rows=rules)
+
+
+def settings(values: Mapping[str, object]) -> str:
+    return code(f"{key}={value!r}" for key, value in values.items())
 
 
 def limits(op: type) -> str:
     """The rule's own, and the attributes that a legacy name has with only one value."""
-    fixed = {
-        name: code(f"{key}={value!r}" for key, value in values.items())
+    notes = [
+        f"The legacy `{name}` needs {settings(values)}."
         for name, (kind, values) in ROWS.items()
         if kind is op and values
-    }
-    notes = [f"The legacy `{name}` needs {values}." for name, values in fixed.items()]
+    ]
     return " ".join([LIMITS.get(op, ""), *notes]).strip()
 
 
@@ -129,21 +122,11 @@ def ops() -> Iterator[str]:
             "- Ops that draw random numbers, take complex numbers or need LoD are not supported.",
         ]
     )
-    yield table(
-        "`pd_op`",
-        "Operands",
-        "Attributes",
-        "Limits",
-        rows=(
-            (
-                code([name]),
-                code(op.SIGNATURE.operands),
-                code(f"{key}={value!r}" for key, value in op.SIGNATURE.defaults.items()),
-                limits(op),
-            )
-            for name, op in sorted(OPS.items())
-        ),
-    )
+    rows = [
+        (code([name]), code(op.SIGNATURE.operands), settings(op.SIGNATURE.defaults), limits(op))
+        for name, op in sorted(OPS.items())
+    ]
+    yield table("`pd_op`", "Operands", "Attributes", "Limits", rows=rows)
     for target in sorted({target for _, target in DECOMPOSITIONS if target}):
         own = sorted(name for name, op in OPS.items() if (op, target) in DECOMPOSITIONS)
         yield f"The target `{target}` has rules of its own for {code(own)}."
@@ -161,7 +144,8 @@ def main() -> None:
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
     for page in (dialects, passes, ops):
-        path, text = FOLDER / f"{page.__name__}.md", "\n\n".join([NOTICE, *page()]) + "\n"
+        path = FOLDER / f"{page.__name__}.md"
+        text = "\n\n".join([NOTICE, *page()]) + "\n"
         if not check:
             FOLDER.mkdir(exist_ok=True)
             path.write_text(text, "utf-8")

@@ -14,9 +14,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from case_files import cases_in, load_answers, load_feed
 from engines import ENGINES
 
 SECONDS_PER_CASE = 0.6
+WARM_UP_RUNS = 2
+FEWEST_TIMED_RUNS = 5
 TOLERANCE = 1e-4
 
 Times = dict[str, dict[str, float]]
@@ -31,22 +34,23 @@ def is_right(outputs: list[np.ndarray], expected: list[np.ndarray]) -> bool:
 
 
 def time_engine(engine: str, folder: Path, threads: int) -> dict[str, float]:
-    run, medians = ENGINES[engine](folder, threads), {}
-    for path in sorted(folder.glob("*.npz")):
-        feed = dict(np.load(path))
-        expected = [feed.pop(name) for name in list(feed) if name.startswith("arr_")]
-        samples, deadline = [], time.perf_counter() + SECONDS_PER_CASE
-        while len(samples) < 7 or time.perf_counter() < deadline:
+    run = ENGINES[engine](folder, threads)
+    medians = {}
+    for path in cases_in(folder):
+        feed = load_feed(path)
+        samples = []
+        deadline = time.perf_counter() + SECONDS_PER_CASE
+        while len(samples) < WARM_UP_RUNS + FEWEST_TIMED_RUNS or time.perf_counter() < deadline:
             start = time.perf_counter()
             run(feed)
             samples.append(time.perf_counter() - start)
-        if is_right(run(feed), expected):
-            medians[path.stem] = statistics.median(samples[2:]) * 1e3
+        if is_right(run(feed), load_answers(path)):
+            medians[path.stem] = statistics.median(samples[WARM_UP_RUNS:]) * 1e3
     return medians
 
 
 def race(folder: Path, threads: int, rounds: int) -> Times:
-    times: Times = {path.stem: {} for path in sorted(folder.glob("*.npz"))}
+    times: Times = {path.stem: {} for path in cases_in(folder)}
     for engine in list(ENGINES) * rounds:
         command = [sys.executable, __file__, f"--folder={folder}", f"--threads={threads}"]
         done = subprocess.run([*command, f"--worker={engine}"], capture_output=True, text=True)
@@ -60,6 +64,26 @@ def speedup(row: dict[str, float]) -> float | None:
     """Over the fastest peer; 0 where apc has no right answer, and None where no peer has."""
     peers = [ms for engine, ms in row.items() if engine != "apc"]
     return min(peers) / row.get("apc", np.inf) if peers else None
+
+
+def format_speedup(row: dict[str, float]) -> str:
+    ratio = speedup(row)
+    return f"{ratio:.2f}x" if ratio else "-"
+
+
+def print_row(title: str, row: dict[str, float]) -> None:
+    columns = [f"{row[engine]:.3f}" if engine in row else "-" for engine in ENGINES]
+    print(f"{title:44}", *(f"{text:>11}" for text in [*columns, format_speedup(row)]), flush=True)
+
+
+def print_means(results: Times) -> None:
+    """A group has none if apc is wrong in any of its cases."""
+    for group in ("model", "fusion"):
+        speedups = [speedup(row) for title, row in results.items() if title.startswith(group)]
+        ratios = [ratio for ratio in speedups if ratio is not None]
+        if ratios and all(ratios):
+            mean = statistics.geometric_mean(ratios)
+            print(f"{group}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
 
 
 def main() -> None:
@@ -89,19 +113,8 @@ def main() -> None:
         if not args.names or any(part in name for part in args.names):
             for case, row in race(folder, args.threads, args.rounds).items():
                 results[f"{name} {case}"] = row
-                ratio = f"{speedup(row):10.2f}x" if speedup(row) else f"{'-':>11}"
-                cells = (f"{row[e]:11.3f}" if e in row else f"{'-':>11}" for e in ENGINES)
-                print(
-                    f"{name + ' ' + case:44}",
-                    *cells,
-                    ratio,
-                    flush=True,
-                )
-    for group in ("model", "fusion"):
-        found = (speedup(row) for key, row in results.items() if key.startswith(group))
-        if (ratios := [ratio for ratio in found if ratio is not None]) and all(ratios):
-            mean = statistics.geometric_mean(ratios)
-            print(f"{group}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
+                print_row(f"{name} {case}", row)
+    print_means(results)
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

@@ -81,7 +81,9 @@ class LongRows(nn.Layer):
         return (x * y).sum(-1) * paddle.rsqrt((x * x).sum(-1) * (y * y).sum(-1))
 
 
-class RunTimeProduct(nn.Layer):
+class RunTimeMatmul(nn.Layer):
+    """Neither operand is a weight."""
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return F.sigmoid(paddle.matmul(a, b, transpose_y=True) * 0.1)
 

@@ -6,15 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+from case_files import cases_in, load_feed
 from engines import ENGINES
 
 
 def peak_megabytes(engine: str, folder: Path) -> int:
-    run = ENGINES[engine](folder, 2)
-    for path in sorted(folder.glob("*.npz")):
-        with np.load(path) as case:
-            run({name: case[name] for name in case if not name.startswith("arr_")})
+    run = ENGINES[engine](folder, threads=2)
+    for path in cases_in(folder):
+        run(load_feed(path))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 

@@ -111,7 +111,8 @@ class Encoder(nn.Layer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.words, self.places = nn.Embedding(8000, 384), nn.Embedding(512, 384)
+        self.words = nn.Embedding(8000, 384)
+        self.places = nn.Embedding(512, 384)
         self.norm = nn.LayerNorm(384)
         layer = nn.TransformerEncoderLayer(384, 12, 1536, activation="gelu")
         self.layers = nn.TransformerEncoder(layer, 6)
@@ -126,9 +127,11 @@ class DecoderBlock(nn.Layer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.qkv, self.out = linear(512, 1536, False), linear(512, 512, False)
-        self.gate, self.up = linear(512, 1408, False), linear(512, 1408, False)
-        self.down = linear(1408, 512, False)
+        self.qkv = linear(512, 1536, bias=False)
+        self.out = linear(512, 512, bias=False)
+        self.gate = linear(512, 1408, bias=False)
+        self.up = linear(512, 1408, bias=False)
+        self.down = linear(1408, 512, bias=False)
         self.norm1, self.norm2 = (self.create_parameter([512]) for _ in range(2))
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

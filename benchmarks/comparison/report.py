@@ -5,16 +5,15 @@ import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from compare import Times, speedup
+from compare import Times, format_speedup, speedup
 from engines import ENGINES
 
 
 def print_table(times: Times) -> None:
     print(f"| ms | {' | '.join(ENGINES)} | Speed-up |\n|---|{'--:|' * (len(ENGINES) + 1)}")
     for case, row in times.items():
-        cells = (f"{row[engine]:.3g}" if engine in row else "-" for engine in ENGINES)
-        ratio = f"{speedup(row):.2f}x" if speedup(row) else "-"
-        print(f"| {case.partition('/')[2]} | {' | '.join(cells)} | {ratio} |")
+        columns = (f"{row[engine]:.3g}" if engine in row else "-" for engine in ENGINES)
+        print(f"| {case.partition('/')[2]} | {' | '.join(columns)} | {format_speedup(row)} |")
     print()
 
 
@@ -25,7 +24,8 @@ def draw(groups: dict[str, Times], path: Path) -> None:
     )
     for panel, (group, times) in zip(panels[0], groups.items(), strict=True):
         ranked = sorted((ratio, case) for case, row in times.items() if (ratio := speedup(row)))
-        names, ratios = [case.partition("/")[2] for _, case in ranked], [r for r, _ in ranked]
+        names = [case.partition("/")[2] for _, case in ranked]
+        ratios = [ratio for ratio, _ in ranked]
         bars = panel.barh(names, ratios, color=["#2a6fb0" if r >= 1 else "#c0392b" for r in ratios])
         panel.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
         panel.axvline(1, color="black", linewidth=0.8)

@@ -12,6 +12,7 @@ import fusion_graphs as graphs
 import networks
 import numpy as np
 import paddle
+from case_files import cases_in, save_case
 from engines import graph_file, reference
 from paddle import nn
 from paddle.vision import models
@@ -26,7 +27,8 @@ class Workload:
     """The value of each letter."""
 
     def feed(self, case: dict[str, int]) -> dict[str, np.ndarray]:
-        rng, feed = np.random.default_rng(0), {}
+        rng = np.random.default_rng(0)
+        feed = {}
         for name, sizes in self.shapes.items():
             shape = [case.get(size) or int(size) for size in sizes.split()]
             feed[name] = (
@@ -38,17 +40,16 @@ class Workload:
 
     def export(self, folder: Path) -> None:
         """The model for every engine, and each case with Paddle's answer."""
-        feeds = {"x".join(map(str, case.values())): self.feed(case) for case in self.cases}
         if isinstance(self.source, Path):
-            shutil.copytree(self.source, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-            folder.chmod(0o755)
+            copy_model(self.source, folder)
         else:
             self.save(self.network(), folder)
         if not (folder / "inference.onnx").exists():
             _convert_to_onnx(folder)
         run = reference(folder)
-        for name, feed in feeds.items():
-            np.savez(folder / f"{name}.npz", *run(feed), **feed)
+        for case in self.cases:
+            feed = self.feed(case)
+            save_case(folder, case.values(), feed, run(feed))
 
     def network(self) -> nn.Layer:
         paddle.seed(0)
@@ -74,20 +75,21 @@ class Workload:
         paddle.jit.save(network, str(folder / "inference"), specs)
 
 
+def copy_model(source: Path, folder: Path) -> None:
+    """The copy is writable, even if the source is not."""
+    shutil.copytree(source, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    folder.chmod(0o755)
+
+
 def _convert_to_onnx(folder: Path) -> None:
     """In a process of its own, since the converter aborts on what it cannot convert."""
     command = [Path(sys.executable).with_name("paddle2onnx"), "--model_dir", folder]
-    command += [
-        "--model_filename",
-        graph_file(folder).name,
-        "--save_file",
-        folder / "inference.onnx",
-    ]
+    command += ["--model_filename", graph_file(folder).name]
+    command += ["--save_file", folder / "inference.onnx"]
+    command += ["--opset_version", "17", "--optimize_tool", "None"]
     if (folder / "inference.pdiparams").exists():
         command += ["--params_filename", "inference.pdiparams"]
-    subprocess.run(
-        [*command, "--opset_version", "17", "--optimize_tool", "None"], capture_output=True
-    )
+    subprocess.run(command, capture_output=True)
 
 
 def _workload(
@@ -99,7 +101,9 @@ def _workload(
 
 
 def workloads(ocr_models: Path | None) -> dict[str, Workload]:
-    w, fixed, image = _workload, "n 3 224 224", "n 3 h w"
+    w = _workload
+    fixed = "n 3 224 224"
+    image = "n 3 h w"
     ocr = ocr_models and {
         "model/ocr_det": w(ocr_models / "ocr_det", (1, 320, 480), (1, 960, 736), x=image),
         "model/ocr_rec": w(ocr_models / "ocr_rec", (1, 320), (6, 618), x="n 3 48 w"),
@@ -155,7 +159,7 @@ def workloads(ocr_models: Path | None) -> dict[str, Workload]:
         "fusion/short_softmax": w(graphs.ShortSoftmax, (200001,), x="n 5"),
         "fusion/long_rows": w(graphs.LongRows, (1, 150001), (300, 77), x="n d", y="n d"),
         "fusion/run_time_product": w(
-            graphs.RunTimeProduct, (3, 333, 97, 501), (1, 1, 256, 5000), a="n m d", b="n t d"
+            graphs.RunTimeMatmul, (3, 333, 97, 501), (1, 1, 256, 5000), a="n m d", b="n t d"
         ),
         "fusion/gated_unit": w(graphs.GatedUnit, (1,), (1500,), x="n 200"),
         "fusion/resize_and_join": w(
@@ -171,6 +175,7 @@ if __name__ == "__main__":
     root, ocr_folder, *wanted = sys.argv[1:]
     for name, workload in workloads(Path(ocr_folder) if ocr_folder else None).items():
         folder = Path(root) / name
-        if (not wanted or any(part in name for part in wanted)) and not any(folder.glob("*.npz")):
+        is_wanted = not wanted or any(part in name for part in wanted)
+        if is_wanted and not cases_in(folder):
             print("exporting", name, flush=True)
             workload.export(folder)

@@ -7,7 +7,8 @@ FUSIONS = (
     "matmul_bias_relu matmul_long_epilogue residual_layer_norm rms_norm_rotary masked_attention "
     "group_norm_silu"
 )
-SQUARE, HALF = "square_matmul", "_fp16"
+SQUARE = "square_matmul"
+HALF = "_fp16"
 WORKLOADS = [
     *NETWORKS.split(),
     *FUSIONS.split(),
@@ -23,10 +24,6 @@ class Target:
     """The values of the workload's dynamic sizes."""
     speeds: dict[str, float]
     """The least speed, as a multiple of each rival's."""
-
-    @property
-    def case(self) -> str:
-        return "x".join(map(str, self.sizes))
 
 
 _BANDWIDTH = {"copy": 0.85, "compiled": 1.0}

@@ -17,9 +17,10 @@ from paddle import nn
 
 sys.path.append(str(Path(__file__).parent.parent / "comparison"))
 
+from case_files import save_case
 from engines import reference
 from networks import linear
-from workloads import Workload, workloads
+from workloads import Workload, copy_model, workloads
 
 
 class SquareMatmul(nn.Layer):
@@ -32,13 +33,14 @@ class SquareMatmul(nn.Layer):
 
 
 def rewrite_as_float16(network: nn.Layer, folder: Path) -> None:
-    """A CPU build of Paddle refuses to export a float16 product, so the saved files are changed."""
+    """A CPU build of Paddle refuses to export a float16 matmul, so the saved files are changed."""
     graph = folder / "inference.json"
     graph.write_text(graph.read_text().replace('"0.t_f32"', '"0.t_f16"'))
     network.to(dtype="float16")
     with graph.with_suffix(".pdiparams").open("wb") as file:
         for weight in sorted(network.parameters(), key=lambda weight: weight.name):
-            paddle.save(weight.value().get_tensor(), data := io.BytesIO(), use_binary_format=True)
+            data = io.BytesIO()
+            paddle.save(weight.value().get_tensor(), data, use_binary_format=True)
             file.write(data.getvalue())
 
 
@@ -46,8 +48,7 @@ def export(workload: Workload, folder: Path, half: bool) -> None:
     """A float16 model's answers are those of the same numbers in float32."""
     network = None
     if isinstance(workload.source, Path):
-        shutil.copytree(workload.source, folder, copy_function=shutil.copyfile)
-        folder.chmod(0o755)
+        copy_model(workload.source, folder)
     else:
         network = workload.network()
         if half:
@@ -62,7 +63,7 @@ def export(workload: Workload, folder: Path, half: bool) -> None:
         if half:
             feed = {name: x.astype(np.float16) for name, x in feed.items()}
         answers = run({name: x.astype(np.float32) if half else x for name, x in feed.items()})
-        np.savez(folder / ("x".join(map(str, case.values())) + ".npz"), *answers, **feed)
+        save_case(folder, case.values(), feed, answers)
     if network is not None:
         if half:
             rewrite_as_float16(network, folder)
@@ -71,19 +72,27 @@ def export(workload: Workload, folder: Path, half: bool) -> None:
         np.savez(folder / "twin" / "weights.npz", **weights)
 
 
+def all_cases(name: str, workload: Workload) -> list[dict[str, int]]:
+    """Those of the CPU comparison, and those that have a target."""
+    cases = list(workload.cases)
+    for target in TARGETS:
+        if target.workload == name:
+            case = dict(zip(cases[0], target.sizes, strict=True))
+            if case not in cases:
+                cases.append(case)
+    return cases
+
+
 def main() -> None:
     root, ocr_models, extent, name = sys.argv[1:]
     known = workloads(Path(ocr_models) if ocr_models else None)
     known = {name.partition("/")[2]: workload for name, workload in known.items()}
     known[SQUARE] = Workload(SquareMatmul, {"x": "n 4096"}, [{"n": 33}])
     workload = known[name.removesuffix(HALF)]
-    cases = workload.cases[:1] if extent == "small" else list(workload.cases)
-    for target in TARGETS if extent == "all" else []:
-        if target.workload == name:
-            case = dict(zip(cases[0], target.sizes, strict=True))
-            cases += [case] * (case not in cases)
+    cases = workload.cases[:1] if extent == "small" else all_cases(name, workload)
     print("exporting", name, flush=True)
-    shutil.rmtree(partial := Path(root, f"{name}.partial"), ignore_errors=True)
+    partial = Path(root, f"{name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
     export(replace(workload, cases=cases), partial, name.endswith(HALF))
     partial.rename(Path(root, name))
 

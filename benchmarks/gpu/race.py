@@ -26,7 +26,12 @@ from twins import TWINS, load_weights
 
 import apc
 
-ROUNDS, SECONDS_PER_ROUND = 7, 0.03
+sys.path.append(str(Path(__file__).parent.parent / "comparison"))
+
+from case_files import case_name, cases_in, load_answers, load_feed
+
+ROUNDS = 7
+SECONDS_PER_ROUND = 0.03
 TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 8e-2}
 """For the relative L2 error. Each of the last three is about twenty of its roundings."""
 ENGINES = ("apc", "eager", "compiled")
@@ -82,11 +87,14 @@ def worst_error(call: Call, expected: list[np.ndarray]) -> float:
     return float(np.max(errors))
 
 
-def right_ones(calls: dict[str, Call], expected: list[np.ndarray], most: float) -> dict[str, Call]:
+def correct_calls(
+    calls: dict[str, Call], expected: list[np.ndarray], tolerance: float
+) -> dict[str, Call]:
     right = {}
     for engine, call in calls.items():
         try:
-            if (error := worst_error(call, expected)) <= most:
+            error = worst_error(call, expected)
+            if error <= tolerance:
                 right[engine] = call
             else:
                 print(f"  {engine} is WRONG: its relative error is {error:.1e}")
@@ -96,11 +104,13 @@ def right_ones(calls: dict[str, Call], expected: list[np.ndarray], most: float) 
 
 
 def run_case(name: str, model: apc.Model, path: Path, precision: str, args: Any) -> Row:
-    device, arrays = args.device, dict(np.load(path))
-    expected = [arrays.pop(key) for key in list(arrays) if key.startswith("arr_")]
+    device = args.device
+    arrays = load_feed(path)
+    expected = load_answers(path)
     feed = {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
     if twin := TWINS.get(name.removesuffix(HALF)):
-        eager = partial(twin, weights := load_weights(path.parent, device))
+        weights = load_weights(path.parent, device)
+        eager = partial(twin, weights)
     else:
         eager = translate(path.parent, {key: x.shape for key, x in arrays.items()}, device)
     if device == "cpu":
@@ -115,7 +125,7 @@ def run_case(name: str, model: apc.Model, path: Path, precision: str, args: Any)
     narrow = precision in ("float16", "bfloat16")
     with torch.autocast(device, getattr(torch, precision) if narrow else None, enabled=narrow):
         tolerance = TOLERANCES["float16" if name.endswith(HALF) else precision]
-        calls = right_ones(calls, expected, tolerance)
+        calls = correct_calls(calls, expected, tolerance)
         itemsize = model.outputs[0].dtype.itemsize
         moved = sum(x.nbytes for x in arrays.values()) + sum(y.size for y in expected) * itemsize
         source, copy = (torch.zeros(moved // 2, dtype=torch.uint8, device=device) for _ in range(2))
@@ -126,7 +136,7 @@ def run_case(name: str, model: apc.Model, path: Path, precision: str, args: Any)
 
 
 def run_workload(name: str, args: Any) -> dict[str, Row]:
-    folder, rows = args.folder / name, {}
+    folder = args.folder / name
     precision = "float32" if name.endswith(HALF) else args.precision
     dims = json.loads((folder / "dims.txt").read_text())  # sizes still vary, but some are tied
     try:
@@ -134,11 +144,23 @@ def run_workload(name: str, args: Any) -> dict[str, Row]:
     except apc.Error as error:
         print(f"{name} FAILED: {error}")
         return {name: {}}
-    for path in sorted(folder.glob("*.npz"), key=lambda path: path.stat().st_size):
-        row = rows[f"{name} {path.stem}"] = run_case(name, model, path, precision, args)
-        cells = (f"{row[engine]:10.1f}" if engine in row else f"{'-':>10}" for engine in ENGINES)
-        print(f"{name + ' ' + path.stem:40}", *cells, flush=True)
+    rows = {}
+    for path in sorted(cases_in(folder), key=lambda path: path.stat().st_size):
+        title = f"{name} {path.stem}"
+        row = rows[title] = run_case(name, model, path, precision, args)
+        columns = (f"{row[engine]:.1f}" if engine in row else "-" for engine in ENGINES)
+        print(f"{title:40}", *(f"{text:>10}" for text in columns), flush=True)
     return rows
+
+
+def outcome(row: Row | None, rival: str, least: float) -> tuple[str, str]:
+    """The measured speed, and the verdict."""
+    if row is None:
+        return "-", "not run"
+    if "apc" not in row or rival not in row:
+        return "-", "MISSED"
+    speed = row[rival] / row["apc"]
+    return f"{speed:.2f}x", "met" if speed >= least else "MISSED"
 
 
 def report_targets(rows: dict[str, Row]) -> bool:
@@ -146,15 +168,10 @@ def report_targets(rows: dict[str, Row]) -> bool:
     print("\n| Workload | Against | Target | Measured | |\n|---|---|--:|--:|---|")
     verdicts = []
     for target in TARGETS:
-        row = rows.get(case := f"{target.workload} {target.case}")
+        case = f"{target.workload} {case_name(target.sizes)}"
+        row = rows.get(case)
         for rival, least in target.speeds.items():
-            if row is None:
-                measured, verdict = "-", "not run"
-            elif {"apc", rival} <= row.keys():
-                speed = row[rival] / row["apc"]
-                measured, verdict = f"{speed:.2f}x", "met" if speed >= least else "MISSED"
-            else:
-                measured, verdict = "-", "MISSED"
+            measured, verdict = outcome(row, rival, least)
             print(f"| {case} | {RIVALS[rival]} | {least:.2f}x | {measured} | {verdict} |")
             verdicts.append(verdict)
     return "MISSED" not in verdicts
@@ -174,7 +191,8 @@ def main() -> None:
         "--rehearse", action="store_true", help="test this command on the CPU, at small sizes"
     )
     args = parser.parse_args()
-    args.device, extent = ("cpu", "small") if args.rehearse else ("cuda", "all")
+    args.device = "cpu" if args.rehearse else "cuda"
+    extent = "small" if args.rehearse else "all"
     args.compile_options = (
         {"backend": "aot_eager"} if args.rehearse else {"mode": args.compile_mode}
     )

@@ -37,7 +37,9 @@ class _Translator:
     """It works back from the outputs, and sizes are known, so no arithmetic on shapes is left."""
 
     def __init__(self, device: str) -> None:
-        self.graph, self.root, self.device = fx.Graph(), torch.nn.Module(), device
+        self.device = device
+        self.graph = fx.Graph()
+        self.root = torch.nn.Module()
         self.tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self.values: dict[SSAValue, Any] = {}
 
@@ -59,46 +61,53 @@ class _Translator:
         return fx.Proxy(self.graph.get_attr(name), self.tracer)
 
     def translate(self, op: Any) -> Any:
-        name, s = op.name.removeprefix("pd_op."), op.settings
+        name = op.name.removeprefix("pd_op.")
+        settings = op.settings
         if name in ("full", "full_int_array"):
-            return s["value"]
-        x, shape = self.get(op.arguments[0]), _shape(op.results[0])
+            return settings["value"]
+        x = self.get(op.arguments[0])
+        shape = _shape(op.results[0])
         if name in ("reshape", "flatten", "squeeze", "unsqueeze"):
             return x.reshape(shape)
         rest = [self.get(argument) for argument in op.arguments[1:]]
         match name:
             case "conv2d" | "depthwise_conv2d":
-                window = s["strides"], s["paddings"], s["dilations"]
-                return F.conv2d(x, rest[0], None, *window, s["groups"])
+                window = settings["strides"], settings["paddings"], settings["dilations"]
+                return F.conv2d(x, rest[0], None, *window, settings["groups"])
             case "conv2d_transpose":
-                return F.conv_transpose2d(x, rest[0], None, s["strides"], s["paddings"])
+                return F.conv_transpose2d(
+                    x, rest[0], None, settings["strides"], settings["paddings"]
+                )
             case "batch_norm":
-                return F.batch_norm(x, *rest, eps=s["epsilon"])
+                return F.batch_norm(x, *rest, eps=settings["epsilon"])
             case "layer_norm":
-                return F.layer_norm(x, shape[s["begin_norm_axis"] :], *rest, s["epsilon"])
-            case "pool2d" if s["adaptive"]:
+                return F.layer_norm(
+                    x, shape[settings["begin_norm_axis"] :], *rest, settings["epsilon"]
+                )
+            case "pool2d" if settings["adaptive"]:
                 return F.adaptive_avg_pool2d(x, shape[2:])
             case "pool2d":
-                pool = F.max_pool2d if s["pooling_type"] == "max" else F.avg_pool2d
-                return pool(x, rest[0], s["strides"], s["paddings"])
+                pool = F.max_pool2d if settings["pooling_type"] == "max" else F.avg_pool2d
+                return pool(x, rest[0], settings["strides"], settings["paddings"])
             case "hardsigmoid":  # PyTorch's has a slope of 1/6
-                return F.hardsigmoid(x if abs(s["slope"] - 1 / 6) < 1e-6 else x * (6 * s["slope"]))
+                slope = settings["slope"]
+                return F.hardsigmoid(x if abs(slope - 1 / 6) < 1e-6 else x * (6 * slope))
             case "nearest_interp":
                 return F.interpolate(x, shape[2:])
             case "matmul":
-                return torch.matmul(x, rest[0].mT if s["transpose_y"] else rest[0])
+                return torch.matmul(x, rest[0].mT if settings["transpose_y"] else rest[0])
             case "linear_v2":
                 return F.linear(x, rest[0].mT, rest[1])
             case "softmax":
-                return F.softmax(x, s["axis"])
+                return F.softmax(x, settings["axis"])
             case "scale":
-                return x * rest[0] + s["bias"] if s["bias"] else x * rest[0]
+                return x * rest[0] + settings["bias"] if settings["bias"] else x * rest[0]
             case "dropout":
-                return x if s["mode"] == "upscale_in_train" else x * (1 - rest[1])
+                return x if settings["mode"] == "upscale_in_train" else x * (1 - rest[1])
             case "assign":
                 return x
             case "transpose":
-                return x.permute(s["perm"])
+                return x.permute(settings["perm"])
             case "concat":
                 return torch.cat(x, int(np.ravel(rest[0])[0]))
             case "split" | "split_with_num":
@@ -106,8 +115,8 @@ class _Translator:
                 return x.split([_shape(result)[axis] for result in op.results], axis)
             case "slice":
                 index = [slice(None)] * len(_shape(op.arguments[0]))
-                for axis, start, end in zip(s["axes"], *rest, strict=True):
-                    index[axis] = start if axis in s["decrease_axis"] else slice(start, end)
+                for axis, start, end in zip(settings["axes"], *rest, strict=True):
+                    index[axis] = start if axis in settings["decrease_axis"] else slice(start, end)
                 return x[tuple(index)]
             case _:
                 return _PLAIN[name](x, *rest)
@@ -115,10 +124,12 @@ class _Translator:
 
 def translate(folder: Path, shapes: Mapping[str, tuple[int, ...]], device: str) -> fx.GraphModule:
     """Only what these networks use is covered. The race checks the answer."""
-    module, translator = load_module(folder), _Translator(device)
+    module = load_module(folder)
     dims = (f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items())
     InferShapesPass(tuple(dims)).apply(Context(), module)
-    main, graph = main_of(module), translator.graph
+    main = main_of(module)
+    translator = _Translator(device)
+    graph = translator.graph
     for name, value in zip(input_names(main), main.args, strict=True):
         translator.values[value] = fx.Proxy(graph.placeholder(name), translator.tracer)
     graph.output([translator.get(value).node for value in return_of(main).operands])

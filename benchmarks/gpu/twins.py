@@ -1,4 +1,4 @@
-"""The written workloads as a PyTorch user would write them, with its fused library calls."""
+"""The workloads that are defined in Python, as a PyTorch user would write them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -44,7 +44,8 @@ def heads(x: Tensor, count: int) -> Tensor:
 
 def encoder(w: Weights, ids: Tensor) -> list[Tensor]:
     x = F.embedding(ids, w["words.weight"]) + w["places.weight"][: ids.shape[1]]
-    x, mask = layer_norm(w, "norm", x), (ids == 0)[:, None, None] * -1e4
+    x = layer_norm(w, "norm", x)
+    mask = (ids == 0)[:, None, None] * -1e4
     for number in range(6):
         layer = f"layers.layers.{number}"
         q, k, v = (heads(linear(w, f"{layer}.self_attn.{part}_proj", x), 12) for part in "qkv")
