@@ -25,6 +25,7 @@ INT32: DType = np.dtype("int32")
 INT64: DType = np.dtype("int64")
 FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
 
 HALVES = ("float16", "bfloat16")
 

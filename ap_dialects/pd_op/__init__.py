@@ -10,10 +10,14 @@ from ap_dialects.pd_op.base import declare as declare
 from ap_dialects.pd_op.detection import *  # noqa: F403
 from ap_dialects.pd_op.dynamic import *  # noqa: F403
 from ap_dialects.pd_op.elementwise import *  # noqa: F403
+from ap_dialects.pd_op.fused import *  # noqa: F403
 from ap_dialects.pd_op.layers import *  # noqa: F403
 from ap_dialects.pd_op.parameter import ParameterOp
 from ap_dialects.pd_op.quantisation import *  # noqa: F403
+from ap_dialects.pd_op.reductions import *  # noqa: F403
+from ap_dialects.pd_op.resampling import *  # noqa: F403
 from ap_dialects.pd_op.tensors import *  # noqa: F403
+from ap_dialects.pd_op.windows import *  # noqa: F403
 
 OPS: dict[str, type[PaddleOp]] = {
     op.name.removeprefix("pd_op."): op

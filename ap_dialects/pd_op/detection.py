@@ -4,6 +4,7 @@ from typing import Any
 
 from ap_dialects.pd_op.base import declare
 
+# Priors, anchors and their codes
 PriorBoxOp = declare(
     "prior_box",
     "x image",
@@ -47,9 +48,6 @@ BoxCoderOp = declare(
     axis=0,
     variance=(),
 )
-_BINS: dict[str, Any] = {"pooled_height": 1, "pooled_width": 1, "spatial_scale": 1.0}
-RoiAlignOp = declare("roi_align", "x boxes boxes_num?", **_BINS, sampling_ratio=-1, aligned=False)
-RoiPoolOp = declare("roi_pool", "x boxes boxes_num?", **_BINS)
 YoloBoxOp = declare(
     "yolo_box",
     "x img_size",
@@ -63,6 +61,12 @@ YoloBoxOp = declare(
     iou_aware_factor=0.5,
 )
 
+# Pooling regions
+_BINS: dict[str, Any] = {"pooled_height": 1, "pooled_width": 1, "spatial_scale": 1.0}
+RoiAlignOp = declare("roi_align", "x boxes boxes_num?", **_BINS, sampling_ratio=-1, aligned=False)
+RoiPoolOp = declare("roi_pool", "x boxes boxes_num?", **_BINS)
+
+# Non-maximum suppression
 _NMS: dict[str, Any] = {
     "score_threshold": 0.0,
     "nms_top_k": -1,
@@ -83,6 +87,8 @@ MatrixNmsOp = declare(
     gaussian_sigma=2.0,
 )
 NmsOp = declare("nms", threshold=1.0)
+
+# Region proposals
 GenerateProposalsOp = declare(
     "generate_proposals",
     "scores bbox_deltas im_shape anchors variances",

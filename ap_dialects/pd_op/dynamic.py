@@ -25,8 +25,9 @@ ViterbiDecodeOp = declare(
     "viterbi_decode", "potentials transitions lengths", include_bos_eos_tag=True
 )
 
-# Tensor arrays, each as its elements end to end and a table of their shapes. `like` has the sizes
-# that the elements share, after an empty axis; they differ on the `ragged` axes.
+# Tensor arrays. `data` holds an array's elements end to end, and `shapes` has a row for each.
+# They differ in size only along the `ragged` axes. `like` is an empty stack of such elements,
+# whose type gives the other sizes.
 PackedWriteOp = declare("packed_write", "data shapes x index")
 PackedReadOp = declare("packed_read", "data shapes like index", ragged=())
 PackedPopOp = declare("packed_pop", "data shapes index")

@@ -1,5 +1,7 @@
 """Arithmetic, elementary functions, logic and activations."""
 
+from typing import Any
+
 from ap_dialects.pd_op.base import declare
 
 # Arithmetic
@@ -100,7 +102,8 @@ SiluOp = declare("silu")
 SwishOp = declare("swish")
 SwigluOp = declare("swiglu", "x y?")
 GeluOp = declare("gelu", approximate=False)
-MishOp = declare("mish", returns_list=False, **{"lambda": 20.0})
+_MISH: dict[str, Any] = {"lambda": 20.0}  # a keyword in Python
+MishOp = declare("mish", **_MISH)
 SoftplusOp = declare("softplus", beta=1.0, threshold=20.0)
 SoftsignOp = declare("softsign")
 StanhOp = declare("stanh", scale_a=0.67, scale_b=1.7159)

@@ -41,7 +41,7 @@ PadOp = declare("pad", "x pad_value", paddings=())
 Pad3dOp = declare("pad3d", "x paddings", mode="constant", pad_value=0.0, data_format="NCDHW")
 
 # Slicing
-_ASSIGNED: dict[str, Any] = {"axes": (), "decrease_axes": (), "none_axes": ()}
+_INDEXED_AXES: dict[str, Any] = {"axes": (), "decrease_axes": (), "none_axes": ()}
 SliceOp = declare("slice", "x starts ends", axes=(), decrease_axis=())
 StridedSliceOp = declare("strided_slice", "x starts ends strides", axes=())
 CropOp = declare("crop", "x shape offsets")
@@ -51,8 +51,10 @@ SplitOp = declare("split", "x sections axis", returns_list=True)
 SplitWithNumOp = declare("split_with_num", "x axis", num=0, returns_list=True)
 UnbindOp = declare("unbind", axis=0, returns_list=True)
 UnstackOp = declare("unstack", axis=0, num=0, returns_list=True)
-SetValueOp = declare("set_value", "x starts ends steps", **_ASSIGNED, shape=(), values=())
-SetValueWithTensorOp = declare("set_value_with_tensor", "x values starts ends steps", **_ASSIGNED)
+SetValueOp = declare("set_value", "x starts ends steps", **_INDEXED_AXES, shape=(), values=())
+SetValueWithTensorOp = declare(
+    "set_value_with_tensor", "x values starts ends steps", **_INDEXED_AXES
+)
 
 # Gathering
 EmbeddingOp = declare("embedding", "x weight", padding_idx=-1)

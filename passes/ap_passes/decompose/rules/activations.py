@@ -5,23 +5,30 @@ import math
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import fmax, scalar_like
+from ap_passes.decompose.rules.arithmetic import fmax
+from ap_passes.decompose.rules.axes import unstack
 from ap_passes.decompose.rules.elementary import erf, exp, log, tanh
 from ap_passes.decompose.rules.layouts import per_channel
+from ap_passes.decompose.rules.operands import scalar_like
 from ap_passes.tracing.tensor import Operand, Tensor
 
-_SATURATED = 20
+_TANH_SATURATES = 20
 """From here on, tanh is 1 in every type."""
 
 
 @decomposes(pd_op.ReluOp)
 def relu(x: Tensor) -> Tensor:
-    """Of NaN it is 0."""
+    """NaN gives 0, as in Paddle."""
     return fmax(x, 0)
 
 
-@decomposes(pd_op.HardtanhOp, pd_op.Relu6Op)
-def hardtanh(x: Tensor, *, t_min: float = 0, t_max: float = 6) -> Tensor:
+@decomposes(pd_op.Relu6Op)
+def relu6(x: Tensor) -> Tensor:
+    return x.clamp(0, 6)
+
+
+@decomposes(pd_op.HardtanhOp)
+def hardtanh(x: Tensor, *, t_min: float, t_max: float) -> Tensor:
     return x.clamp(t_min, t_max)
 
 
@@ -35,7 +42,8 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Tensor:
     if mode == "channel":
         slope = per_channel(alpha, x, data_format)
     else:
-        slope = alpha.reshape({"all": (), "element": x.shape[1:]}[mode])
+        shapes = {"all": (), "element": x.shape[1:]}
+        slope = alpha.reshape(shapes[mode])
     return leaky_relu(x, negative_slope=slope)
 
 
@@ -81,20 +89,21 @@ def silu(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.SwigluOp)
 def swiglu(x: Tensor, y: Tensor | None) -> Tensor:
+    """Without y, the two operands are the halves of the last axis of x."""
     if y is None:
-        halves = x.split_axis(-1, 2, -1)
-        x, y = halves.at(-2, 0), halves.at(-2, 1)
+        x, y = unstack(x.split_axis(-1, 2, -1), -2)
     return silu(x) * y
 
 
 @decomposes(pd_op.GeluOp)
 def gelu(x: Tensor, *, approximate: bool) -> Tensor:
+    """x times the normal distribution function, (1 + erf(x / sqrt(2))) / 2."""
     if approximate:
-        root = math.sqrt(2 / math.pi)
-        odd = tanh(x * (x * x * (0.044715 * root) + root))
+        slope = math.sqrt(2 / math.pi)
+        error_function = tanh(x * (x * x * (0.044715 * slope) + slope))
     else:
-        odd = erf(x * math.sqrt(0.5))
-    return x * (odd * 0.5 + 0.5)
+        error_function = erf(x * math.sqrt(0.5))
+    return x * (error_function * 0.5 + 0.5)
 
 
 @decomposes(pd_op.SoftplusOp)
@@ -104,14 +113,15 @@ def softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
 
 
 @decomposes(pd_op.MishOp)
-def mish(x: Tensor, **settings: float) -> Tensor:
-    """tanh(log(1 + e)) = n / (n + 2) for n = e * (e + 2), which spares both functions."""
-    threshold = settings["lambda"]
-    if threshold < _SATURATED:
+def mish(x: Tensor, **attributes: float) -> Tensor:
+    """x * tanh(softplus(x)). With e = exp(x) and n = e * (e + 2), the second factor is
+    n / (n + 2), which needs neither tanh nor log."""
+    threshold = attributes["lambda"]  # a keyword in Python
+    if threshold < _TANH_SATURATES:
         return x * tanh(softplus(x, beta=1, threshold=threshold))
-    power = (exp(x.minimum(_SATURATED)) + 1) - 1  # Paddle's 1 + e drops a tiny e
-    grown = power * (power + 2)
-    return x * (grown / (grown + 2))
+    e = (exp(x.minimum(_TANH_SATURATES)) + 1) - 1  # rounds a tiny e away, as Paddle's 1 + e does
+    n = e * (e + 2)
+    return x * (n / (n + 2))
 
 
 @decomposes(pd_op.SoftsignOp)
@@ -151,12 +161,15 @@ def tanh_shrink(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.MaxoutOp)
 def maxout(x: Tensor, *, groups: int, axis: int) -> Tensor:
-    within = [x.axis(axis) + 1]
-    return x.split_axis(axis, -1, groups).reduce("max", within).squeeze(within)
+    """The maximum of each run of `groups` channels."""
+    run_axis = x.axis(axis) + 1
+    return x.split_axis(axis, -1, groups).reduce("max", [run_axis]).squeeze([run_axis])
 
 
 @decomposes(pd_op.DropoutOp, limits="Inference mode only.")
 def dropout(x: Tensor, seed: Tensor | None, p: Tensor, *, mode: str) -> Tensor:
-    if mode not in ("upscale_in_train", "downgrade_in_infer"):
-        raise Unsupported(f"the dropout mode {mode}")
-    return x if mode == "upscale_in_train" else x * scalar_like(1 - p, x)
+    if mode == "upscale_in_train":
+        return x
+    if mode == "downgrade_in_infer":
+        return x * scalar_like(1 - p, x)
+    raise Unsupported(f"the dropout mode {mode}")

@@ -5,16 +5,13 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from ap_dialects import ap, pd_op
 from ap_dialects.expr import Expr
 from ap_dialects.ranges import Ranges
-from ap_dialects.tensors import BOOL, FLOAT32, DType, named_dtype
+from ap_dialects.tensors import BOOL, FLOAT32, FLOAT64, named_dtype
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.operands import is_float, scalar_like
 from ap_passes.tracing.tensor import Operand, Tensor, elementwise
-
-FLOAT64: DType = np.dtype("float64")
 
 decomposes(pd_op.SubtractOp)(operator.sub)
 decomposes(pd_op.MaximumOp)(Tensor.maximum)
@@ -35,7 +32,7 @@ def multiply(x: Tensor, y: Tensor) -> Tensor:
 @decomposes(pd_op.DivideOp)
 def divide(x: Tensor, y: Tensor) -> Tensor:
     """Integers round toward zero."""
-    if x.dtype.kind == "f":
+    if is_float(x):
         return x / y
     quotient = floor_divide(abs(x), abs(y))
     return ((x < 0) ^ (y < 0)).where(-quotient, quotient)
@@ -48,33 +45,41 @@ def trunc_divide(x: Tensor, y: Tensor) -> Tensor:
 
 @decomposes(pd_op.FloorDivideOp)
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
+    if is_float(x):
         return _floor_divide_floats(x, y)
-    divisors = y.tracer.contents.of(y.value)
-    for divisor in () if divisors is None else divisors.flat:
-        if isinstance(divisor, Expr) and Ranges().proves(0, divisor):
-            x.tracer.at_least(divisor, 1)  # the quotient may become a size
+    _require_nonzero_sizes(y)
     return elementwise(ap.FloorDivOp, x, y)
 
 
+def _require_nonzero_sizes(divisors: Tensor) -> None:
+    """A quotient of sizes may become a size itself, which is computed before any kernel runs."""
+    known = divisors.tracer.contents.of(divisors.value)
+    if known is None:
+        return
+    for divisor in known.flat:
+        if isinstance(divisor, Expr) and Ranges().proves(0, divisor):
+            divisors.tracer.at_least(divisor, 1)
+
+
 def _fmod(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """C's remainder, and where its sign is not the divisor's."""
+    """C's remainder, and whether its sign is opposite to the divisor's."""
     rest = elementwise(ap.FmodOp, x, y)
     return rest, rest * sign(y) < 0
 
 
 def _floor_divide_floats(x: Tensor, y: Tensor) -> Tensor:
-    """From the remainder, as x / y may round to an integer that the true quotient is under."""
+    """Works from the remainder, because x / y may round up to the next integer."""
     rest, is_opposite = _fmod(x, y)
     quotient = 0 - (rest - x) / y  # so that a zero is +0
     quotient = is_opposite.where(quotient - 1, quotient)
     whole = floor(quotient)
-    return y.equals(0).where(x / y, (quotient - whole > 0.5).where(whole + 1, whole))
+    nearest = (quotient - whole > 0.5).where(whole + 1, whole)
+    return y.equals(0).where(x / y, nearest)
 
 
 @decomposes(pd_op.RemainderOp)
 def remainder(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind != "f":
+    if not is_float(x):
         return x - floor_divide(x, y) * y
     rest, is_opposite = _fmod(x, y)
     return is_opposite.where(rest + y, rest)
@@ -102,7 +107,9 @@ def sign(x: Tensor) -> Tensor:
 
 def is_negative(x: Tensor) -> Tensor:
     """True for -0.0 too."""
-    return (x < 0) | (1 / x < 0) if x.dtype.kind == "f" else x < 0
+    if is_float(x):
+        return (x < 0) | (1 / x < 0)
+    return x < 0
 
 
 @decomposes(pd_op.CopysignOp)
@@ -120,28 +127,14 @@ def add_n(xs: Sequence[Tensor]) -> Tensor:
     return reduce(operator.add, xs)
 
 
-def saturated(value: Operand, dtype: DType) -> Operand:
-    """Paddle holds "no limit" as a float, which may lie past every integer."""
-    if isinstance(value, Tensor | Expr) or dtype.kind not in "iu":
-        return value
-    return int(max(min(value, np.iinfo(dtype).max), np.iinfo(dtype).min))
-
-
-def scalar_like(value: Tensor, x: Tensor) -> Operand:
-    """A one-element operand in the type of x. On integers that truncates it."""
-    number = value.scalar()
-    if isinstance(number, Tensor | Expr):
-        return value.cast(x.dtype).scalar()
-    return saturated(number, x.dtype)
-
-
 @decomposes(pd_op.ScaleOp)
 def scale(x: Tensor, scale: Tensor, *, bias: float, bias_after_scale: bool) -> Tensor:
     factor = scale.cast(x.dtype).scalar()
-    if bias == 0:
-        is_negation = isinstance(factor, float) and factor < 0
-        return 0 - x * -factor if is_negation else x * factor  # Paddle adds the 0, so -(0) is +0
-    return x * factor + bias if bias_after_scale else (x + bias) * factor
+    if bias != 0:
+        return x * factor + bias if bias_after_scale else (x + bias) * factor
+    if isinstance(factor, float) and factor < 0:
+        return 0 - x * -factor  # Paddle adds the bias of 0, which turns -0.0 into +0.0
+    return x * factor
 
 
 @decomposes(pd_op.IncrementOp)
@@ -157,45 +150,53 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def _integer_power(x: Tensor, y: Tensor | float) -> Tensor:
     """Paddle rounds a float64 power, and gives 0 for a negative power of 0."""
     exponent = y.cast(FLOAT64) if isinstance(y, Tensor) else y
-    real = elementwise(ap.PowOp, x.cast(FLOAT64), exponent).apply(ap.RoundOp)
-    return (x.equals(0) & (real > 1)).where(0, real.cast(x.dtype))
+    rounded = elementwise(ap.PowOp, x.cast(FLOAT64), exponent).apply(ap.RoundOp)
+    return (x.equals(0) & (rounded > 1)).where(0, rounded.cast(x.dtype))
 
 
-def _square_root(x: Tensor) -> Tensor:
-    """As the power 0.5, which is positive for -0.0 and -inf too."""
+def _half_power(x: Tensor) -> Tensor:
+    """Unlike the square root, the power 0.5 is positive for -0.0 and -inf."""
     return abs(x.equals(-math.inf).where(math.inf, x).apply(ap.SqrtOp))
 
 
-def _product(x: Tensor, count: int) -> Tensor:
-    """By repeated squaring."""
-    if count < 2:
-        return x if count else x.tracer.full(1, x.shape, x.dtype)
-    squares = square(_product(x, count // 2))
-    return squares * x if count % 2 else squares
+def _power_by_squaring(x: Tensor, exponent: int) -> Tensor:
+    if exponent == 0:
+        return x.tracer.full(1, x.shape, x.dtype)
+    if exponent == 1:
+        return x
+    even_power = square(_power_by_squaring(x, exponent // 2))
+    return even_power * x if exponent % 2 else even_power
 
 
 @decomposes(pd_op.PowOp)
 def power(x: Tensor, *, y: float) -> Tensor:
-    """Common exponents spare the call. Those that round twice do so in a wider type, but for the
-    cube, which gelu is written with."""
-    if x.dtype.kind != "f":
-        return _product(x, int(y)) if y > -1 else _integer_power(x, y)
-    if y in (0, 1, 2) or (y == 3 and x.dtype == FLOAT32):
-        return _product(x, int(y))
-    if y in (0.5, -1):
-        return _square_root(x) if y == 0.5 else 1 / x
-    if y in (4, -2, -0.5) and x.dtype == FLOAT32:
-        wide = x.cast(FLOAT64)
-        return (_product(wide, 4) if y > 0 else 1 / power(wide, y=-y)).cast(FLOAT32)
+    """Common exponents avoid the call of `pow`."""
+    if not is_float(x):
+        return _power_by_squaring(x, int(y)) if y > -1 else _integer_power(x, y)
+    if y in (0, 1, 2):
+        return _power_by_squaring(x, int(y))
+    if y == 0.5:
+        return _half_power(x)
+    if y == -1:
+        return 1 / x
+    if x.dtype == FLOAT32:
+        # These round twice, so they work in float64. The cube stays fast, since gelu uses it.
+        if y == 3:
+            return _power_by_squaring(x, 3)
+        if y == 4:
+            return _power_by_squaring(x.cast(FLOAT64), 4).cast(FLOAT32)
+        if y in (-2, -0.5):
+            return (1 / power(x.cast(FLOAT64), y=-y)).cast(FLOAT32)
     return elementwise(ap.PowOp, x, y)
 
 
 @decomposes(pd_op.ElementwisePowOp)
 def elementwise_pow(x: Tensor, y: Tensor) -> Tensor:
-    exponent = y.scalar() if y.rank <= x.rank and all(size == 1 for size in y.shape) else y
-    if isinstance(exponent, Tensor | Expr):
-        return elementwise(ap.PowOp, x, y) if x.dtype.kind == "f" else _integer_power(x, y)
-    return power(x, y=exponent)
+    is_scalar = y.rank <= x.rank and all(size == 1 for size in y.shape)
+    exponent = y.scalar() if is_scalar else y
+    if not isinstance(exponent, Tensor | Expr):
+        return power(x, y=exponent)
+    return elementwise(ap.PowOp, x, y) if is_float(x) else _integer_power(x, y)
 
 
 @decomposes(pd_op.CastOp)
@@ -205,7 +206,7 @@ def cast(x: Tensor, *, dtype: str) -> Tensor:
 
 @decomposes(pd_op.FloorOp)
 def floor(x: Tensor) -> Tensor:
-    return x.apply(ap.FloorOp) if x.dtype.kind == "f" else x
+    return x.apply(ap.FloorOp) if is_float(x) else x
 
 
 @decomposes(pd_op.CeilOp)
@@ -215,12 +216,12 @@ def ceil(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.TruncOp)
 def trunc(x: Tensor) -> Tensor:
-    return (x < 0).where(ceil(x), floor(x)) if x.dtype.kind == "f" else x
+    return (x < 0).where(ceil(x), floor(x)) if is_float(x) else x
 
 
 @decomposes(pd_op.RoundOp, pd_op.RintOp)
 def round_to_even(x: Tensor, *, decimals: int = 0) -> Tensor:
-    if x.dtype.kind != "f":
+    if not is_float(x):
         return x
     unit = 10.0 ** abs(decimals)
     if decimals < 0:
@@ -242,5 +243,7 @@ def square(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.LabelSmoothOp)
 def label_smooth(x: Tensor, prior: Tensor | None, *, epsilon: float) -> Tensor:
-    share = prior.reshape(x.shape[-1:]) if prior else 1 / x.tracer.full(x.shape[-1], (), x.dtype)
-    return x * (1 - epsilon) + share * epsilon
+    """Mixes in a prior distribution over the classes, which by default is uniform."""
+    classes = x.shape[-1]
+    prior = prior.reshape([classes]) if prior else 1 / x.tracer.full(classes, (), x.dtype)
+    return x * (1 - epsilon) + prior * epsilon

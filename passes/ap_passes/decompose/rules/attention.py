@@ -1,36 +1,49 @@
-"""Attention that Paddle saves as one op. Each becomes two products around a softmax."""
+"""Attention that Paddle saves as one op. Each becomes two matmuls around a softmax.
+
+Queries, keys and values are [batch, length, heads, size]. Scores are [batch, heads, queries, keys].
+"""
 
 import math
 
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
+from ap_dialects.expr import Expr, Int
 from ap_dialects.expr.indexing import coordinates
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.axes import ravel, unstack
+from ap_passes.decompose.rules.linear_algebra import matmul
 from ap_passes.decompose.rules.normalisation import softmax
-from ap_passes.decompose.rules.products import matmul
 from ap_passes.tracing.tensor import Tensor
 
 
-def _without_future(scores: Tensor, is_aligned_at_end: bool = False) -> Tensor:
+def _causally_masked(scores: Tensor, lookahead: Int = 0) -> Tensor:
+    """Query i sees the keys up to i + lookahead."""
     *_, query, key = coordinates(scores.rank)
-    lead = (scores.shape[-1] - scores.shape[-2]) * is_aligned_at_end
-    return (scores.tracer.iota(key - query - lead, scores.shape) > 0).where(-math.inf, scores)
+    is_future = scores.tracer.iota(key - query - lookahead, scores.shape) > 0
+    return is_future.where(-math.inf, scores)
+
+
+def _by_head(x: Tensor, batch: Expr, heads: Expr) -> Tensor:
+    """Keys or values as [batch, heads, length, size]. In grouped-query attention they have fewer
+    heads than the queries, and each is repeated."""
+    if x.shape[2] != heads:
+        x = x.repeat(2, int(heads) // int(x.shape[2]))
+    return x.with_shape([batch, x.shape[1], heads, x.shape[3]]).move_axis(2, 1)
 
 
 def _scores(q: Tensor, k: Tensor, scale: float, bias: Tensor | None) -> Tensor:
-    """[batch, heads, queries, keys], from operands that are [batch, length, heads, size]."""
-    scores = matmul(q.move_axis(2, 1), _heads(k, q), transpose_y=True) * scale
+    batch, _, heads, _ = q.shape
+    scores = matmul(q.move_axis(2, 1), _by_head(k, batch, heads), transpose_y=True) * scale
     return scores + bias.expand(scores.shape) if bias else scores
 
 
-def _heads(x: Tensor, like: Tensor) -> Tensor:
-    """Several heads of the queries may share one of the keys or values."""
-    x = x if x.shape[2] == like.shape[2] else x.repeat(2, int(like.shape[2]) // int(x.shape[2]))
-    return x.with_shape([like.shape[0], x.shape[1], like.shape[2], x.shape[3]]).move_axis(2, 1)
+def _attend(scores: Tensor, v: Tensor) -> Tensor:
+    batch, heads, _, _ = scores.shape
+    return matmul(softmax(scores, axis=-1), _by_head(v, batch, heads)).move_axis(1, 2)
 
 
-def _mixed(scores: Tensor, v: Tensor) -> Tensor:
-    return matmul(softmax(scores, axis=-1), _heads(v, scores.move_axis(1, 2))).move_axis(1, 2)
+def _default_scale(q: Tensor) -> float:
+    return int(q.shape[3]) ** -0.5
 
 
 @decomposes(
@@ -39,18 +52,20 @@ def _mixed(scores: Tensor, v: Tensor) -> Tensor:
 def flash_attn(
     q: Tensor, k: Tensor, v: Tensor, seed: Tensor | None, mask: Tensor | None, *, causal: bool
 ) -> Tensor:
-    scores = _scores(q, k, int(q.shape[3]) ** -0.5, mask)
-    if causal:
-        q.tracer.at_least(k.shape[1], q.shape[1])
-    return _mixed(_without_future(scores, is_aligned_at_end=True) if causal else scores, v)
+    scores = _scores(q, k, _default_scale(q), mask)
+    if causal:  # the last query lines up with the last key
+        queries, keys = scores.shape[2:]
+        q.tracer.at_least(keys, queries)
+        scores = _causally_masked(scores, lookahead=keys - queries)
+    return _attend(scores, v)
 
 
 @decomposes(pd_op.MemoryEfficientAttentionOp, limits="No dropout, and sequences are not packed.")
 def memory_efficient_attention(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, *, causal: bool, scale: float
 ) -> Tensor:
-    scores = _scores(q, k, scale if scale >= 0 else int(q.shape[3]) ** -0.5, bias)
-    return _mixed(_without_future(scores) if causal else scores, v)
+    scores = _scores(q, k, scale if scale >= 0 else _default_scale(q), bias)
+    return _attend(_causally_masked(scores) if causal else scores, v)
 
 
 @decomposes(pd_op.MultiheadMatmulOp, limits="Only the keys are transposed.")
@@ -68,15 +83,15 @@ def multihead_matmul(
 ) -> Tensor:
     if transpose_q or transpose_v or not transpose_k:
         raise Unsupported("only the keys can be transposed")
-    joined = matmul(x, w.merge_axes(1, w.rank)) + bias.merge_axes(0, bias.rank)
-    q, k, v = (joined.split_axis(2, 3, head_number, -1).at(2, part) for part in range(3))
-    return _mixed(_scores(q, k, alpha, bias_qk), v).merge_axes(2, 4)
+    projected = matmul(x, w.merge_axes(1, w.rank)) + ravel(bias)
+    q, k, v = unstack(projected.split_axis(2, 3, head_number, -1), 2)
+    return _attend(_scores(q, k, alpha, bias_qk), v).merge_axes(2, 4)
 
 
 @decomposes(pd_op.SelfDpAttentionOp)
 def self_dp_attention(x: Tensor, *, alpha: float, head_number: int) -> Tensor:
-    x = x.with_shape([*x.shape[:2], 3, head_number, x.shape[4]])
-    return _mixed(_scores(x.at(2, 0), x.at(2, 1), alpha, None), x.at(2, 2))
+    q, k, v = unstack(x.with_shape([*x.shape[:2], 3, head_number, x.shape[4]]), 2)
+    return _attend(_scores(q, k, alpha, None), v)
 
 
 @decomposes(pd_op.FusedSoftmaxMaskOp)
@@ -86,4 +101,4 @@ def softmax_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 @decomposes(pd_op.FusedSoftmaxMaskUpperTriangleOp)
 def softmax_mask_upper_triangle(x: Tensor) -> Tensor:
-    return softmax(_without_future(x), axis=-1)
+    return softmax(_causally_masked(x), axis=-1)

@@ -1,53 +1,96 @@
-"""The boxes of object detectors. A box is its least corner (x, y), then its greatest."""
+"""The boxes of object detectors: laying out priors and anchors, and decoding predictions.
+
+A box is its low corner (x, y), then its high one. Points and sizes are (x, y) along the last axis.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.errors import Unsupported
-from ap_dialects.expr import Expr
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.activations import sigmoid
 from ap_passes.decompose.rules.arithmetic import floor, power
 from ap_passes.decompose.rules.elementary import exp, log
+from ap_passes.decompose.rules.operands import constant_like
 from ap_passes.tracing.tensor import Operand, Tensor, concat, stack
 
 MAX_DENSITY = 64
 
 
-def _pair(like: Tensor, x: Operand, y: Operand) -> Tensor:
+def _pair(x: Operand, y: Operand, like: Tensor) -> Tensor:
     return stack([like.tracer.full(value, (), like.dtype) for value in (x, y)], 0)
 
 
-def _constant(like: Tensor, values: Sequence[float] | Sequence[Sequence[float]]) -> Tensor:
-    return like.tracer.constant(np.array(values, like.dtype))
-
-
-def _single(value: float) -> float:
-    """Paddle works on attributes in float32."""
+def _float32(value: float) -> float:
+    """Paddle computes on attributes in float32."""
     return float(np.float32(value))
 
 
-def _cells(like: Tensor, height: Expr, width: Expr) -> Tensor:
-    """The (x, y) of each cell of a feature map."""
-    plane = like.tracer.full(0, [height, width], like.dtype)
-    return stack([plane.coordinate(1), plane.coordinate(0)], 2).cast(like.dtype)
+def _grid_points(x: Tensor) -> Tensor:
+    """[height, width, 2]: the position of each element of an NCHW feature map."""
+    height, width = x.shape[2:]
+    plane = x.tracer.full(0, [height, width], x.dtype)
+    return stack([plane.coordinate(1), plane.coordinate(0)], 2).cast(x.dtype)
 
 
-def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
+def box_halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The two corners of each box, or the two parts of its code."""
     boxes = boxes.with_shape([*boxes.shape[:-1], 4])
     return boxes.part(-1, 0, 2), boxes.part(-1, 2, 2)
 
 
-def _grid(
+def centre_and_size(boxes: Tensor, border: int) -> tuple[Tensor, Tensor]:
+    """The border is 1 where coordinates count pixels, since a box then includes both its ends."""
+    low, high = box_halves(boxes)
+    size = high - low + border
+    return low + size * 0.5, size
+
+
+def decoded_corners(
+    priors: Tensor, shift: Tensor, log_growth: Tensor, border: int
+) -> tuple[Tensor, Tensor]:
+    """The corners of priors that are moved and resized, both in proportion to their sizes."""
+    centre, size = centre_and_size(priors, border)
+    centre = shift * size + centre
+    half_size = exp(log_growth) * size * 0.5
+    return centre - half_size, centre + half_size - border
+
+
+class _PriorGrid(NamedTuple):
+    """Where the elements of a feature map lie in the image, in pixels."""
+
+    image_size: Tensor
+    step: Tensor
+    centres: Tensor
+    """[height, width, 1, 2]"""
+
+
+def _prior_grid(
     x: Tensor, image: Tensor, step_w: float, step_h: float, offset: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """In pixels: the image's size, a cell's size, and the cells' centres as [y, x, 1, 2]."""
-    (height, width), frame = x.shape[2:], _pair(x, image.shape[3], image.shape[2])
-    step = _pair(x, step_w, step_h) if step_w and step_h else frame / _pair(x, width, height)
-    return frame, step, ((_cells(x, height, width) + offset) * step).unsqueeze(2)
+) -> _PriorGrid:
+    height, width = x.shape[2:]
+    image_size = _pair(image.shape[3], image.shape[2], x)
+    step = _pair(step_w, step_h, x) if step_w and step_h else image_size / _pair(width, height, x)
+    centres = (_grid_points(x) + offset) * step
+    return _PriorGrid(image_size, step, centres.unsqueeze(2))
+
+
+def _with_variances(boxes: Tensor, variances: Sequence[float]) -> list[Tensor]:
+    return [boxes, constant_like(variances, boxes).expand(boxes.shape)]
+
+
+def _distinct_ratios(aspect_ratios: Sequence[float], flip: bool) -> list[float]:
+    ratios = [1.0]
+    for ratio in aspect_ratios:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios.append(ratio)
+            if flip:
+                ratios.append(_float32(1 / ratio))
+    return ratios
 
 
 @decomposes(pd_op.PriorBoxOp)
@@ -66,23 +109,20 @@ def prior_box(
     offset: float,
     min_max_aspect_ratios_order: bool,
 ) -> list[Tensor]:
-    ratios = [1.0]
-    for ratio in aspect_ratios:
-        if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, _single(1 / ratio)] if flip else [ratio]
-    roots = [_single(math.sqrt(ratio)) for ratio in ratios]
-    extents: list[tuple[float, float]] = []
-    for number, size in enumerate(min_sizes):
-        shapes = [(size * root, size / root) for root in roots]
+    """SSD's priors: for each least size, a box of each ratio and perhaps a larger square."""
+    roots = [_float32(math.sqrt(ratio)) for ratio in _distinct_ratios(aspect_ratios, flip)]
+    sizes: list[tuple[float, float]] = []
+    for number, min_size in enumerate(min_sizes):
+        family = [(min_size * root, min_size / root) for root in roots]
         if max_sizes:
-            side = math.sqrt(_single(size * max_sizes[number]))
-            shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
-        extents += shapes
+            side = math.sqrt(_float32(min_size * max_sizes[number]))
+            family.insert(1 if min_max_aspect_ratios_order else len(family), (side, side))
+        sizes += family
 
-    frame, _, centres = _grid(x, image, step_w, step_h, offset)
-    reach = _constant(x, extents) * 0.5
-    boxes = concat([(centres - reach) / frame, (centres + reach) / frame], 3)
-    return [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
+    image_size, _, centres = _prior_grid(x, image, step_w, step_h, offset)
+    half_sizes = constant_like(sizes, x) * 0.5
+    boxes = concat([(centres - half_sizes) / image_size, (centres + half_sizes) / image_size], 3)
+    return _with_variances(boxes.clamp(0, 1) if clip else boxes, variances)
 
 
 @decomposes(pd_op.DensityPriorBoxOp, limits=f"A density is at most {MAX_DENSITY}.")
@@ -96,32 +136,34 @@ def density_prior_box(
     variances: Sequence[float],
     clip: bool,
     flatten_to_2d: bool,
-    **steps: float,
+    step_w: float,
+    step_h: float,
+    offset: float,
 ) -> list[Tensor]:
-    """Each size has a square of `density` by `density` boxes in a cell, whole pixels apart."""
+    """Around each centre, every size and ratio has a lattice of `density` by `density` boxes,
+    which are a whole number of pixels apart."""
     if max(densities) > MAX_DENSITY:
         raise Unsupported(f"a density is {max(densities)}, and the limit is {MAX_DENSITY}")
-    table = [
-        (
-            density,
-            density,
-            column + 0.5,
-            row + 0.5,
-            size * math.sqrt(ratio),
-            size / math.sqrt(ratio),
-        )
-        for size, density in zip(fixed_sizes, densities, strict=True)
-        for ratio in fixed_ratios
-        for row, column in np.ndindex(density, density)
-    ]
-    counts, places, extents = (_constant(x, table).part(1, first, 2) for first in (0, 2, 4))
-    frame, step, centres = _grid(x, image, **steps)
-    side = floor(step.mean([0]))
-    centres += floor(side / counts) * places - side * 0.5
-    low, high = (centres - extents * 0.5) / frame, (centres + extents * 0.5) / frame
-    boxes = concat([low.maximum(0), high.minimum(1)], 3)
-    results = [boxes.clamp(0, 1) if clip else boxes, _constant(x, variances).expand(boxes.shape)]
-    return [y.merge_axes(0, 3) for y in results] if flatten_to_2d else results
+    box_densities: list[tuple[int, int]] = []
+    lattice_points: list[tuple[float, float]] = []
+    sizes: list[tuple[float, float]] = []
+    for size, density in zip(fixed_sizes, densities, strict=True):
+        for root in map(math.sqrt, fixed_ratios):
+            for row, column in np.ndindex(density, density):
+                box_densities.append((density, density))
+                lattice_points.append((column + 0.5, row + 0.5))
+                sizes.append((size * root, size / root))
+
+    image_size, step, centres = _prior_grid(x, image, step_w, step_h, offset)
+    lattice_side = floor(step.mean([0]))
+    spacing = floor(lattice_side / constant_like(box_densities, x))
+    centres += spacing * constant_like(lattice_points, x) - lattice_side * 0.5
+    half_sizes = constant_like(sizes, x) * 0.5
+    low = ((centres - half_sizes) / image_size).maximum(0)
+    high = ((centres + half_sizes) / image_size).minimum(1)
+    boxes = concat([low, high], 3)
+    results = _with_variances(boxes.clamp(0, 1) if clip else boxes, variances)
+    return [result.merge_axes(0, 3) for result in results] if flatten_to_2d else results
 
 
 @decomposes(pd_op.AnchorGeneratorOp)
@@ -134,16 +176,30 @@ def anchor_generator(
     stride: Sequence[float],
     offset: float,
 ) -> list[Tensor]:
-    extents: list[tuple[float, float]] = []
+    """Faster R-CNN's anchors. Each ratio has a box of whole pixels with about the area of one
+    step, which is then scaled to each size."""
+    step_w, step_h = stride
+    area = _float32(step_w * step_h)
+    sizes: list[tuple[float, float]] = []
     for ratio in aspect_ratios:
-        width = math.floor(math.sqrt(_single(_single(stride[0] * stride[1]) / ratio)) + 0.5)
-        height = math.floor(_single(width * ratio) + 0.5)
+        width = math.floor(math.sqrt(_float32(area / ratio)) + 0.5)
+        height = math.floor(_float32(width * ratio) + 0.5)
         for size in anchor_sizes:
-            extents.append((_single(size / stride[0]) * width, _single(size / stride[1]) * height))
-    step, reach = _constant(x, stride), (_constant(x, extents) - 1) * 0.5
-    centres = (_cells(x, *x.shape[2:]) * step + (step - 1) * offset).unsqueeze(2)
-    boxes = concat([centres - reach, centres + reach], 3)
-    return [boxes, _constant(x, variances).expand(boxes.shape)]
+            sizes.append((_float32(size / step_w) * width, _float32(size / step_h) * height))
+
+    step = constant_like(stride, x)
+    half_sizes = (constant_like(sizes, x) - 1) * 0.5
+    centres = (_grid_points(x) * step + (step - 1) * offset).unsqueeze(2)
+    return _with_variances(concat([centres - half_sizes, centres + half_sizes], 3), variances)
+
+
+def _encoded(boxes: Tensor, priors: Tensor, border: int) -> Tensor:
+    """The inverse of `decoded_corners`."""
+    centre, size = centre_and_size(priors, border)
+    low, high = box_halves(boxes)
+    shift = ((low + high) * 0.5 - centre) / size
+    log_growth = log(abs((high - low + border) / size))
+    return concat([shift, log_growth], 2)
 
 
 @decomposes(pd_op.BoxCoderOp)
@@ -157,22 +213,19 @@ def box_coder(
     axis: int,
     variance: Sequence[float],
 ) -> Tensor:
-    variances = (variances or _constant(priors, variance or [1] * 4)).expand(priors.shape)
-    if code_type == "decode_center_size" and axis == 1:
-        priors, variances = priors.unsqueeze(1), variances.unsqueeze(1)
-    (low, high), pixel = _halves(priors), int(not box_normalized)  # pixels include both ends
-    size = high - low + pixel
-    centre = low + size * 0.5
+    if variances is None:
+        variances = constant_like(variance or [1, 1, 1, 1], priors)
+    variances = variances.expand(priors.shape)
+    border = 0 if box_normalized else 1
     if code_type == "encode_center_size":
-        low, high = _halves(targets.unsqueeze(1))
-        code = [((low + high) * 0.5 - centre) / size, log(abs((high - low + pixel) / size))]
-        return concat(code, 2) / variances
+        return _encoded(targets.unsqueeze(1), priors, border) / variances
     if code_type != "decode_center_size":
         raise Unsupported(f"the code type {code_type}")
-    shift, growth = _halves(targets * variances)
-    centre = shift * size + centre
-    reach = exp(growth) * size * 0.5
-    return concat([centre - reach, centre + reach - pixel], 2)
+    if axis == 1:  # a prior for each row of the targets, not for each column
+        priors = priors.unsqueeze(1)
+        variances = variances.unsqueeze(1)
+    shift, log_growth = box_halves(targets * variances)
+    return concat(decoded_corners(priors, shift, log_growth, border), 2)
 
 
 @decomposes(pd_op.YoloBoxOp)
@@ -189,26 +242,34 @@ def yolo_box(
     iou_aware: bool,
     iou_aware_factor: float,
 ) -> list[Tensor]:
-    (batch, _, height, width), count = x.shape, len(anchors) // 2
-    first = count * iou_aware
-    x = x.with_shape([batch, first + count * (5 + class_num), height, width])
-    fields = x.part(1, first, x.shape[1] - first).split_axis(1, count, -1).move_axis(2, -1)
+    """For each anchor, x has channels for a box's code (4), its confidence (1) and the classes.
+    With `iou_aware`, a channel for each anchor's predicted IoU comes before all those."""
+    batch, _, height, width = x.shape
+    anchor_count = len(anchors) // 2
+    iou_channels = anchor_count if iou_aware else 0
+    field_channels = anchor_count * (5 + class_num)
+    x = x.with_shape([batch, iou_channels + field_channels, height, width])
+    # [batch, anchor, height, width, field]
+    fields = (
+        x.part(1, iou_channels, field_channels).split_axis(1, anchor_count, -1).move_axis(2, -1)
+    )
     confidence = sigmoid(fields.part(-1, 4, 1))
     if iou_aware:
-        overlap = sigmoid(x.part(1, 0, count)).unsqueeze(-1)
-        confidence = power(confidence, y=1 - iou_aware_factor) * power(overlap, y=iou_aware_factor)
+        iou = sigmoid(x.part(1, 0, iou_channels)).unsqueeze(-1)
+        confidence = power(confidence, y=1 - iou_aware_factor) * power(iou, y=iou_aware_factor)
 
-    frame = img_size.with_shape([batch, 2]).flip(1).cast(x.dtype).reshape([batch, 1, 1, 1, 2])
-    cells = _pair(x, width, height)
-    shift, growth = _halves(fields.part(-1, 0, 4))
-    bias = -0.5 * _single(scale_x_y - 1)
-    centre = (_cells(x, height, width) + sigmoid(shift) * scale_x_y + bias) * frame / cells
-    size = exp(growth) * _constant(x, anchors).reshape([count, 1, 1, 2])
-    reach = size * frame / (cells * downsample_ratio) * 0.5
-    low, high = centre - reach, centre + reach
-    if clip_bbox:  # which also puts NaN at the edge
+    image_size = img_size.with_shape([batch, 2]).flip(1).cast(x.dtype).reshape([batch, 1, 1, 1, 2])
+    grid_size = _pair(width, height, x)
+    shift, log_growth = box_halves(fields.part(-1, 0, 4))
+    bias = -0.5 * _float32(scale_x_y - 1)
+    centre = (_grid_points(x) + sigmoid(shift) * scale_x_y + bias) * image_size / grid_size
+    size = exp(log_growth) * constant_like(anchors, x).reshape([anchor_count, 1, 1, 2])
+    half_size = size * image_size / (grid_size * downsample_ratio) * 0.5
+    low, high = centre - half_size, centre + half_size
+    if clip_bbox:  # unlike `clamp`, this moves NaN to the edge
         low = (low > 0).where(low, 0)
-        high = (high < frame - 1).where(high, frame - 1)
+        high = (high < image_size - 1).where(high, image_size - 1)
     boxes = concat([low, high], 4)
     scores = sigmoid(fields.part(-1, 5, class_num)) * confidence
-    return [(confidence < conf_thresh).where(0, y).merge_axes(1, 4) for y in (boxes, scores)]
+    is_dropped = confidence < conf_thresh
+    return [is_dropped.where(0, result).merge_axes(1, 4) for result in (boxes, scores)]

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import wraps
 
 from ap_dialects import ap, pd_op
-from ap_dialects.tensors import FLOAT32
+from ap_dialects.tensors import FLOAT32, FLOAT64
 from ap_passes.decompose.registry import decomposes
-from ap_passes.decompose.rules.arithmetic import FLOAT64, copysign, is_negative
+from ap_passes.decompose.rules.arithmetic import copysign, is_negative
+from ap_passes.decompose.rules.operands import is_float
 from ap_passes.tracing.tensor import Tensor
 
 
 def floating(x: Tensor) -> Tensor:
-    """These functions compute on integers in float32."""
-    return x if x.dtype.kind == "f" else x.cast(FLOAT32)
+    """x, but float32 in the place of integers, as these functions take them in Paddle."""
+    return x if is_float(x) else x.cast(FLOAT32)
 
 
 def _primitive(kind: type[ap.FloatFunctionOp]) -> Callable[[Tensor], Tensor]:
@@ -21,7 +22,8 @@ def _primitive(kind: type[ap.FloatFunctionOp]) -> Callable[[Tensor], Tensor]:
 
 
 def _in_float64(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """So that float32 is rounded once, as by the C library: angles are often binned."""
+    """Makes a formula round float32 only once, as the C library does. Programs often sort angles
+    into bins, so the last bit matters."""
 
     @wraps(formula)
     def rounded(*xs: Tensor) -> Tensor:
@@ -53,8 +55,9 @@ def rsqrt(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.Expm1Op)
 def expm1(x: Tensor) -> Tensor:
-    half = tanh(floating(x) * 0.5)  # near 0, exp(x) - 1 would lose its digits
-    return (abs(x) < 1).where(half * 2 / (1 - half), exp(x) - 1)
+    """Near 0, where exp(x) - 1 would cancel, it is 2t / (1 - t) with t = tanh(x / 2)."""
+    t = tanh(floating(x) * 0.5)
+    return (abs(x) < 1).where(t * 2 / (1 - t), exp(x) - 1)
 
 
 def _odd_series(x: Tensor, sign: int) -> Tensor:
@@ -62,13 +65,15 @@ def _odd_series(x: Tensor, sign: int) -> Tensor:
     It is atanh(x) for the sign 1, and atan(x) for -1."""
     ratio = x * x * sign
     tail = x.tracer.full(0, x.shape, x.dtype)
-    for term in reversed(range(1, x.dtype.itemsize * 3 // 2)):
+    terms = 12 if x.dtype == FLOAT64 else 6
+    for term in reversed(range(1, terms)):
         tail = (tail + 1 / (2 * term + 1)) * ratio
     return x * tail + x
 
 
 @decomposes(pd_op.Log1pOp)
 def log1p(x: Tensor) -> Tensor:
+    """Near 0, where 1 + x would lose digits, it is 2 * atanh(x / (x + 2))."""
     x = floating(x)
     return (abs(x) < 1 / 3).where(_odd_series(x / (x + 2), 1) * 2, log(x + 1))
 
@@ -87,19 +92,22 @@ def tan(x: Tensor) -> Tensor:
 
 @_in_float64
 def _angle(y: Tensor, x: Tensor) -> Tensor:
+    """Finds the angle in the first octant, and mirrors it into the right one."""
     rise, run = abs(y), abs(x)
     slope = rise.minimum(run) / rise.maximum(run)
     for _ in range(2):  # each halves the angle, which starts within 45 degrees
         slope = slope / (sqrt(slope * slope + 1) + 1)
-    diagonal = (rise > 0).cast(x.dtype) * (math.pi / 4)
-    angle = rise.equals(run).where(diagonal, _odd_series(slope, -1) * 4)
+    # Equal sides are a case apart, because the slope of two zeros or two infinities is NaN.
+    on_diagonal = (rise > 0).cast(x.dtype) * (math.pi / 4)
+    angle = rise.equals(run).where(on_diagonal, _odd_series(slope, -1) * 4)
     angle = (rise > run).where(math.pi / 2 - angle, angle)
     return copysign(is_negative(x).where(math.pi - angle, angle), y)
 
 
 @decomposes(pd_op.Atan2Op)
 def atan2(y: Tensor, x: Tensor) -> Tensor:
-    return _angle(y, x) if x.dtype.kind == "f" else _angle(y, x).cast(FLOAT64)
+    angle = _angle(y, x)
+    return angle if is_float(x) else angle.cast(FLOAT64)
 
 
 @decomposes(pd_op.AtanOp)
@@ -126,25 +134,31 @@ def sinh(x: Tensor) -> Tensor:
 
 @decomposes(pd_op.CoshOp)
 def cosh(x: Tensor) -> Tensor:
-    root = exp(abs(x) * 0.5)  # exp(x) overflows before cosh(x) does
+    """exp(x) overflows before cosh(x) does, so a large x goes through the root of exp(|x|)."""
+    root = exp(abs(x) * 0.5)
     return (abs(x) < 80).where((exp(x) + exp(-x)) * 0.5, root * 0.5 * root)
 
 
-def _or_log_of_twice(x: Tensor, excess: Tensor) -> Tensor:
-    """log1p(excess), where the excess tends to 2 * x and so may overflow."""
+def _log1p_without_overflow(x: Tensor, excess: Tensor) -> Tensor:
+    """log1p(excess), for an excess that tends to 2 * x. Where that could overflow, it is
+    log1p(x) + log(2)."""
     is_huge = x > 1e30
     return log1p(is_huge.where(x, excess)) + is_huge.cast(x.dtype) * math.log(2)
 
 
 @decomposes(pd_op.AsinhOp)
 def asinh(x: Tensor) -> Tensor:
-    size = abs(x)  # sqrt(x**2 + 1) - 1 is written so as to neither cancel nor overflow
-    return copysign(_or_log_of_twice(size, size + size / (sqrt(1 / (x * x) + 1) + 1 / size)), x)
+    """log(x + sqrt(x**2 + 1)), which is odd."""
+    magnitude = abs(x)
+    # sqrt(x**2 + 1) - 1, in a form that neither cancels nor overflows
+    root_less_one = magnitude / (sqrt(1 / (x * x) + 1) + 1 / magnitude)
+    return copysign(_log1p_without_overflow(magnitude, magnitude + root_less_one), x)
 
 
 @decomposes(pd_op.AcoshOp)
 def acosh(x: Tensor) -> Tensor:
-    return _or_log_of_twice(x, x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    """log(x + sqrt(x**2 - 1))"""
+    return _log1p_without_overflow(x, x - 1 + sqrt(x - 1) * sqrt(x + 1))
 
 
 @decomposes(pd_op.AtanhOp)

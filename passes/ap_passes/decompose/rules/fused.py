@@ -1,7 +1,6 @@
 """The ops that Paddle's own optimisation passes leave in a model, taken apart again."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from ap_dialects import pd_op
@@ -13,8 +12,8 @@ from ap_passes.decompose.rules.arithmetic import add_n
 from ap_passes.decompose.rules.convolution import conv, conv_transpose
 from ap_passes.decompose.rules.elementary import tanh
 from ap_passes.decompose.rules.layouts import per_channel
+from ap_passes.decompose.rules.linear_algebra import matmul
 from ap_passes.decompose.rules.normalisation import layer_norm
-from ap_passes.decompose.rules.products import matmul
 from ap_passes.decompose.rules.shapes import assign
 from ap_passes.tracing.tensor import Tensor, concat
 
@@ -22,18 +21,21 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "": assign,
     "identity": assign,
     "relu": activations.relu,
-    "relu6": activations.hardtanh,
+    "relu6": activations.relu6,
     "sigmoid": activations.sigmoid,
     "swish": activations.silu,
     "tanh": tanh,
 }
+_WEIGHT_PADDING = 4
+"""How many rows and columns Paddle adds to the weights of `fc`, to avoid cache conflicts."""
 
 
 def _activated(x: Tensor, name: str, alpha: float = 0) -> Tensor:
-    known = _ACTIVATIONS | {"leaky_relu": partial(activations.leaky_relu, negative_slope=alpha)}
-    if name not in known:
+    if name == "leaky_relu":
+        return activations.leaky_relu(x, negative_slope=alpha)
+    if name not in _ACTIVATIONS:
         raise Unsupported(f"the activation {name}")
-    return known[name](x)
+    return _ACTIVATIONS[name](x)
 
 
 @decomposes(pd_op.FcOp, limits="The activation is relu or none.")
@@ -48,10 +50,13 @@ def fc(
 ) -> Tensor:
     if activation_type not in ("", "relu"):
         raise Unsupported(f"the activation {activation_type}")
-    for axis in (0, 1) if padding_weights else ():
-        w = w.part(axis, 0, w.shape[axis] - 4)
+    if padding_weights:
+        rows, columns = w.shape
+        w = w.part(0, 0, rows - _WEIGHT_PADDING).part(1, 0, columns - _WEIGHT_PADDING)
     y = matmul(x.merge_axes(in_num_col_dims, x.rank), w)
-    return _activated(y + bias.reshape(y.shape[-1:]) if bias else y, activation_type)
+    if bias:
+        y += bias.reshape(y.shape[-1:])
+    return _activated(y, activation_type)
 
 
 @decomposes(pd_op.FusedFcElementwiseLayernormOp, limits="The activation is relu or none.")
@@ -81,7 +86,8 @@ def embedding_eltwise_layernorm(
     ids: Sequence[Tensor], tables: Sequence[Tensor], bias: Tensor, scale: Tensor, *, epsilon: float
 ) -> Tensor:
     rows = [
-        table.take(i.squeeze(range(2, i.rank)), 0) for i, table in zip(ids, tables, strict=True)
+        table.take(tokens.squeeze(range(2, tokens.rank)), 0)
+        for tokens, table in zip(ids, tables, strict=True)
     ]
     return layer_norm(add_n(rows), scale, bias, epsilon=epsilon, begin_norm_axis=-1)
 
@@ -124,13 +130,14 @@ def gemm_epilogue(
     sums = matmul(x, y, transpose_x=trans_x, transpose_y=trans_y) + bias
     if activation == "gelu":
         return activations.gelu(sums, approximate=True)
-    return _activated(sums, "" if activation == "none" else activation)
+    return sums if activation == "none" else _activated(sums, activation)
 
 
 @decomposes(pd_op.FusionTransposeFlattenConcatOp)
 def transpose_flatten_concat(
     xs: Sequence[Tensor], *, trans_axis: Sequence[int], flatten_axis: int, concat_axis: int
 ) -> Tensor:
-    moved = [x.transpose(*trans_axis) for x in xs]
-    shapes = [(product(x.shape[:flatten_axis]), product(x.shape[flatten_axis:])) for x in moved]
-    return concat(list(map(Tensor.reshape, moved, shapes)), concat_axis)
+    def as_matrix(x: Tensor) -> Tensor:
+        return x.reshape([product(x.shape[:flatten_axis]), product(x.shape[flatten_axis:])])
+
+    return concat([as_matrix(x.transpose(*trans_axis)) for x in xs], concat_axis)

@@ -1,6 +1,7 @@
 """Paddle's `data_format`. The primitives keep channels last."""
 
 from ap_dialects.errors import InvalidProgram
+from ap_passes.decompose.rules.axes import along_axis
 from ap_passes.tracing.tensor import Tensor
 
 _CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "AnyLayout")
@@ -23,5 +24,4 @@ def from_channels_last(x: Tensor, data_format: str) -> Tensor:
 
 def per_channel(vector: Tensor, x: Tensor, data_format: str) -> Tensor:
     """A value for each channel of x, shaped to broadcast against it."""
-    axis = channel_axis(x, data_format)
-    return vector.reshape([x.shape[axis], *[1] * (x.rank - 1 - axis)])
+    return along_axis(vector, x, channel_axis(x, data_format))

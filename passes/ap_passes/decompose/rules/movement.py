@@ -1,16 +1,15 @@
 """Ops that reorder, repeat or join elements."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from ap_dialects import pd_op
-from ap_dialects.expr import maximum
-from ap_dialects.expr.indexing import coordinates
+from ap_dialects.expr import Expr, Int, maximum
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.axes import ravel, with_rank
 from ap_passes.decompose.rules.layouts import channel_axis, from_channels_last, to_channels_last
-from ap_passes.decompose.rules.shapes import with_rank
+from ap_passes.decompose.rules.operands import integers_of
 from ap_passes.tracing.tensor import Tensor, concat, stack
 
 decomposes(pd_op.StackOp)(stack)
@@ -26,14 +25,20 @@ def transpose(x: Tensor, *, perm: Sequence[int]) -> Tensor:
     return x.transpose(*perm)
 
 
+def _cycled(x: Tensor, axis: int, size: Expr, period: Expr, shift: Int = 0) -> Tensor:
+    """Element i along an axis is element (i - shift) % period of x."""
+    return x.along(axis, lambda i: (i - shift) % period, size)
+
+
 @decomposes(pd_op.TileOp)
 def tile(x: Tensor, repeat_times: Tensor) -> Tensor:
-    times = repeat_times.sizes()
-    x = with_rank(x, len(times))
-    for axis, count in enumerate(times, x.rank - len(times)):
+    """The counts belong to the last axes."""
+    counts = repeat_times.sizes()
+    x = with_rank(x, len(counts))
+    for axis, count in enumerate(counts, start=x.rank - len(counts)):
         size = x.shape[axis]
         if count != 1 and size != 0:
-            x = x.along(axis, lambda i, size=size: i % size, size * x.tracer.size(count))
+            x = _cycled(x, axis, size * x.tracer.size(count), period=size)
     return x
 
 
@@ -44,33 +49,25 @@ def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
 
 @decomposes(pd_op.FlipOp, pd_op.ReverseOp)
 def flip(x: Tensor, axis: Tensor | Sequence[int]) -> Tensor:
-    for number in set(map(x.axis, axis.integers() if isinstance(axis, Tensor) else axis)):
-        x = x.flip(number)
+    for flipped_axis in set(map(x.axis, integers_of(axis))):
+        x = x.flip(flipped_axis)
     return x
 
 
 @decomposes(pd_op.RollOp)
 def roll(x: Tensor, shifts: Tensor, *, axis: Sequence[int]) -> Tensor:
+    """No axes means that x rolls as one vector."""
     if not axis:
-        return roll(x.merge_axes(0, x.rank), shifts, axis=[0]).reshape(x.shape)
-    for number, shift in zip(map(x.axis, axis), shifts.sizes(), strict=True):
-        size = x.shape[number]
-        period = x.tracer.size(maximum(size, 1))
-        x = x.along(number, lambda i, shift=shift, period=period: (i - shift) % period, size)
+        return roll(ravel(x), shifts, axis=[0]).reshape(x.shape)
+    for rolled_axis, shift in zip(map(x.axis, axis), shifts.sizes(), strict=True):
+        size = x.shape[rolled_axis]
+        x = _cycled(x, rolled_axis, size, period=x.tracer.size(maximum(size, 1)), shift=shift)
     return x
-
-
-def triangle(side: int, x: Tensor, *, diagonal: int) -> Tensor:
-    *_, row, column = coordinates(x.rank)
-    return (x.tracer.iota((column - row - diagonal) * side, x.shape) >= 0).where(x, 0)
-
-
-decomposes(pd_op.TriuOp)(partial(triangle, 1))
-decomposes(pd_op.TrilOp)(partial(triangle, -1))
 
 
 @decomposes(pd_op.PixelShuffleOp)
 def pixel_shuffle(x: Tensor, *, upscale_factor: int, data_format: str) -> Tensor:
+    """Depth to space. The blocks are [batch, y, x, channel, y in block, x in block]."""
     blocks = to_channels_last(x, data_format).split_axis(3, -1, upscale_factor, upscale_factor)
     image = blocks.transpose(0, 1, 4, 2, 5, 3).merge_axes(3, 5).merge_axes(1, 3)
     return from_channels_last(image, data_format)
@@ -78,6 +75,7 @@ def pixel_shuffle(x: Tensor, *, upscale_factor: int, data_format: str) -> Tensor
 
 @decomposes(pd_op.PixelUnshuffleOp)
 def pixel_unshuffle(x: Tensor, *, downscale_factor: int, data_format: str) -> Tensor:
+    """Space to depth. The blocks are [batch, y, y in block, x, x in block, channel]."""
     image = to_channels_last(x, data_format)
     blocks = image.split_axis(2, -1, downscale_factor).split_axis(1, -1, downscale_factor)
     return from_channels_last(blocks.transpose(0, 1, 3, 5, 2, 4).merge_axes(3, 6), data_format)
@@ -99,10 +97,16 @@ def temporal_shift(x: Tensor, *, seg_num: int, shift_ratio: float, data_format: 
     """One share of the channels comes from the frame before, and one from the frame after."""
     axis = channel_axis(x, data_format)
     channels = int(x.shape[axis])
-    cuts = [0, *(int(np.float32(shift_ratio) * (channels * n)) for n in (1, 2)), channels]
+    one_share = int(np.float32(shift_ratio) * channels)
+    two_shares = int(np.float32(shift_ratio) * (channels * 2))
     frames = x.split_axis(0, -1, seg_num).pad(1, 1, 1)
+
+    def shifted(start: int, end: int, delay: int) -> Tensor:
+        return frames.part(1, 1 - delay, seg_num).part(axis + 1, start, end - start)
+
     parts = [
-        frames.part(1, first_frame, seg_num).part(axis + 1, start, end - start)
-        for first_frame, start, end in zip((0, 2, 1), cuts, cuts[1:], strict=False)
+        shifted(0, one_share, delay=1),
+        shifted(one_share, two_shares, delay=-1),
+        shifted(two_shares, channels, delay=0),
     ]
     return concat(parts, axis + 1).merge_axes(0, 2).with_shape(x.shape)

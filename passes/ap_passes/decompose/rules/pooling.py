@@ -1,4 +1,4 @@
-"""Max and average pooling."""
+"""Max, average and power-mean pooling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,24 +13,25 @@ from ap_dialects.expr.indexing import Shape, coordinates, exprs, flatten
 from ap_dialects.tensors import INT32
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
-from ap_passes.decompose.rules.convolution import padded_slides
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
+from ap_passes.decompose.rules.operands import sizes_of
 from ap_passes.decompose.rules.reductions import first_extreme
+from ap_passes.decompose.rules.windows import PaddedSlide, padded_slides
 from ap_passes.tracing.tensor import Tensor
 
 _COMBINERS: dict[str, ap.Combiner] = {"max": "max", "avg": "add", "sum": "add"}
 _LOWEST = float(np.finfo(np.float32).min)
-"""Where Paddle starts a maximum, in any type. So none is minus infinity."""
+"""Paddle starts each maximum from here, whatever the type, so none is minus infinity."""
 
 
 @dataclass(frozen=True)
 class _Span:
-    """The windows along one axis. The ends are in terms of the result's coordinate."""
+    """The windows along one axis. Their bounds are expressions in the result's coordinate."""
 
     outputs: Expr
     start: Expr
     end: Expr
-    widest: Expr
+    max_width: Expr
 
     @property
     def width(self) -> Expr:
@@ -39,46 +40,53 @@ class _Span:
 
 @dataclass(frozen=True)
 class _Windows:
-    """The windows over a channels-last x, as [batch, outputs..., taps..., channels]."""
+    """Windows of varying width over a channels-last x, as [batch, outputs..., taps..., channels].
+    A window that is narrower than the widest repeats its last element."""
 
     x: Tensor
     spans: Sequence[_Span]
 
     @property
     def shape(self) -> Shape:
-        outputs, taps = [s.outputs for s in self.spans], [s.widest for s in self.spans]
+        outputs = [span.outputs for span in self.spans]
+        taps = [span.max_width for span in self.spans]
         return (self.x.shape[0], *outputs, *taps, self.x.shape[-1])
 
     @property
-    def axes(self) -> range:
-        return range(self.x.rank - 1, len(self.shape) - 1)
+    def tap_axes(self) -> range:
+        rank = len(self.spans)
+        return range(1 + rank, 1 + 2 * rank)
 
-    @property
-    def taps(self) -> list[tuple[_Span, Expr]]:
-        return list(zip(self.spans, coordinates(len(self.shape))[self.axes.start :], strict=False))
+    def _spans_and_taps(self) -> list[tuple[_Span, Expr]]:
+        index = coordinates(len(self.shape))
+        return [(span, index[axis]) for span, axis in zip(self.spans, self.tap_axes, strict=True)]
 
-    @property
-    def places(self) -> list[Expr]:
-        """A window that is narrower than the widest repeats its last element."""
-        return [maximum(minimum(span.start + tap, span.end - 1), 0) for span, tap in self.taps]
+    def _pixel(self) -> list[Expr]:
+        """The spatial coordinates in x of each element."""
+        pairs = self._spans_and_taps()
+        return [maximum(minimum(span.start + tap, span.end - 1), 0) for span, tap in pairs]
 
-    def elements(self) -> Tensor:
-        return self.x.view(lambda i: [i[0], *self.places, i[-1]], self.shape)
+    def _elements(self) -> Tensor:
+        return self.x.view(lambda i: [i[0], *self._pixel(), i[-1]], self.shape)
 
-    def greatest(self) -> Tensor:
-        return self.elements().reduce("max", self.axes).squeeze(self.axes).maximum(_LOWEST)
+    def _reduce(self, elements: Tensor, combiner: ap.Combiner) -> Tensor:
+        return elements.reduce(combiner, self.tap_axes).squeeze(self.tap_axes)
+
+    def max(self) -> Tensor:
+        return self._reduce(self._elements(), "max").maximum(_LOWEST)
 
     def mean(self) -> Tensor:
         tracer = self.x.tracer
-        left = tracer.iota(minimum(*(span.width - tap for span, tap in self.taps)), self.shape)
-        sums = (left > 0).where(self.elements(), 0).reduce("add", self.axes).squeeze(self.axes)
+        taps_left = minimum(*(span.width - tap for span, tap in self._spans_and_taps()))
+        is_inside = tracer.iota(taps_left, self.shape) > 0
+        sums = self._reduce(is_inside.where(self._elements(), 0), "add")
         counts = tracer.iota(product(span.width for span in self.spans), sums.shape)
         return sums / counts.cast(sums.dtype)
 
-    def place_of_greatest(self) -> Tensor:
-        """Its offset in the plane."""
-        offsets = self.x.tracer.iota(flatten(self.places, self.x.shape[1:-1]), self.shape)
-        return first_extreme("max", self.elements(), offsets, self.axes).squeeze(self.axes)
+    def argmax(self) -> Tensor:
+        """As an offset in the spatial axes of x."""
+        offsets = self.x.tracer.iota(flatten(self._pixel(), self.x.shape[1:-1]), self.shape)
+        return first_extreme("max", self._elements(), offsets, self.tap_axes).squeeze(self.tap_axes)
 
 
 def _adaptive_spans(x: Tensor, sizes: Shape) -> list[_Span]:
@@ -87,17 +95,70 @@ def _adaptive_spans(x: Tensor, sizes: Shape) -> list[_Span]:
     for i, length, size in zip(coordinates(x.rank)[1:-1], x.shape[1:-1], sizes, strict=True):
         x.tracer.at_least(length, 1)
         x.tracer.at_least(size, 1)
-        widest = length // size if length % size == 0 else ceil_div(length, size) + 1
-        spans.append(_Span(size, i * length // size, ceil_div((i + 1) * length, size), widest))
+        start = i * length // size
+        end = ceil_div((i + 1) * length, size)
+        max_width = length // size if length % size == 0 else ceil_div(length, size) + 1
+        spans.append(_Span(size, start, end, max_width))
     return spans
 
 
-def _sliding_span(x: Tensor, axis: int, slide: ap.Slide, after: Expr, ceil_mode: bool) -> _Span:
-    length, start = x.shape[axis], slide.position(coordinates(x.rank)[axis], 0)
-    spare = length + slide.before + after - slide.size + (slide.stride - 1) * ceil_mode
-    x.tracer.at_least(spare + slide.stride, 1)  # Paddle's division truncates toward zero
-    outputs = x.tracer.size(maximum(spare, 0) // slide.stride + 1)
-    return _Span(outputs, maximum(start, 0), minimum(start + slide.size, length), expr(slide.size))
+def _window_start(x: Tensor, axis: int, slide: ap.Slide) -> Expr:
+    """It is negative in the padding."""
+    return slide.position(coordinates(x.rank)[axis], 0)
+
+
+def _sliding_spans(x: Tensor, padded: Sequence[PaddedSlide], ceil_mode: bool) -> list[_Span]:
+    spans: list[_Span] = []
+    for axis, (slide, after) in enumerate(padded, start=1):
+        length = x.shape[axis]
+        travel = slide.before + length + after - slide.size
+        if ceil_mode:
+            travel += slide.stride - 1
+        # Paddle's division truncates toward zero, so a window a little too large still fits once.
+        x.tracer.at_least(travel + slide.stride, 1)
+        outputs = x.tracer.size(maximum(travel, 0) // slide.stride + 1)
+        start = _window_start(x, axis, slide)
+        end = minimum(start + slide.size, length)
+        spans.append(_Span(outputs, maximum(start, 0), end, expr(slide.size)))
+    return spans
+
+
+def _pool_slides(
+    x: Tensor,
+    window: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: str,
+) -> list[PaddedSlide]:
+    dilations = [1] * len(window)
+    return padded_slides(x, window, strides, dilations, paddings, algorithm)
+
+
+def _width_with_padding(x: Tensor, axis: int, slide: ap.Slide) -> Expr:
+    """Paddle counts as much padding behind as there is in front."""
+    return minimum(slide.size, x.shape[axis] + slide.before - _window_start(x, axis, slide))
+
+
+def _global_pool(x: Tensor, pooling_type: str) -> Tensor:
+    axes = range(1, x.rank - 1)
+    return x.mean(axes) if pooling_type == "avg" else x.reduce(_COMBINERS[pooling_type], axes)
+
+
+def _sliding_pool(
+    x: Tensor, padded: Sequence[PaddedSlide], pooling_type: str, ceil_mode: bool, exclusive: bool
+) -> Tensor:
+    """An `exclusive` average does not count the padding."""
+    slides = [slide for slide, _ in padded]
+    spans = _sliding_spans(x, padded, ceil_mode)
+    sizes = tuple(span.outputs for span in spans)
+    result = x.tracer.emit(ap.WindowOp(x.value, _COMBINERS[pooling_type], slides, sizes))
+    if pooling_type != "avg":
+        return result
+    if exclusive:
+        widths = [span.width for span in spans]
+    else:
+        widths = [_width_with_padding(x, axis, slide) for axis, slide in enumerate(slides, start=1)]
+    return result / x.tracer.iota(product(widths), result.shape).cast(x.dtype)
 
 
 @decomposes(
@@ -113,43 +174,35 @@ def pool(
     strides: Sequence[int],
     paddings: Sequence[int],
     padding_algorithm: str = "EXPLICIT",
-    data_format: str = "NHWC",
-    pooling_type: str = "max",
+    data_format: str,
+    pooling_type: str,
     ceil_mode: bool,
     exclusive: bool = True,
     global_pooling: bool,
     adaptive: bool = False,
 ) -> Tensor:
-    x, combiner = to_channels_last(x, data_format), _COMBINERS[pooling_type]
-    lengths, axes = x.shape[1:-1], range(1, x.rank - 1)
-    kernel = kernel_size.sizes() if isinstance(kernel_size, Tensor) else exprs(kernel_size)
-    if adaptive and combiner == "max" and not global_pooling:
+    """With `adaptive`, `kernel_size` gives the sizes of the result."""
+    x = to_channels_last(x, data_format)
+    lengths = x.shape[1:-1]
+    kernel = sizes_of(kernel_size)
+    if adaptive and pooling_type == "max" and not global_pooling:
         raise Unsupported("Paddle computes adaptive maxima properly only in max_pool2d_with_index")
     for length in lengths:
         x.tracer.at_least(length, 1)
-    is_unpadded = padding_algorithm != "SAME" and not any(paddings)
-    if global_pooling or (
-        set(kernel) == {expr(1)} if adaptive else is_unpadded and kernel == lengths
-    ):
-        result = x.mean(axes) if pooling_type == "avg" else x.reduce(combiner, axes)
-        result = result.maximum(_LOWEST) if combiner == "max" else result
-        return from_channels_last(result, data_format)
     if adaptive:
-        return from_channels_last(_Windows(x, _adaptive_spans(x, kernel)).mean(), data_format)
+        has_one_window = set(kernel) == {expr(1)}
+    else:
+        has_one_window = kernel == lengths and padding_algorithm != "SAME" and not any(paddings)
 
-    window = [int(size) for size in kernel]
-    padded = padded_slides(x, window, strides, [1] * len(window), paddings, padding_algorithm)
-    spans = [_sliding_span(x, axis, *slide, ceil_mode) for axis, slide in enumerate(padded, 1)]
-    sizes = tuple(span.outputs for span in spans)
-    result = x.tracer.emit(ap.WindowOp(x.value, combiner, [slide for slide, _ in padded], sizes))
-    if pooling_type == "avg":
-        counts = [span.width for span in spans]
-        for axis, (slide, _) in enumerate([] if exclusive else padded):
-            # Paddle counts as much padding behind as there is in front.
-            start = slide.position(coordinates(x.rank)[axis + 1], 0)
-            counts[axis] = minimum(slide.size, lengths[axis] + slide.before - start)
-        result /= x.tracer.iota(product(counts), result.shape).cast(x.dtype)
-    elif combiner == "max":
+    if global_pooling or has_one_window:
+        result = _global_pool(x, pooling_type)
+    elif adaptive:
+        result = _Windows(x, _adaptive_spans(x, kernel)).mean()
+    else:
+        window = [int(size) for size in kernel]
+        padded = _pool_slides(x, window, strides, paddings, padding_algorithm)
+        result = _sliding_pool(x, padded, pooling_type, ceil_mode, exclusive)
+    if pooling_type == "max":
         result = result.maximum(_LOWEST)
     return from_channels_last(result, data_format)
 
@@ -160,9 +213,8 @@ def lp_pool(
 ) -> Tensor:
     if adaptive:
         raise Unsupported("an adaptive power mean")
-    return power(
-        pool(power(x, y=norm_type), kernel_size, pooling_type="sum", **window), y=1 / norm_type
-    )
+    sums = pool(power(x, y=norm_type), kernel_size, pooling_type="sum", **window)
+    return power(sums, y=1 / norm_type)
 
 
 @decomposes(pd_op.MaxPool2dWithIndexOp, pd_op.MaxPool3dWithIndexOp)
@@ -176,26 +228,27 @@ def max_pool_with_index(
     global_pooling: bool,
     adaptive: bool,
 ) -> list[Tensor]:
-    """NaN is passed over. A window with nothing above the lowest number has the position -1."""
+    """NaN is ignored. A window with nothing above the lowest number has the position -1."""
     x = x.move_axis(1, -1)
     x = x.is_nan().where(_LOWEST, x)
     if adaptive and not global_pooling:
-        windows = _Windows(x, _adaptive_spans(x, exprs(kernel_size)))
-        greatest = windows.greatest()
+        spans = _adaptive_spans(x, exprs(kernel_size))
+        maxima = _Windows(x, spans).max()
     else:
-        greatest = pool(
+        maxima = pool(
             x,
             kernel_size,
             strides=strides,
             paddings=paddings,
+            data_format="NHWC",
+            pooling_type="max",
             ceil_mode=ceil_mode,
             global_pooling=global_pooling,
         )
-        padded = padded_slides(x, kernel_size, strides, [1] * len(strides), paddings, "EXPLICIT")
+        padded = _pool_slides(x, kernel_size, strides, paddings, "EXPLICIT")
         if global_pooling:
-            spans = _adaptive_spans(x, greatest.shape[1:-1])
+            spans = _adaptive_spans(x, maxima.shape[1:-1])
         else:
-            spans = [_sliding_span(x, a, *slide, ceil_mode) for a, slide in enumerate(padded, 1)]
-        windows = _Windows(x, spans)
-    places = (greatest > _LOWEST).where(windows.place_of_greatest(), -1).cast(INT32)
-    return [y.move_axis(-1, 1) for y in (greatest, places)]
+            spans = _sliding_spans(x, padded, ceil_mode)
+    positions = (maxima > _LOWEST).where(_Windows(x, spans).argmax(), -1).cast(INT32)
+    return [maxima.move_axis(-1, 1), positions.move_axis(-1, 1)]

@@ -19,8 +19,11 @@ def _is_trained_layer(op: object) -> bool:
 
 
 def may_be_exact(x: Tensor) -> bool:
-    """Whether x may have the same bits as in Paddle. What follows from a trained layer has not,
-    until it is compared or made whole. Nor has the result of an op that is kept whole."""
+    """Whether x may have the same bits as in Paddle.
+
+    A trained layer sums in another order, and an op that was not decomposed may do anything. What
+    follows from those differs too, until a comparison or a rounding to integers hides that.
+    """
     pending = [x.value]
     seen = set[SSAValue]()
     while pending:

@@ -6,43 +6,52 @@ from ap_dialects import ap, pd_op
 from ap_dialects.errors import Unsupported
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import round_away
+from ap_passes.decompose.rules.axes import along_axis, other_axes, ravel
 from ap_passes.tracing.tensor import Tensor
 
 _INTEGER_LEVELS = "Levels are integers, not float8. The zero point is ignored, as in Paddle."
+_PER_TENSOR = -1
+"""In the place of an axis: one scale serves all the channels."""
+_TIES_TO_EVEN = 0
+"""A `round_type`. With the other, ties go away from zero, and the levels are symmetric."""
 
 
-def _highest(bit_length: int) -> int:
+def _highest_level(bit_length: int) -> int:
     if not 1 < bit_length <= 32:
         raise Unsupported(f"quantisation to {bit_length} bits is not supported")
     return 2 ** (bit_length - 1) - 1
 
 
-def _along(scale: Tensor, x: Tensor, axis: int) -> Tensor:
+def _broadcastable(scale: Tensor, x: Tensor, axis: int) -> Tensor:
     """A negative axis means one scale for all of x."""
-    return scale.reshape(() if axis < 0 else [x.shape[axis], *[1] * (x.rank - 1 - axis)])
+    return scale.reshape(()) if axis < 0 else along_axis(scale, x, axis)
 
 
-def _levels(x: Tensor, scale: Tensor, *, bit_length: int, round_type: int) -> Tensor:
-    top = _highest(bit_length)
-    gain = 1 / (scale <= 1e-30).where(scale + 1e-6, scale) * top
-    if round_type == 0:
-        return (x * gain).apply(ap.RoundOp).clamp(-top - 1, top)
+def _quantised(x: Tensor, scale: Tensor, *, bit_length: int, round_type: int) -> Tensor:
+    """The level of each element, as a float."""
+    highest = _highest_level(bit_length)
+    nonzero_scale = (scale <= 1e-30).where(scale + 1e-6, scale)
+    gain = 1 / nonzero_scale * highest
+    if round_type == _TIES_TO_EVEN:
+        return (x * gain).apply(ap.RoundOp).clamp(-highest - 1, highest)
     return round_away(x.clamp(-scale, scale) * gain)
 
 
-def _snapped(x: Tensor, scale: Tensor, *, bit_length: int, round_type: int) -> Tensor:
-    levels = _levels(x, scale, bit_length=bit_length, round_type=round_type)
-    return levels * scale / _highest(bit_length)
+def _round_trip(x: Tensor, scale: Tensor, *, bit_length: int, round_type: int) -> Tensor:
+    """x quantised, and dequantised again."""
+    levels = _quantised(x, scale, bit_length=bit_length, round_type=round_type)
+    return levels * scale / _highest_level(bit_length)
 
 
-def _abs_max(x: Tensor, kept: int = -1) -> Tensor:
-    return abs(x).reduce("max", [axis for axis in range(x.rank) if axis != kept])
+def _abs_max(x: Tensor, quant_axis: int) -> Tensor:
+    """For each position along an axis, or for all of x if the axis is negative."""
+    return abs(x).reduce("max", other_axes(x, [quant_axis]))
 
 
 @decomposes(pd_op.FakeQuantizeAbsMaxOp, pd_op.FakeChannelWiseQuantizeAbsMaxOp)
-def quantize_abs_max(x: Tensor, *, quant_axis: int = -1, **levels: int) -> list[Tensor]:
+def quantize_abs_max(x: Tensor, *, quant_axis: int = _PER_TENSOR, **rounding: int) -> list[Tensor]:
     scale = _abs_max(x, quant_axis)
-    return [_levels(x, scale, **levels), scale.merge_axes(0, x.rank)]
+    return [_quantised(x, scale, **rounding), ravel(scale)]
 
 
 @decomposes(
@@ -50,8 +59,8 @@ def quantize_abs_max(x: Tensor, *, quant_axis: int = -1, **levels: int) -> list[
     pd_op.FakeQuantizeRangeAbsMaxOp,
     limits="Inference mode only.",
 )
-def quantize(x: Tensor, in_scale: Tensor, **levels: int) -> Tensor:
-    return _levels(x, in_scale.reshape(()), **levels)
+def quantize(x: Tensor, in_scale: Tensor, **rounding: int) -> Tensor:
+    return _quantised(x, in_scale.reshape(()), **rounding)
 
 
 @decomposes(pd_op.FakeDequantizeMaxAbsOp, pd_op.DequantizeAbsMaxOp)
@@ -68,27 +77,30 @@ def dequantize_channels(
     quant_axis: int,
     x_num_col_dims: int,
 ) -> Tensor:
-    """With a second scale, x is a product: of weights with the first, and inputs with that."""
-    axes = [quant_axis] if len(scales) == 1 else [x_num_col_dims, -1]
+    """With two scales, x is a layer's output. The first scale is that of the layer's weights, by
+    channel, and the second that of its whole input."""
+    axes = [quant_axis] if len(scales) == 1 else [x_num_col_dims, _PER_TENSOR]
     highest = 1
     for scale, bits, axis in zip(scales, quant_bits, axes, strict=True):
-        x *= _along(scale, x, axis)
-        highest *= _highest(bits)
+        x *= _broadcastable(scale, x, axis)
+        highest *= _highest_level(bits)
     return x / highest
 
 
 @decomposes(pd_op.FakeQuantizeDequantizeAbsMaxOp, pd_op.FakeChannelWiseQuantizeDequantizeAbsMaxOp)
-def quantize_dequantize_abs_max(x: Tensor, *, quant_axis: int = -1, **levels: int) -> Tensor:
-    return _snapped(x, _abs_max(x, quant_axis), **levels)
+def quantize_dequantize_abs_max(
+    x: Tensor, *, quant_axis: int = _PER_TENSOR, **rounding: int
+) -> Tensor:
+    return _round_trip(x, _abs_max(x, quant_axis), **rounding)
 
 
 @decomposes(pd_op.FakeQuantizeDequantizeMovingAverageAbsMaxOp, limits="Inference mode only.")
-def quantize_dequantize(x: Tensor, in_scale: Tensor, **levels: int) -> Tensor:
-    return _snapped(x, in_scale.reshape(()), **levels)
+def quantize_dequantize(x: Tensor, in_scale: Tensor, **rounding: int) -> Tensor:
+    return _round_trip(x, in_scale.reshape(()), **rounding)
 
 
 def _check_integer_levels(bit_length: int, qmax: int) -> None:
-    if qmax != _highest(bit_length):
+    if qmax != _highest_level(bit_length):
         raise Unsupported(f"{bit_length} bits with the highest level {qmax} are not supported")
 
 
@@ -101,10 +113,10 @@ def quantize_linear(
     quant_axis: int,
     qmax: int,
     only_observer: bool,
-    **levels: int,
+    **rounding: int,
 ) -> Tensor:
-    _check_integer_levels(levels["bit_length"], qmax)
-    return x if only_observer else _levels(x, _along(scale, x, quant_axis), **levels)
+    _check_integer_levels(rounding["bit_length"], qmax)
+    return x if only_observer else _quantised(x, _broadcastable(scale, x, quant_axis), **rounding)
 
 
 @decomposes(pd_op.DequantizeLinearOp, limits=_INTEGER_LEVELS)
@@ -119,4 +131,4 @@ def dequantize_linear(
     only_observer: bool,
 ) -> Tensor:
     _check_integer_levels(bit_length, qmax)
-    return x if only_observer else x.cast(scale.dtype) * _along(scale, x, quant_axis) / qmax
+    return x if only_observer else x.cast(scale.dtype) * _broadcastable(scale, x, quant_axis) / qmax

@@ -1,122 +1,140 @@
-"""Reading an image between its pixels, at places that a tensor gives."""
+"""Reading an image at positions that a tensor gives, which may lie between its pixels.
+
+The image is [batch, spatial axes..., channels]. `positions` has a tensor for each spatial axis, and
+`images` says where in the batch each position is. What lies outside the image is 0.
+"""
 
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
+from typing import TypeAlias
 
 from ap_dialects import ap, pd_op
+from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, maximum
 from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import INT64
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, floor
-from ap_passes.decompose.rules.convolution import sliding
-from ap_passes.decompose.rules.products import matmul
+from ap_passes.decompose.rules.axes import unstack, with_trailing_axes
+from ap_passes.decompose.rules.linear_algebra import matmul
+from ap_passes.decompose.rules.windows import conv_slides, filter_window
 from ap_passes.tracing.tensor import Tensor, concat
-
-
-def pixels(x: Tensor, places: Sequence[Tensor], images: Tensor | None = None) -> Tensor:
-    """x is [batch, ..., channels]. Each of `places` is [batch, ...], with whole numbers along one
-    spatial axis, or else `images` says where in the batch it is. What lies outside is 0."""
-    row = images or places[0].coordinate(0)
-    inside = row >= 0
-    for place, size in zip(places, x.shape[1:-1], strict=True):
-        x.tracer.at_least(size, 1)
-        within = (place >= 0) & (place < size)
-        row, inside = row * size + within.where(place, 0).cast(INT64), inside & within
-    return inside.unsqueeze(-1).where(x.merge_axes(0, x.rank - 1).take(row, 0), 0)
-
 
 OUTSIDE = -1
 """The weight of a corner that counts as 0. A weight of 0 would not do, as a pixel may be NaN."""
 
-
-def _sides(place: Tensor, count: int = 2, period: int = 1) -> Tensor:
-    """[count, ...], which is 0 for the pixel before each place and 1 for that after it, in turn."""
-    side = coordinates(1)[0] // period % 2
-    return place.tracer.iota(side, [count, *place.shape])
+_WeightRule: TypeAlias = Callable[[Tensor, Tensor, Expr], Tensor]
+"""Along one axis: from the positions, the sides and the image's size, a weight or `OUTSIDE`."""
 
 
-def _is_inside(place: Tensor, side: Tensor, size: Expr) -> Tensor:
-    pixel = floor(place) + side.cast(place.dtype)
+def sample_pixels(x: Tensor, positions: Sequence[Tensor], images: Tensor) -> Tensor:
+    """The positions are whole numbers."""
+    rows = images
+    is_inside = images >= 0
+    for position, size in zip(positions, x.shape[1:-1], strict=True):
+        x.tracer.at_least(size, 1)
+        is_in_range = (position >= 0) & (position < size)
+        rows = rows * size + is_in_range.where(position, 0).cast(INT64)
+        is_inside &= is_in_range
+    return is_inside.unsqueeze(-1).where(x.merge_axes(0, x.rank - 1).take(rows, 0), 0)
+
+
+def _sides(position: Tensor, axis: int, rank: int) -> Tensor:
+    """[corner, ...]: along one of `rank` axes, 0 for the corners before a position and 1 for those
+    after it. The corners are in row-major order."""
+    [corner] = coordinates(1)
+    side = corner // 2 ** (rank - 1 - axis) % 2
+    return position.tracer.iota(side, [2**rank, *position.shape])
+
+
+def _is_inside(position: Tensor, side: Tensor, size: Expr) -> Tensor:
+    pixel = floor(position) + side.cast(position.dtype)
     return (pixel >= 0) & (pixel < size)
 
 
-def _interpolated(
-    x: Tensor, places: Sequence[Tensor], images: Tensor | None, weights: Sequence[Sequence[Tensor]]
+def _blend_corners(
+    x: Tensor, positions: Sequence[Tensor], images: Tensor, weights: Sequence[Sequence[Tensor]]
 ) -> Tensor:
-    """As `pixels`, but the sum over the corners around each place, where the last axis alternates
-    fastest. Each corner is multiplied by its weights, one after another. The corners' rows come
-    first, in one tensor, so that the work on the channels is one short kernel."""
-    rank, count = len(places), len(weights)
-    rows = images or places[0].coordinate(0)
-    for axis, (place, size) in enumerate(zip(places, x.shape[1:-1], strict=True)):
+    """The sum over the corners around each position, each times its weights one after another.
+    All the corners' rows are computed first, so that the work on the channels is a short kernel."""
+    rows = images
+    for axis, (position, size) in enumerate(zip(positions, x.shape[1:-1], strict=True)):
         x.tracer.at_least(size, 1)
-        low = floor(place)
-        whole = (low > -2).where(low.minimum(size), -2).cast(INT64)
-        rows = rows * size + (_sides(place, count, 2 ** (rank - 1 - axis)) + whole).clamp(
-            0, size - 1
-        )
+        before = floor(position)
+        # What is far outside, or NaN, comes closer so that it fits an integer.
+        before = (before > -2).where(before.minimum(size), -2).cast(INT64)
+        pixels = _sides(position, axis, len(positions)) + before
+        rows = rows * size + pixels.clamp(0, size - 1)
     terms: list[Tensor] = []
-    for corner, own in enumerate(weights):
+    for corner, corner_weights in enumerate(weights):
         values = x.merge_axes(0, x.rank - 1).take(rows.at(0, corner), 0)
-        factors = [weight.unsqueeze(-1).broadcast_to(values.shape) for weight in own]
-        is_outside = reduce(Tensor.__or__, (factor.equals(OUTSIDE) for factor in factors))
+        factors = [weight.unsqueeze(-1).broadcast_to(values.shape) for weight in corner_weights]
+        is_outside = reduce(operator.or_, [factor.equals(OUTSIDE) for factor in factors])
         terms.append(reduce(operator.mul, factors, is_outside.where(0, values)))
     return add_n(terms)
 
 
-def bilinear(
-    x: Tensor,
-    places: Sequence[Tensor],
-    images: Tensor,
-    weight: Callable[[Tensor, Tensor, Expr], Tensor],
+def sample_bilinear(
+    x: Tensor, positions: Sequence[Tensor], images: Tensor, weight: _WeightRule
 ) -> Tensor:
-    """Reads an image between its pixels. A corner has the product of two weights, each of which
-    `weight` gives from the places, the sides and the size along an axis. It may give `OUTSIDE`."""
+    """A corner's two weights are multiplied together first."""
     down, across = (
-        weight(place, _sides(place, 4, period), size)
-        for place, period, size in zip(places, (2, 1), x.shape[1:3], strict=True)
+        weight(position, _sides(position, axis, rank=2), x.shape[axis + 1])
+        for axis, position in enumerate(positions)
     )
-    products = (down.equals(OUTSIDE) | across.equals(OUTSIDE)).where(OUTSIDE, down * across)
-    return _interpolated(x, places, images, [[products.at(0, corner)] for corner in range(4)])
+    weights = (down.equals(OUTSIDE) | across.equals(OUTSIDE)).where(OUTSIDE, down * across)
+    return _blend_corners(x, positions, images, [[corner] for corner in unstack(weights, 0)])
 
 
-def _grid_weights(place: Tensor, size: Expr) -> list[Tensor]:
-    """Of the pixel before and of the one after. A place that is not finite has NaN."""
-    side = _sides(place)
-    weights = (side > 0).where(place - floor(place), floor(place) + 1 - place)
-    weights = (_is_inside(place, side, size) | weights.is_nan()).where(weights, OUTSIDE)
-    return [weights.at(0, 0), weights.at(0, 1)]
+def _grid_weights(position: Tensor, size: Expr) -> list[Tensor]:
+    """The weights of the pixels before and after. A position that is not finite gives NaN."""
+    side = _sides(position, axis=0, rank=1)
+    weights = (side > 0).where(position - floor(position), floor(position) + 1 - position)
+    is_read = _is_inside(position, side, size) | weights.is_nan()
+    return unstack(is_read.where(weights, OUTSIDE), 0)
 
 
-def _place(grid: Tensor, size: Expr, padding_mode: str, align_corners: bool) -> Tensor:
+def _grid_to_pixels(grid: Tensor, size: Expr, padding_mode: str, align_corners: bool) -> Tensor:
     """The grid runs from -1 to 1 between the outer pixels' centres, or between their edges."""
-    span, margin = (size - 1, 0) if align_corners else (size, 0.5)
-    place = (grid + 1) * (grid.tracer.full(span, (), grid.dtype) * 0.5) - margin
+    span = size - 1 if align_corners else size
+    margin = 0 if align_corners else 0.5
+    position = (grid + 1) * (grid.tracer.full(span, (), grid.dtype) * 0.5) - margin
+    if padding_mode == "zeros":
+        return position
     if padding_mode == "reflection":
         period = maximum(2 * span, 1)
-        distance = abs(place + margin)
+        distance = abs(position + margin)
         phase = distance - floor(distance / period) * period
-        place = phase.minimum(-phase + period) - margin
-    is_clamped = {"zeros": False, "border": True, "reflection": True}[padding_mode]
-    return place.clamp(0, size - 1) if is_clamped else place
+        position = phase.minimum(-phase + period) - margin
+    elif padding_mode != "border":
+        raise InvalidProgram(f"the attribute padding_mode cannot be {padding_mode!r}")
+    return position.clamp(0, size - 1)
 
 
 @decomposes(pd_op.GridSampleOp)
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool
 ) -> Tensor:
-    x, grid = x.move_axis(1, -1), grid.with_shape([x.shape[0], *grid.shape[1:-1], x.rank - 2])
-    places = [
-        _place(grid.flip(-1).at(-1, axis), size, padding_mode, align_corners)
-        for axis, size in enumerate(x.shape[1:-1])
+    """The grid's coordinates start from the last spatial axis."""
+    x = x.move_axis(1, -1)
+    sizes = x.shape[1:-1]
+    grid = grid.with_shape([x.shape[0], *grid.shape[1:-1], len(sizes)])
+    positions = [
+        _grid_to_pixels(along, size, padding_mode, align_corners)
+        for along, size in zip(unstack(grid.flip(-1), -1), sizes, strict=True)
     ]
-    if {"bilinear": True, "nearest": False}[mode]:
-        corners = itertools.product(*map(_grid_weights, places, x.shape[1:-1]))
-        return _interpolated(x, places, None, [own[::-1] for own in corners]).move_axis(-1, 1)
-    return pixels(x, [place.apply(ap.RoundOp) for place in places]).move_axis(-1, 1)
+    images = positions[0].coordinate(0)
+    if mode == "nearest":
+        samples = sample_pixels(x, [position.apply(ap.RoundOp) for position in positions], images)
+    elif mode == "bilinear":
+        corners = itertools.product(*map(_grid_weights, positions, sizes))
+        # Paddle multiplies by the weight along the last axis first.
+        samples = _blend_corners(x, positions, images, [weights[::-1] for weights in corners])
+    else:
+        raise InvalidProgram(f"the attribute mode cannot be {mode!r}")
+    return samples.move_axis(-1, 1)
 
 
 def _grid_line(like: Tensor, size: Expr, align_corners: bool) -> Tensor:
@@ -129,22 +147,21 @@ def _grid_line(like: Tensor, size: Expr, align_corners: bool) -> Tensor:
 
 @decomposes(pd_op.AffineGridOp)
 def affine_grid(theta: Tensor, output_shape: Tensor, *, align_corners: bool) -> Tensor:
-    """theta's columns start from the last axis, and end in the shift."""
-    sizes = tuple(map(theta.tracer.size, output_shape.sizes()[2:]))
+    """theta has a column for each spatial axis, starting from the last, and one for the shift."""
+    sizes = [theta.tracer.size(size) for size in output_shape.sizes()[2:]]
     rank = len(sizes)
-    theta = theta.reshape([theta.shape[0], *[1] * rank, rank, rank + 1])
-    terms = [
-        theta.at(-1, column)
-        * _grid_line(theta, size, align_corners).reshape([size, *[1] * (column + 1)])
-        for column, size in enumerate(reversed(sizes))
-    ]
-    return add_n(terms) + theta.at(-1, rank)
+    *columns, shift = unstack(theta.reshape([theta.shape[0], *[1] * rank, rank, rank + 1]), -1)
+    terms: list[Tensor] = []
+    for number, size in enumerate(reversed(sizes)):
+        line = with_trailing_axes(_grid_line(theta, size, align_corners), number + 1)
+        terms.append(columns[number] * line)
+    return add_n(terms) + shift
 
 
-def _deformed_weight(place: Tensor, side: Tensor, size: Expr) -> Tensor:
-    share = place - floor(place)
-    is_read = _is_inside(place, side, size) & (place > -1)
-    return is_read.where((side > 0).where(share, 1 - share), OUTSIDE)
+def _deformable_weight(position: Tensor, side: Tensor, size: Expr) -> Tensor:
+    fraction = position - floor(position)
+    is_read = _is_inside(position, side, size) & (position > -1)
+    return is_read.where((side > 0).where(fraction, 1 - fraction), OUTSIDE)
 
 
 @decomposes(pd_op.DeformableConvOp, limits="The window is static, and no padding is negative.")
@@ -160,27 +177,36 @@ def deformable_conv(
     deformable_groups: int,
     groups: int,
 ) -> Tensor:
-    """Samples every tap of every window, and multiplies that matrix by the filter."""
-    x, window = x.move_axis(1, -1), [int(size) for size in filter.shape[2:]]
-    slides, sizes = sliding(x, window, strides, dilations, paddings, "EXPLICIT")
-    # [batch, outputs..., window..., deformable group], which leaves the channels last
-    shape = [x.shape[0], *sizes, *window, deformable_groups]
+    """im2col with displaced taps, and then a matmul. There is a sample for each
+    [batch, output y, output x, tap y, tap x, deformable group], with the channels behind."""
+    x = x.move_axis(1, -1)
+    batch = x.shape[0]
+    window = filter_window(filter)
+    (down, across), sizes = conv_slides(x, window, strides, dilations, paddings, "EXPLICIT")
+    image, output_y, output_x, tap_y, tap_x, group = coordinates(6)
 
-    def by_output(y: Tensor, parts: int) -> Tensor:
-        y = y.reshape([x.shape[0], deformable_groups, *window, parts, *sizes])
-        return y.transpose(4, 0, 5, 6, 2, 3, 1)
+    def per_sample(value: Expr) -> Tensor:
+        return x.tracer.iota(value, [batch, *sizes, *window, deformable_groups])
 
-    index, tabulate = coordinates(6), partial(x.tracer.iota, shape=shape)
-    places = [
-        tabulate(slide.position(index[axis + 1], index[axis + 3])).cast(x.dtype)
-        + by_output(offset, 2).at(0, axis)
-        for axis, slide in enumerate(slides)
+    def components(operand: Tensor, count: int) -> list[Tensor]:
+        """Paddle's channels are [deformable group, tap y, tap x, component]."""
+        operand = operand.reshape([batch, deformable_groups, *window, count, *sizes])
+        return unstack(operand.transpose(4, 0, 5, 6, 2, 3, 1), 0)
+
+    offset_y, offset_x = components(offset, 2)
+    positions = [
+        per_sample(down.position(output_y, tap_y)).cast(x.dtype) + offset_y,
+        per_sample(across.position(output_x, tap_x)).cast(x.dtype) + offset_x,
     ]
-    images = x.split_axis(3, deformable_groups, -1).move_axis(3, 1).merge_axes(0, 2)
-    numbers = tabulate(index[0] * deformable_groups + index[5])
-    samples = bilinear(images, places, numbers, _deformed_weight)
-    samples = samples * by_output(mask, 1).at(0, 0).unsqueeze(-1) if mask else samples
+    # Each deformable group's channels are sampled as an image of their own.
+    x_by_group = x.split_axis(3, deformable_groups, -1).move_axis(3, 1).merge_axes(0, 2)
+    images = per_sample(image * deformable_groups + group)
+    samples = sample_bilinear(x_by_group, positions, images, _deformable_weight)
+    if mask:
+        [modulation] = components(mask, 1)
+        samples *= modulation.unsqueeze(-1)
+
     patches = samples.merge_axes(5, 7).split_axis(5, groups, -1)
     weights = filter.transpose(2, 3, 1, 0).merge_axes(0, 3).split_axis(1, groups, -1)
-    parts = [matmul(patches.at(5, g).merge_axes(3, 6), weights.at(1, g)) for g in range(groups)]
-    return concat(parts, 3).move_axis(-1, 1)
+    pairs = zip(unstack(patches, 5), unstack(weights, 1), strict=True)
+    return concat([matmul(a.merge_axes(3, 6), b) for a, b in pairs], 3).move_axis(-1, 1)

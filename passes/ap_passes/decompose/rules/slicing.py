@@ -1,52 +1,66 @@
 """Reading and overwriting parts of a tensor. Bounds may depend on shapes and on data."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from ap_dialects import pd_op
 from ap_dialects.errors import InvalidProgram
-from ap_dialects.expr import Expr, ceil_div, expr, maximum, minimum, total
-from ap_dialects.expr.indexing import coordinates, replaced
+from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, total
+from ap_dialects.expr.indexing import Shape, coordinates, replaced
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.axes import consecutive_parts
+from ap_passes.decompose.rules.operands import clamped, one_if_negative
 from ap_passes.tracing.tensor import Tensor
 
 MAX_PARTS = 65536
 _TO_THE_END = 2**31 - 1
+"""Paddle writes an omitted bound as at least this, or as its negative."""
 
 
 class _Range(NamedTuple):
+    """The positions `first + i * step` along an axis, for i below `size`."""
+
     axis: int
     first: Expr
     size: Expr
     step: int
 
 
-def _range(x: Tensor, axis: int, start: Expr, end: Expr, step: int, is_index: bool) -> _Range:
-    """Bounds mean what they do in Python."""
-    ranges, length = x.tracer.shapes.ranges, x.shape[axis]
-    if is_index and start.static is not None and end == start + 1:
-        x.tracer.at_least(length, max(int(end), -int(start)))
-        return _Range(axis, start + length * (int(start) < 0), expr(1), 1)
-    if is_index and end == start + 1:
-        first = ranges.simplify(start + length * minimum(maximum(-start, 0), 1))
+def _index_range(x: Tensor, axis: int, index: Expr) -> _Range:
+    """As Python's x[index]: it may count from the end, and must be in range."""
+    length = x.shape[axis]
+    if index.static is None:
+        first = x.tracer.shapes.ranges.simplify(index + length * one_if_negative(index))
         x.tracer.at_least(length, x.tracer.size(first) + 1)
-        return _Range(axis, first, expr(1), 1)
+    elif index.static < 0:
+        first = length + index
+        x.tracer.at_least(length, -index)
+    else:
+        first = index
+        x.tracer.at_least(length, index + 1)
+    return _Range(axis, first, expr(1), 1)
+
+
+def _slice_range(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> _Range:
+    """As Python's x[start:end:step]: bounds may count from the end, and are clamped."""
+    ranges = x.tracer.shapes.ranges
+    length = x.shape[axis]
     low, high = (expr(0), length) if step > 0 else (expr(-1), length - 1)
 
-    def clamp(bound: Expr) -> Expr:
+    def position(bound: Expr) -> Expr:
         if ranges.proves(_TO_THE_END, bound):
             return high
         if ranges.proves(bound, -_TO_THE_END):
             return low
-        is_negative = ranges.simplify(minimum(maximum(-bound, 0), 1))
-        return ranges.simplify(minimum(maximum(bound + length * is_negative, low), high))
+        from_start = bound + length * ranges.simplify(one_if_negative(bound))
+        return ranges.simplify(clamped(from_start, low, high))
 
-    distance = (clamp(end) - clamp(start)) * (1 if step > 0 else -1)
+    first, limit = position(start), position(end)
+    distance = limit - first if step > 0 else first - limit
     size = ceil_div(x.tracer.size(maximum(distance, 0)), abs(step))
-    return _Range(axis, clamp(start), x.tracer.size(size), step)
+    return _Range(axis, first, x.tracer.size(size), step)
 
 
 def _ranges(
@@ -55,15 +69,23 @@ def _ranges(
     starts: Tensor,
     ends: Tensor,
     steps: Sequence[int],
-    indexed: Sequence[int] = (),
+    dropped_axes: Sequence[int] = (),
 ) -> list[_Range]:
-    columns = zip(map(x.axis, axes), starts.sizes(), ends.sizes(), steps, strict=True)
-    return [_range(x, *column, column[0] in map(x.axis, indexed)) for column in columns]
+    """Paddle saves x[i] as x[i : i + 1], with the axis dropped."""
+    dropped = set(map(x.axis, dropped_axes))
+    ranges: list[_Range] = []
+    bounds = zip(map(x.axis, axes), starts.sizes(), ends.sizes(), steps, strict=True)
+    for axis, start, end, step in bounds:
+        if axis in dropped and end == start + 1:
+            ranges.append(_index_range(x, axis, start))
+        else:
+            ranges.append(_slice_range(x, axis, start, end, step))
+    return ranges
 
 
 def _sliced(x: Tensor, ranges: Sequence[_Range]) -> Tensor:
-    for part in ranges:
-        x = x.part(*part)
+    for axis, first, size, step in ranges:
+        x = x.part(axis, first, size, step)
     return x
 
 
@@ -85,40 +107,15 @@ def strided_slice(
 @decomposes(pd_op.CropOp)
 def crop(x: Tensor, shape: Tensor, offsets: Tensor) -> Tensor:
     for axis, offset, size in zip(range(x.rank), offsets.sizes(), shape.sizes(), strict=True):
-        left = x.shape[axis] - x.tracer.size(offset)
-        x.tracer.at_least(left, size)
-        x = x.part(axis, offset, left if size == -1 else size)
+        remaining = x.shape[axis] - x.tracer.size(offset)
+        x.tracer.at_least(remaining, size)
+        x = x.part(axis, offset, remaining if size == -1 else size)
     return x
-
-
-@decomposes(pd_op.DiagonalOp)
-def diagonal(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
-    plane = [x.axis(axis1), x.axis(axis2)]
-    x = x.transpose(*(axis for axis in range(x.rank) if axis not in plane), *plane)
-    row, column = max(-offset, 0), max(offset, 0)
-    size = x.tracer.size(maximum(minimum(x.shape[-2] - row, x.shape[-1] - column), 0))
-    return x.view(lambda i: [*i[:-1], i[-1] + row, i[-1] + column], [*x.shape[:-2], size])
-
-
-@decomposes(pd_op.FrameOp)
-def frame(x: Tensor, *, frame_length: int, hop_length: int, axis: int) -> Tensor:
-    """[..., frame length, frames], or for the axis 0 [frames, frame length, ...]."""
-    x.tracer.at_least(x.shape[axis], frame_length)
-    x.tracer.at_least(hop_length, 1)
-    count = (x.shape[axis] - frame_length) // hop_length + 1
-    if axis == 0:
-        return x.view(
-            lambda i: [i[0] * hop_length + i[1], *i[2:]], [count, frame_length, *x.shape[1:]]
-        )
-    return x.view(
-        lambda i: [*i[:-2], i[-1] * hop_length + i[-2]], [*x.shape[:-1], frame_length, count]
-    )
 
 
 def _split(x: Tensor, axis: int, sizes: Sequence[Expr]) -> list[Tensor]:
     x.tracer.equal(total(sizes), x.shape[axis])
-    starts = accumulate(sizes, initial=expr(0))
-    return [x.part(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return consecutive_parts(x, axis, sizes)
 
 
 def _split_evenly(x: Tensor, axis: int, count: int) -> list[Tensor]:
@@ -129,9 +126,11 @@ def _split_evenly(x: Tensor, axis: int, count: int) -> list[Tensor]:
 
 @decomposes(pd_op.SplitOp)
 def split(x: Tensor, sections: Tensor, axis: Tensor) -> list[Tensor]:
-    number, sizes = x.axis(*axis.integers()), sections.sizes()
-    rest = x.shape[number] - total(size for size in sizes if size != -1)
-    return _split(x, number, [rest if size == -1 else size for size in sizes])
+    """A section of -1 takes what the others leave."""
+    split_axis = x.axis(*axis.integers())
+    sizes = sections.sizes()
+    rest = x.shape[split_axis] - total(size for size in sizes if size != -1)
+    return _split(x, split_axis, [rest if size == -1 else size for size in sizes])
 
 
 @decomposes(pd_op.SplitWithNumOp)
@@ -147,6 +146,34 @@ def unbind(x: Tensor, *, axis: int, num: int = 0) -> list[Tensor]:
     return [part.squeeze([axis]) for part in _split_evenly(x, axis, count)]
 
 
+def _indexed_shape(
+    region: Shape, dropped_axes: Sequence[int], new_axes: Sequence[int]
+) -> list[Int]:
+    """The shape that a Python index gives, where an integer drops an axis and None adds one."""
+    shape: list[Int] = []
+    for axis, size in enumerate(region):
+        shape += [1] * new_axes.count(axis)
+        if axis not in dropped_axes:
+            shape.append(size)
+    return shape + [1 for axis in new_axes if axis >= len(region)]
+
+
+def _overwritten(x: Tensor, values: Tensor, ranges: Sequence[_Range]) -> Tensor:
+    """Every element of x reads the nearest of the values, and takes it if it is in the ranges."""
+    miss = expr(0)  # stays 0 for the elements that are in every range
+    for axis, first, size, step in ranges:
+        position = coordinates(x.rank)[axis]
+        distance = position - first if step > 0 else first - position
+        number = distance // abs(step)
+        miss += distance % abs(step) + maximum(-number, number + 1 - size, 0)
+        if not x.tracer.shapes.ranges.proves(1, size):  # make sure that there is a nearest value
+            values = values.pad(axis, 0, 1)
+            size += 1
+        nearest = clamped(number, 0, size - 1)
+        values = values.along(axis, lambda _, nearest=nearest: nearest, x.shape[axis])
+    return x.tracer.iota(miss, x.shape).equals(0).where(values, x)
+
+
 @decomposes(pd_op.SetValueWithTensorOp)
 def set_value_with_tensor(
     x: Tensor,
@@ -159,37 +186,24 @@ def set_value_with_tensor(
     decrease_axes: Sequence[int],
     none_axes: Sequence[int],
 ) -> Tensor:
+    """x[index] = values, for an index of slices, integers and None."""
     ranges = _ranges(x, axes, starts, ends, steps.integers(), decrease_axes)
-    found = x.tracer.shapes.data_dependent
-    moving = [part for part in ranges if part.first.symbols & found]
-    region, written = _sliced(x, ranges).shape, list[Expr]()
-    for axis, size in enumerate(region):  # the shape that the Python index gives
-        written += [expr(1)] * none_axes.count(axis) + [size] * (axis not in decrease_axes)
-    written += [expr(1)] * sum(axis >= x.rank for axis in none_axes)
-    values = values.cast(x.dtype).squeeze(range(values.rank - len(written)))
-    values = values.expand(written).reshape(region)
-    if not moving:
+    region = _sliced(x, ranges).shape
+    shape = _indexed_shape(region, decrease_axes, none_axes)
+    values = values.cast(x.dtype).squeeze(range(values.rank - len(shape)))
+    values = values.expand(shape).reshape(region)
+
+    data_dependent = x.tracer.shapes.data_dependent
+    moving = next((part for part in ranges if part.first.symbols & data_dependent), None)
+    if moving is None:
         return _overwritten(x, values, ranges)
-    # A loop that fills a tensor piece by piece can then do so in place.
-    axis, first, size, step = moving[0]
-    rest = [part for part in ranges if part is not moving[0]]
-    slices = _overwritten(x.part(*moving[0]), values, rest) if rest else values
-    return x.scatter(x.tracer.iota(first + coordinates(1)[0] * step, [size]), slices, axis)
-
-
-def _overwritten(x: Tensor, values: Tensor, ranges: Sequence[_Range]) -> Tensor:
-    """Every element chooses between x and the value that is nearest to its place."""
-    misses = expr(0)
-    for axis, first, size, step in ranges:
-        distance = (coordinates(x.rank)[axis] - first) * (1 if step > 0 else -1)
-        number = distance // abs(step)
-        misses += distance % abs(step) + maximum(-number, number + 1 - size, 0)
-        if not x.tracer.shapes.ranges.proves(1, size):
-            values, size = values.pad(axis, 0, 1), size + 1  # so that there is a nearest value
-        place = minimum(maximum(number, 0), size - 1)
-        shape = replaced(values.shape, axis, x.shape[axis])
-        values = values.view(lambda i, axis=axis, place=place: replaced(i, axis, place), shape)
-    return x.tracer.iota(misses, x.shape).equals(0).where(values, x)
+    # A scatter lets a loop that fills a tensor piece by piece do so in place.
+    others = [part for part in ranges if part is not moving]
+    if others:
+        values = _overwritten(_sliced(x, [moving]), values, others)
+    [number] = coordinates(1)
+    positions = x.tracer.iota(moving.first + number * moving.step, [moving.size])
+    return x.scatter(positions, values, moving.axis)
 
 
 @decomposes(pd_op.SetValueOp)

@@ -7,16 +7,18 @@ from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Int
 from ap_dialects.tensors import INT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
+from ap_passes.decompose.rules.axes import other_axes, ravel, reduced_shape
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.rules.logic import isfinite
-from ap_passes.decompose.rules.reductions import reduction
+from ap_passes.decompose.rules.operands import is_float
+from ap_passes.decompose.rules.reductions import reduce_with
 from ap_passes.tracing.tensor import Tensor
 
 _TIES = "Equal elements keep their order, which Paddle leaves open."
 
 
-def _ordered(x: Tensor, axis: int, descending: bool, count: Int | None = None) -> list[Tensor]:
-    """The first elements in order, and their positions."""
+def _sorted(x: Tensor, axis: int, *, descending: bool, count: Int | None = None) -> list[Tensor]:
+    """The elements in order, or the first `count` of them, and their positions."""
     if not x.rank:
         return [x, x.tracer.full(0, (), INT64)]
     order = x.argsort(axis, descending, count)
@@ -25,49 +27,56 @@ def _ordered(x: Tensor, axis: int, descending: bool, count: Int | None = None) -
 
 @decomposes(pd_op.TopkOp, limits=_TIES)
 def topk(x: Tensor, k: Tensor, *, axis: int, largest: bool) -> list[Tensor]:
-    return _ordered(x, axis, largest, *k.sizes())
+    [count] = k.sizes()
+    return _sorted(x, axis, descending=largest, count=count)
 
 
 @decomposes(pd_op.ArgsortOp, limits=_TIES)
 def argsort(x: Tensor, *, axis: int, descending: bool) -> list[Tensor]:
-    return _ordered(x, axis, descending)
+    return _sorted(x, axis, descending=descending)
 
 
 @decomposes(pd_op.KthvalueOp, limits=_TIES)
 def kthvalue(x: Tensor, *, k: int, axis: int, keepdim: bool) -> list[Tensor]:
     x.tracer.at_least(k, 1)
-    least = _ordered(x, axis, False, k)
-    return [y.part(axis, k - 1, 1).squeeze([axis] * (not keepdim)) if y.rank else y for y in least]
+    smallest = _sorted(x, axis, descending=False, count=k)
+    if not x.rank:
+        return smallest
+    return [y.part(axis, k - 1, 1) if keepdim else y.at(axis, k - 1) for y in smallest]
 
 
 @decomposes(pd_op.MedianOp, limits="It gives no positions.")
 def median(x: Tensor, *, axis: Sequence[int], keepdim: bool, mode: str) -> Tensor:
+    """Of two middle elements, the mode takes the average or the lesser. Any NaN gives NaN."""
     if mode not in ("avg", "min"):
         raise InvalidProgram(f"the mode {mode} is unknown")
 
-    def middle(x: Tensor, axes: Sequence[int]) -> Tensor:
-        kept = [axis for axis in range(x.rank) if axis not in axes]
+    def formula(x: Tensor, axes: Sequence[int]) -> Tensor:
+        kept = other_axes(x, axes)
         rows = x.transpose(*kept, *axes).merge_axes(len(kept), x.rank)
-        x.tracer.at_least(length := rows.shape[-1], 1)
-        rows, _ = _ordered(rows, -1, False)
-        low, high, last = (rows.at(-1, i) for i in ((length - 1) // 2, length // 2, length - 1))
-        value = low if mode == "min" else (floating(low) + floating(high)) / 2
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        return last.is_nan().where(last.cast(value.dtype), value).reshape(shape)
+        length = rows.shape[-1]
+        x.tracer.at_least(length, 1)
+        rows, _ = _sorted(rows, -1, descending=False)
+        middle = rows.at(-1, (length - 1) // 2)
+        if mode == "avg":
+            middle = (floating(middle) + floating(rows.at(-1, length // 2))) / 2
+        last = rows.at(-1, length - 1)
+        return last.is_nan().where(last.cast(middle.dtype), middle).reshape(reduced_shape(x, axes))
 
-    return reduction(middle, x, axis, keepdim=keepdim)
+    return reduce_with(formula, x, axis, keepdim=keepdim)
 
 
-def _common_dtype(a: DType, b: DType) -> DType:
+def _common_dtype(a: Tensor, b: Tensor) -> DType:
     """As in C, a float wins over any integer, and else the wider type."""
-    return max(a, b, key=lambda dtype: (dtype.kind == "f", dtype.itemsize))
+    return max(a, b, key=lambda x: (is_float(x), x.dtype.itemsize)).dtype
 
 
 @decomposes(pd_op.SearchsortedOp)
 def searchsorted(bounds: Tensor, values: Tensor, *, out_int32: bool, right: bool) -> Tensor:
-    flat = values.merge_axes(0, values.rank) if bounds.rank == 1 else values
-    flat = flat.with_shape([*bounds.shape[:-1], flat.shape[-1]])
-    keys = flat.cast(_common_dtype(bounds.dtype, flat.dtype))
-    found = bounds.tracer.emit(ap.SearchOp(bounds.value, keys.value, right))
-    found = isfinite(flat).where(found, bounds.shape[-1])  # Paddle puts even -inf at the end
-    return found.reshape(values.shape).cast(INT32 if out_int32 else INT64)
+    """One vector of bounds serves all the values. Otherwise each row of values has its own."""
+    rows = ravel(values) if bounds.rank == 1 else values
+    rows = rows.with_shape([*bounds.shape[:-1], rows.shape[-1]])
+    keys = rows.cast(_common_dtype(bounds, rows))
+    positions = bounds.tracer.emit(ap.SearchOp(bounds.value, keys.value, right))
+    positions = isfinite(rows).where(positions, bounds.shape[-1])  # Paddle puts even -inf last
+    return positions.reshape(values.shape).cast(INT32 if out_int32 else INT64)

@@ -1,0 +1,42 @@
+"""Reductions, scans and sorting."""
+
+from ap_dialects.pd_op.base import declare
+
+# Reductions
+SumOp = declare("sum", "x axis", dtype="", keepdim=False)
+NansumOp = declare("nansum", axis=(), dtype="", keepdim=False)
+ProdOp = declare("prod", "x axis", keepdim=False, reduce_all=False)
+MeanOp = declare("mean", "x axis", keepdim=False)
+MeanAllOp = declare("mean_all")
+VarOp = declare("var", axis=(), keepdim=False, correction=1.0)
+StdOp = declare("std", axis=(), keepdim=False, correction=1.0)
+MaxOp = declare("max", "x axis", keepdim=False)
+MinOp = declare("min", "x axis", keepdim=False)
+AmaxOp = declare("amax", axis=(), keepdim=False)
+AminOp = declare("amin", axis=(), keepdim=False)
+AllOp = declare("all", axis=(), keepdim=False)
+AnyOp = declare("any", axis=(), keepdim=False)
+AllcloseOp = declare("allclose", "x y rtol atol", equal_nan=False)
+EqualAllOp = declare("equal_all", "x y")
+LogsumexpOp = declare("logsumexp", axis=(), keepdim=False, reduce_all=False)
+PNormOp = declare("p_norm", porder=2.0, axis=-1, keepdim=False, asvector=False)
+FrobeniusNormOp = declare("frobenius_norm", "x axis", keep_dim=False, reduce_all=False)
+L1NormOp = declare("l1_norm")
+SquaredL2NormOp = declare("squared_l2_norm")
+ClipByNormOp = declare("clip_by_norm", max_norm=1.0)
+DistOp = declare("dist", "x y", p=2.0)
+TraceOp = declare("trace", offset=0, axis1=0, axis2=1)
+ArgmaxOp = declare("argmax", "x axis", keepdims=False, flatten=False, dtype="int64")
+ArgminOp = declare("argmin", "x axis", keepdims=False, flatten=False, dtype="int64")
+
+# Scans and sorting
+CumsumOp = declare("cumsum", "x axis", flatten=False, exclusive=False, reverse=False)
+CumprodOp = declare("cumprod", dim=0, exclusive=False, reverse=False)
+LogcumsumexpOp = declare("logcumsumexp", axis=-1, flatten=False, exclusive=False, reverse=False)
+CummaxOp = declare("cummax", axis=-1, dtype="int64")
+CumminOp = declare("cummin", axis=-1, dtype="int64")
+TopkOp = declare("topk", "x k", axis=-1, largest=True)
+ArgsortOp = declare("argsort", axis=-1, descending=False)
+KthvalueOp = declare("kthvalue", k=1, axis=-1, keepdim=False)
+MedianOp = declare("median", axis=(), keepdim=True, mode="avg")
+SearchsortedOp = declare("searchsorted", "sorted_sequence values", out_int32=False, right=False)
