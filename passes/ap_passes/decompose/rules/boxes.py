@@ -43,7 +43,7 @@ def box_halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return boxes.part(-1, 0, 2), boxes.part(-1, 2, 2)
 
 
-def centre_and_size(boxes: Tensor, border: int) -> tuple[Tensor, Tensor]:
+def _centre_and_size(boxes: Tensor, border: int) -> tuple[Tensor, Tensor]:
     """The border is 1 where coordinates count pixels, since a box then includes both its ends."""
     low, high = box_halves(boxes)
     size = high - low + border
@@ -54,7 +54,7 @@ def decoded_corners(
     priors: Tensor, shift: Tensor, log_growth: Tensor, border: int
 ) -> tuple[Tensor, Tensor]:
     """The corners of priors that are moved and resized, both in proportion to their sizes."""
-    centre, size = centre_and_size(priors, border)
+    centre, size = _centre_and_size(priors, border)
     centre = shift * size + centre
     half_size = exp(log_growth) * size * 0.5
     return centre - half_size, centre + half_size - border
@@ -195,7 +195,7 @@ def anchor_generator(
 
 def _encoded(boxes: Tensor, priors: Tensor, border: int) -> Tensor:
     """The inverse of `decoded_corners`."""
-    centre, size = centre_and_size(priors, border)
+    centre, size = _centre_and_size(priors, border)
     low, high = box_halves(boxes)
     shift = ((low + high) * 0.5 - centre) / size
     log_growth = log(abs((high - low + border) / size))

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, maximum
 from ap_dialects.tensors import FLOAT32, FLOAT64, INT64, named_dtype
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.axes import along_axis, ravel
+from ap_passes.decompose.rules.operands import check_choice
 from ap_passes.decompose.rules.scattering import histogram, segment_ids
 from ap_passes.decompose.rules.selection import true_positions
 from ap_passes.tracing.tensor import Tensor
@@ -79,8 +80,7 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: Tensor) -> Tensor:
 @decomposes(pd_op.SegmentPoolOp)
 def segment_pool(x: Tensor, ids: Tensor, *, pooltype: str) -> Tensor:
     """A segment with no rows gives 0."""
-    if pooltype not in _COMBINERS:
-        raise InvalidProgram(f"the pooling {pooltype} is unknown")
+    check_choice("pooltype", pooltype, _COMBINERS)
     combiner = _COMBINERS[pooltype]
     ids = ids.reshape(x.shape[:1])
     segments = _group_count(ids)

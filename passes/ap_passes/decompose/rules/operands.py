@@ -1,10 +1,11 @@
 """Reading an op's operands, and making constants to go with them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, Int, maximum, minimum
 from ap_dialects.expr.indexing import Shape, exprs
 from ap_dialects.tensors import DType
@@ -18,6 +19,11 @@ def is_float(x: Tensor) -> bool:
 
 def is_signed_integer(x: Tensor) -> bool:
     return np.issubdtype(x.dtype, np.signedinteger)
+
+
+def check_choice(attribute: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InvalidProgram(f"the attribute {attribute} cannot be {value!r}")
 
 
 def integers_of(argument: Tensor | Sequence[int]) -> Sequence[int]:

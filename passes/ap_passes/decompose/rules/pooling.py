@@ -14,7 +14,7 @@ from ap_dialects.tensors import INT32
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import power
 from ap_passes.decompose.rules.layouts import from_channels_last, to_channels_last
-from ap_passes.decompose.rules.operands import sizes_of
+from ap_passes.decompose.rules.operands import check_choice, sizes_of
 from ap_passes.decompose.rules.reductions import first_extreme
 from ap_passes.decompose.rules.windows import PaddedSlide, padded_slides
 from ap_passes.tracing.tensor import Tensor
@@ -182,6 +182,7 @@ def pool(
     adaptive: bool = False,
 ) -> Tensor:
     """With `adaptive`, `kernel_size` gives the sizes of the result."""
+    check_choice("pooling_type", pooling_type, _COMBINERS)
     x = to_channels_last(x, data_format)
     lengths = x.shape[1:-1]
     kernel = sizes_of(kernel_size)

@@ -220,13 +220,17 @@ class _Kernel(NamedTuple):
     """For a distance within the radius."""
 
 
+def _triangle_weight(distance: Tensor) -> Tensor:
+    return 1 - distance
+
+
 def _antialiased_cubic_weight(distance: Tensor) -> Tensor:
     a = _ANTIALIASED_BICUBIC_A
     return (distance < 1).where(_cubic_near(distance, a), _cubic_far(distance, a))
 
 
 _ANTIALIASING_KERNELS = {
-    "bilinear": _Kernel(1, lambda distance: 1 - distance),
+    "bilinear": _Kernel(1, _triangle_weight),
     "bicubic": _Kernel(2, _antialiased_cubic_weight),
 }
 

@@ -11,7 +11,6 @@ from functools import reduce
 from typing import TypeAlias
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Expr, maximum
 from ap_dialects.expr.indexing import coordinates
 from ap_dialects.tensors import INT64
@@ -19,6 +18,7 @@ from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.arithmetic import add_n, floor
 from ap_passes.decompose.rules.axes import unstack, with_trailing_axes
 from ap_passes.decompose.rules.linear_algebra import matmul
+from ap_passes.decompose.rules.operands import check_choice
 from ap_passes.decompose.rules.windows import conv_slides, filter_window
 from ap_passes.tracing.tensor import Tensor, concat
 
@@ -71,7 +71,7 @@ def _blend_corners(
     for corner, corner_weights in enumerate(weights):
         values = x.merge_axes(0, x.rank - 1).take(rows.at(0, corner), 0)
         factors = [weight.unsqueeze(-1).broadcast_to(values.shape) for weight in corner_weights]
-        is_outside = reduce(operator.or_, [factor.equals(OUTSIDE) for factor in factors])
+        is_outside = reduce(Tensor.__or__, [factor.equals(OUTSIDE) for factor in factors])
         terms.append(reduce(operator.mul, factors, is_outside.where(0, values)))
     return add_n(terms)
 
@@ -108,8 +108,6 @@ def _grid_to_pixels(grid: Tensor, size: Expr, padding_mode: str, align_corners: 
         distance = abs(position + margin)
         phase = distance - floor(distance / period) * period
         position = phase.minimum(-phase + period) - margin
-    elif padding_mode != "border":
-        raise InvalidProgram(f"the attribute padding_mode cannot be {padding_mode!r}")
     return position.clamp(0, size - 1)
 
 
@@ -118,6 +116,8 @@ def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool
 ) -> Tensor:
     """The grid's coordinates start from the last spatial axis."""
+    check_choice("mode", mode, ("nearest", "bilinear"))
+    check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     x = x.move_axis(1, -1)
     sizes = x.shape[1:-1]
     grid = grid.with_shape([x.shape[0], *grid.shape[1:-1], len(sizes)])
@@ -128,12 +128,10 @@ def grid_sample(
     images = positions[0].coordinate(0)
     if mode == "nearest":
         samples = sample_pixels(x, [position.apply(ap.RoundOp) for position in positions], images)
-    elif mode == "bilinear":
+    else:
         corners = itertools.product(*map(_grid_weights, positions, sizes))
         # Paddle multiplies by the weight along the last axis first.
         samples = _blend_corners(x, positions, images, [weights[::-1] for weights in corners])
-    else:
-        raise InvalidProgram(f"the attribute mode cannot be {mode!r}")
     return samples.move_axis(-1, 1)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram, Unsupported
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Int, product
 from ap_dialects.expr.indexing import Shape
 from ap_dialects.tensors import BOOL, INT64, DType
@@ -17,7 +17,7 @@ from ap_passes.decompose.rules.gathering import (
     wrap_negative,
 )
 from ap_passes.decompose.rules.layouts import channel_axis
-from ap_passes.decompose.rules.operands import is_float, sizes_of
+from ap_passes.decompose.rules.operands import check_choice, is_float, sizes_of
 from ap_passes.decompose.rules.selection import nonzero
 from ap_passes.tracing.tensor import Tensor
 
@@ -127,8 +127,7 @@ def put_along_axis(
     x: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: str, include_self: bool
 ) -> Tensor:
     """Without `include_self`, an element that is updated does not count in its own reduction."""
-    if reduce not in _UPDATES:
-        raise InvalidProgram(f"the reduction {reduce} is unknown")
+    check_choice("reduce", reduce, _UPDATES)
     update = _UPDATES[reduce]
     result = ravel(x)
     offsets = checked_offsets_along(x, indices, axis)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from ap_dialects import ap, pd_op
-from ap_dialects.errors import InvalidProgram
 from ap_dialects.expr import Int
 from ap_dialects.tensors import INT32, INT64, DType
 from ap_passes.decompose.registry import decomposes
 from ap_passes.decompose.rules.axes import other_axes, ravel, reduced_shape
 from ap_passes.decompose.rules.elementary import floating
 from ap_passes.decompose.rules.logic import isfinite
-from ap_passes.decompose.rules.operands import is_float
+from ap_passes.decompose.rules.operands import check_choice, is_float
 from ap_passes.decompose.rules.reductions import reduce_with
 from ap_passes.tracing.tensor import Tensor
 
@@ -48,8 +47,7 @@ def kthvalue(x: Tensor, *, k: int, axis: int, keepdim: bool) -> list[Tensor]:
 @decomposes(pd_op.MedianOp, limits="It gives no positions.")
 def median(x: Tensor, *, axis: Sequence[int], keepdim: bool, mode: str) -> Tensor:
     """Of two middle elements, the mode takes the average or the lesser. Any NaN gives NaN."""
-    if mode not in ("avg", "min"):
-        raise InvalidProgram(f"the mode {mode} is unknown")
+    check_choice("mode", mode, ("avg", "min"))
 
     def formula(x: Tensor, axes: Sequence[int]) -> Tensor:
         kept = other_axes(x, axes)
