@@ -3,12 +3,16 @@
 import errno
 import os
 import stat
+import sys
+import time
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _ACL = "system.posix_acl_access"
+_WAITS_FOR_READERS = (0.01, 0.03, 0.1, 0.3, 1.0)
+"""In seconds."""
 
 
 def cache_folder() -> Path:
@@ -21,8 +25,10 @@ def private_cache_folder(name: str) -> Path:
     """A folder in the cache that only this user can write to, since it may hold code."""
     folder = cache_folder() / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if sys.platform == "win32":  # it has no such owners and modes, and a home folder is private
+        return folder
     status = folder.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError(errno.EACCES, "Another user owns it or can write to it", str(folder))
     return folder
 
@@ -30,7 +36,7 @@ def private_cache_folder(name: str) -> Path:
 @contextmanager
 def atomic_write(path: Path) -> Generator[BinaryIO]:
     """Readers of `path` see its old content or all of the new, never a part. A symbolic link is
-    followed, and a file that is replaced keeps its permissions."""
+    followed, and a file that is replaced keeps its POSIX permissions."""
     try:
         old = path.stat()
     except FileNotFoundError:
@@ -39,6 +45,8 @@ def atomic_write(path: Path) -> Generator[BinaryIO]:
         with path.open("wb") as file:
             yield file
         return
+    if sys.platform == "win32":
+        old = None
     path = path.resolve()
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     # Whoever opens a file may go on reading it, so it is private until it has the old one's group.
@@ -48,9 +56,20 @@ def atomic_write(path: Path) -> Generator[BinaryIO]:
             if old:
                 _copy_permissions(path, old, file.fileno())
             yield file
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while any process has the target open, which is usually for a moment."""
+    if sys.platform == "win32":
+        for seconds in _WAITS_FOR_READERS:
+            with suppress(PermissionError):
+                source.replace(target)
+                return
+            time.sleep(seconds)
+    source.replace(target)
 
 
 def _copy_permissions(path: Path, old: os.stat_result, descriptor: int) -> None:

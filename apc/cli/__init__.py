@@ -7,6 +7,7 @@ import click
 
 import apc
 from apc.cli import bench, build, inspect, run, verify
+from apc.cli.terminal import escape_what_cannot_be_encoded
 from apc.tools.names import printable
 
 
@@ -32,6 +33,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def main() -> None:
+    escape_what_cannot_be_encoded()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -1,5 +1,6 @@
 """What the commands show."""
 
+import io
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,12 @@ from apc.tools.names import printable
 
 if TYPE_CHECKING:
     from rich import progress
+
+
+def escape_what_cannot_be_encoded() -> None:
+    """On Windows, output to a file or a pipe is in a code page, which lacks most characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def show(*lines: object) -> None:

@@ -6,12 +6,11 @@ import mmap
 import sys
 from collections import deque
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 ALIGNMENT = 64
 _LARGE = 1 << 20
@@ -42,11 +41,23 @@ def as_aligned(data: Array) -> Array:
     return copy
 
 
-def _references(block: "tuple[Array, int, int]") -> int:
-    return sys.getrefcount(block[0])
+class _Block(NamedTuple):
+    memory: Array
+    aligned_offset: int
+    aligned_address: int
 
 
-_UNSHARED = _references((np.empty(0), 0, 0))
+def _new_block(size: int) -> _Block:
+    memory = np.empty(size, np.uint8)
+    start = -address(memory) % ALIGNMENT
+    return _Block(memory, start, address(memory) + start)
+
+
+def _references(block: _Block) -> int:
+    return sys.getrefcount(block.memory)
+
+
+_UNSHARED = _references(_Block(np.empty(0), 0, 0))
 
 
 def new_pages(size: int) -> mmap.mmap:
@@ -65,12 +76,16 @@ def new_pages(size: int) -> mmap.mmap:
 class _Pages:
     def __init__(self, size: int) -> None:
         self._mapping = new_pages(size)
-        self.block, self.used = (np.frombuffer(self._mapping, np.uint8), 0, 0), size
+        memory = np.frombuffer(self._mapping, np.uint8)
+        self.block = _Block(memory, ALIGNMENT, address(memory) + ALIGNMENT)
+        self.size = size
+        self.used = size
 
     def trim(self) -> None:
-        """Give back most of what the output in them does not use, since it may be kept for long."""
+        """Give back most of what the output in them does not use, since it may be kept for long.
+        Windows has no `madvise`."""
         start = 2 * self.used // mmap.PAGESIZE * mmap.PAGESIZE
-        if start < len(self._mapping):
+        if start < self.size and sys.platform != "win32":
             self._mapping.madvise(mmap.MADV_DONTNEED, start)
 
 
@@ -80,34 +95,34 @@ class Recycler:
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
-        self._blocks: deque[tuple[Array, int, int]] = deque(maxlen=2)
-        """The memory, and the offset and address of its aligned part. A loop that holds one
-        result while it asks for the next needs two."""
+        self._small: deque[_Block] = deque(maxlen=2)
+        """A loop that holds one result while it asks for the next needs two."""
         self._large: list[_Pages] = []
 
     def empty(self, shape: tuple[int, ...]) -> tuple[Array, int]:
         """An array and its address."""
         size = math.prod(shape) * self.dtype.itemsize + ALIGNMENT
         if size >= _LARGE:
-            memory = self._pages(size).block[0]
-            return np.ndarray(shape, self.dtype, memory, ALIGNMENT), address(memory) + ALIGNMENT
-        for block in self._blocks:
-            if size <= len(block[0]) <= 2 * size and _references(block) == _UNSHARED:
-                break
+            block = self._pages(size).block
         else:
-            memory = np.empty(size, np.uint8)
-            start = -address(memory) % ALIGNMENT
-            self._blocks.append(block := (memory, start, address(memory) + start))
-        return np.ndarray(shape, self.dtype, block[0], block[1]), block[2]
+            for block in self._small:
+                if size <= len(block.memory) <= 2 * size and _references(block) == _UNSHARED:
+                    break
+            else:
+                block = _new_block(size)
+                self._small.append(block)
+        array = np.ndarray(shape, self.dtype, block.memory, block.aligned_offset)
+        return array, block.aligned_address
 
     def _pages(self, size: int) -> _Pages:
         """Free pages serve any smaller output, so that varying shapes meet no page faults."""
         held = [pages for pages in self._large if _references(pages.block) != _UNSHARED]
-        fitting = [p for p in self._large if p not in held and size <= len(p.block[0])]
+        fitting = [pages for pages in self._large if pages not in held and size <= pages.size]
         for pages in held:
             pages.trim()
         self._large = held[-1:]  # any that are too small go before more are taken
         chosen = fitting[0] if fitting else _Pages(size)
         chosen.used = size
-        self._large = [*(held or fitting[1:])[-1:], chosen]
+        others = held or fitting[1:]
+        self._large = [*others[-1:], chosen]
         return chosen

@@ -11,7 +11,8 @@ class SignalWatch:
 
     def __init__(self) -> None:
         self.raised: list[BaseException] = []
-        next(polls := _polls(self.raised))
+        polls = _polls(self.raised)
+        next(polls)
         self._callback = _POLL(polls.__next__)
         self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
