@@ -54,17 +54,10 @@ from ap_dialects.ap.elementwise import (
     XorOp,
 )
 from ap_dialects.ap.fusion import ChooseOp, FusionOp, IndexedOp, LoadOp, StoreOp, YieldOp
-from ap_dialects.ap.kernel import (
-    BlendOp,
-    CompareOp,
-    ConvertOp,
-    LaunchOp,
-    PrefetchOp,
-    RemfOp,
-    StopOp,
-)
 from ap_dialects.ap.sequential import Accumulation, ScanOp, ScatterOp, SearchOp, SortOp, Update
+from ap_dialects.ap.slots import SlotsAttr
 from ap_dialects.ap.suppression import SuppressOp
+from ap_dialects.support.anchor import Anchor
 from ap_dialects.weights import FileAttr, StoredAttr
 
 __all__ = [
@@ -72,22 +65,20 @@ __all__ = [
     "AbsOp",
     "Accumulation",
     "AddOp",
+    "Anchor",
     "AnchorOp",
     "AndOp",
     "AppendOp",
     "BitwiseOp",
-    "BlendOp",
     "CastOp",
     "CheckIndexOp",
     "ChooseOp",
     "Combiner",
-    "CompareOp",
     "ComparisonOp",
     "ConcatOp",
     "ConstantOp",
     "ControlOp",
     "ConvOp",
-    "ConvertOp",
     "CosOp",
     "DivOp",
     "ElementwiseOp",
@@ -106,7 +97,6 @@ __all__ = [
     "IfOp",
     "IndexedOp",
     "IotaOp",
-    "LaunchOp",
     "LessEqualOp",
     "LessOp",
     "LoadOp",
@@ -120,10 +110,8 @@ __all__ = [
     "MulOp",
     "OrOp",
     "PowOp",
-    "PrefetchOp",
     "Primitive",
     "ReduceOp",
-    "RemfOp",
     "RoundOp",
     "ScanOp",
     "ScatterOp",
@@ -135,7 +123,6 @@ __all__ = [
     "SortOp",
     "SplatOp",
     "SqrtOp",
-    "StopOp",
     "StoreOp",
     "SubOp",
     "SuppressOp",
@@ -159,5 +146,5 @@ AP = Dialect(
         and "name" in vars(op)
         and op is not Operation
     ],
-    [FileAttr, StoredAttr],
+    [FileAttr, SlotsAttr, StoredAttr],
 )

@@ -8,12 +8,13 @@ from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
 
-from ap_dialects.ap.base import Primitive, check, int_attr, ints_attr
+from ap_dialects.ap.base import Primitive, int_attr, ints_attr
 from ap_dialects.expr import Expr, Int, expr
 from ap_dialects.expr.indexing import Shape
 from ap_dialects.ranges import Ranges
 from ap_dialects.shape import DimsAttr
 from ap_dialects.support.anchor import Anchor
+from ap_dialects.support.checked import check
 from ap_dialects.tensors import DType, dtype_of, kind_of, shape_of
 
 Combiner: TypeAlias = Literal["add", "mul", "max", "min"]

@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ap_dialects.expr import Int
 from ap_dialects.expr.indexing import Shape
+from ap_dialects.support.checked import check
 from ap_dialects.support.syntax import CompactOp
 from ap_dialects.tensors import DType, dtype_of, format_shape, shape_of, tensor_type
 
@@ -51,11 +52,6 @@ class Primitive(CompactOp):
     def expect_one_dtype(self) -> None:
         dtypes = {dtype_of(operand) for operand in self.operands} | {self.dtype}
         check(len(dtypes) == 1, f"the element types differ: {', '.join(sorted(map(str, dtypes)))}")
-
-
-def check(condition: bool, message: str) -> None:
-    if not condition:
-        raise VerifyException(message)
 
 
 def int_attr(value: int) -> Attribute:

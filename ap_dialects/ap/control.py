@@ -7,7 +7,7 @@ the actual size. Any other size that they state is checked against the actual on
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self, cast
 
-from xdsl.dialects.builtin import I64, DenseArrayBase, TensorType
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -24,12 +24,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, Pure
 
-from ap_dialects.ap.base import check, ints_attr
-from ap_dialects.ap.fusion import YieldOp, parse_bindings, parse_slots, print_slots
+from ap_dialects.ap.fusion import YieldOp, parse_bindings
+from ap_dialects.ap.slots import SlotsAttr, parse_slots, print_slots
 from ap_dialects.expr import Expr, product, total
 from ap_dialects.expr.indexing import Shape, replaced
 from ap_dialects.shape import DimsAttr
-from ap_dialects.support.checked import CheckedOp
+from ap_dialects.support.checked import CheckedOp, check
 from ap_dialects.support.syntax import CompactOp, format_exprs, parse_expr, parse_exprs, parse_value
 from ap_dialects.tensors import BOOL, INT64, dtype_of, shape_of, tensor_type
 
@@ -72,7 +72,7 @@ class AppendOp(CompactOp):
     name = "ap.append"
     head = operand_def(TensorType[Attribute])
     tail = operand_def(TensorType[Attribute])
-    slots = opt_prop_def(DenseArrayBase[I64])
+    slots = opt_prop_def(SlotsAttr)
     result = result_def(TensorType[Attribute])
     traits = traits_def(Pure())
 
@@ -96,7 +96,7 @@ class ControlOp(CheckedOp):
 
     values = var_operand_def(TensorType[Attribute])
     outputs = var_result_def(TensorType[Attribute])
-    slots = opt_prop_def(DenseArrayBase[I64])
+    slots = opt_prop_def(SlotsAttr)
     traits = traits_def(IsolatedFromAbove())
 
     @classmethod
@@ -156,7 +156,9 @@ class ControlOp(CheckedOp):
             check(len(block.args) == len(self.inputs), "expected an argument for each input")
             check(all(a.type == v.type for a, v in self.captures(block)), "an input's type differs")
             _check_alike(self.yielded(block), self.results)
-        check(self.slots is None or len(self.slots) == len(self.results), "expected a slot each")
+        check(
+            self.slots is None or len(self.slots.data) == len(self.results), "expected a slot each"
+        )
 
     def print(self, printer: Printer) -> None:
         def print_binding(argument: BlockArgument) -> None:
@@ -192,7 +194,7 @@ class ControlOp(CheckedOp):
             parser.parse_keyword("to")
             properties["counter"] = DimsAttr((step, parse_expr(parser)))
         if (slots := parse_slots(parser)) is not None:
-            properties["slots"] = ints_attr(slots)
+            properties["slots"] = slots
         inputs, regions = list[SSAValue](), list[Region]()
         while not regions or parser.parse_optional_keyword("else"):
             bindings = parse_bindings(parser)

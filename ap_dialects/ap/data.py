@@ -16,7 +16,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from ap_dialects.ap.base import Primitive, check, int_attr
+from ap_dialects.ap.base import Primitive, int_attr
 from ap_dialects.expr import Expr, Int, total
 from ap_dialects.expr.indexing import (
     Index,
@@ -30,6 +30,7 @@ from ap_dialects.expr.indexing import (
     simplified,
 )
 from ap_dialects.shape import DimsAttr
+from ap_dialects.support.checked import check
 from ap_dialects.support.syntax import format_exprs, parse_expr, parse_exprs, parse_value
 from ap_dialects.tensors import (
     INT64,

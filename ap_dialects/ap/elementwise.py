@@ -6,7 +6,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, var_operand_def
 
-from ap_dialects.ap.base import Primitive, check
+from ap_dialects.ap.base import Primitive
+from ap_dialects.support.checked import check
 from ap_dialects.tensors import BOOL, DType, dtype_of, kind_of, shape_of
 
 

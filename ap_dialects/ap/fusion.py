@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import Self, cast
 
 from xdsl.dialects.builtin import (
-    I64,
-    DenseArrayBase,
     TensorType,
 )
-from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -23,14 +21,15 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
 
-from ap_dialects.ap.base import Primitive, check, ints_attr
+from ap_dialects.ap.base import Primitive
+from ap_dialects.ap.slots import SlotsAttr, parse_slots, print_slots
 from ap_dialects.expr import Expr
-from ap_dialects.expr.indexing import Shape
+from ap_dialects.expr.indexing import Shape, identity, offset_of
 from ap_dialects.index import ProgramOp, ProgramType
 from ap_dialects.index.translation import read_program
 from ap_dialects.shape import DimsAttr
 from ap_dialects.support.anchor import Anchor
-from ap_dialects.support.checked import CheckedOp
+from ap_dialects.support.checked import CheckedOp, check
 from ap_dialects.support.syntax import parse_value
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
@@ -48,29 +47,17 @@ def parse_bindings(parser: Parser) -> list[tuple[Parser.Argument, SSAValue]]:
     return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_binding)
 
 
-def print_slots(printer: Printer, slots: DenseArrayBase[I64] | None) -> None:
-    if slots is not None:
-        printer.print_string(f" slots {list(slots.get_values())}")
-
-
-def parse_slots(parser: Parser) -> list[int] | None:
-    if parser.parse_optional_keyword("slots") is None:
-        return None
-    return parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-
-
 @irdl_op_definition
 class FusionOp(CheckedOp):
     """Primitives that run as one kernel. Only its operands and results are in memory.
 
-    `slots` gives each result's slot in the arena, -1 for an output of the model, or -2, -3, ...
-    for the cells, which grow at run time.
+    `slots` says where the memory plan puts each result.
     """
 
     name = "ap.fusion"
     inputs = var_operand_def(TensorType[Attribute])
     outputs = var_result_def(TensorType[Attribute])
-    slots = opt_prop_def(DenseArrayBase[I64])
+    slots = opt_prop_def(SlotsAttr)
     body = region_def("single_block")
     traits = traits_def(Pure(), IsolatedFromAbove())
 
@@ -89,13 +76,25 @@ class FusionOp(CheckedOp):
     def anchors(self) -> list[Anchor]:
         return [op for op in self.body.ops if isinstance(op, Anchor)]
 
+    def loaded_whole(self, value: SSAValue) -> int | None:
+        """The number of the operand that a value in the body is, element for element."""
+        load = value.owner
+        if not isinstance(load, LoadOp) or load.positions is not None:
+            return None
+        if not isinstance(load.source, BlockArgument) or shape_of(load.source) != load.shape:
+            return None
+        in_order = offset_of(identity(load.shape), load.shape, load.shape)
+        return load.source.index if load.expression == in_order else None
+
     def verify_(self) -> None:
         block = self.body.block
         check(isinstance(block.last_op, YieldOp), "the body must end in ap.yield")
         check(block.arg_types == self.operand_types, "the body's arguments must match the operands")
         types = tuple(value.type for value in self.yielded)
         check(types == self.result_types, "the yielded values must match the results")
-        check(self.slots is None or len(self.slots) == len(types), "expected a slot per result")
+        check(
+            self.slots is None or len(self.slots.data) == len(types), "expected a slot per result"
+        )
 
     def print(self, printer: Printer) -> None:
         def print_binding(pair: tuple[SSAValue, SSAValue]) -> None:
@@ -115,7 +114,7 @@ class FusionOp(CheckedOp):
         slots = parse_slots(parser)
         op = cls([b[1] for b in bindings], parser.parse_region([b[0] for b in bindings]))
         if slots is not None:
-            op.properties["slots"] = ints_attr(slots)
+            op.properties["slots"] = slots
         return op
 
 

@@ -7,11 +7,12 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from ap_dialects.ap.anchors import AnchorOp, Combiner
-from ap_dialects.ap.base import check, int_attr
+from ap_dialects.ap.base import int_attr
 from ap_dialects.ap.data import AlongAxisOp
 from ap_dialects.expr import Int
 from ap_dialects.expr.indexing import replaced
 from ap_dialects.ranges import Ranges
+from ap_dialects.support.checked import check
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 Accumulation: TypeAlias = Combiner | Literal["logaddexp"]

@@ -8,8 +8,8 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def
 
 from ap_dialects.ap.anchors import AnchorOp
-from ap_dialects.ap.base import check
 from ap_dialects.expr import Expr
+from ap_dialects.support.checked import check
 from ap_dialects.tensors import INT64, dtype_of, shape_of
 
 Binary = Callable[[Any, Any], Any]

@@ -107,6 +107,10 @@ class Expr:
         [(monomial, factor)] = self.terms.items()
         return monomial[0] if factor == 1 and len(monomial) == 1 else None
 
+    @property
+    def is_symbol(self) -> bool:
+        return self.atom is not None and self.atom.kind == "symbol"
+
     def atoms(self) -> Iterator[Atom]:
         """Every atom, nested ones included."""
         for monomial in self.terms:

@@ -26,6 +26,11 @@ from xdsl.utils.str_enum import StrEnum
 GLOBAL, SHARED = 1, 3
 """Address spaces."""
 
+KERNEL = "nvvm.kernel"
+BLOCK_SIZE = "nvvm.reqntid"
+RESIDENT_BLOCKS = "nvvm.minctasm"
+"""Attributes of a kernel. The last limits its registers."""
+
 
 class _Keyword(Data[str]):
     @classmethod

@@ -16,12 +16,17 @@ from ap_dialects.errors import InvalidProgram, unknown_name
 from ap_dialects.expr import Expr
 from ap_dialects.support.locations import location_before, place
 
-_DIALECTS = ("ap", "index", "nvvm", "pd_op", "shape")
+_DIALECTS = ("ap", "host", "index", "kernel", "nvvm", "pd_op", "shape")
 _AP_ATTRIBUTES: dict[type[Operation], tuple[str, ...]] = {
     FuncOp: ("ap.inputs", "ap.outputs", "ap.squeezed", "ap.state", "ap.slot_bytes"),
-    ModuleOp: ("ap.interface", "ap.constants"),
+    ModuleOp: ("ap.target", "ap.interface", "ap.weights"),
 }
 """All that a function and a module may have in the namespace `ap`."""
+
+
+def check(condition: bool, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
 
 
 class _Nominal(ABCMeta):

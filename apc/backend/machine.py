@@ -73,3 +73,7 @@ def optimise(module: object, machine: Any, level: int) -> Any:
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(parsed, builder)
     return parsed
+
+
+def module_header(triple: str, data_layout: object) -> str:
+    return f'target triple = "{triple}"\ntarget datalayout = "{data_layout}"\n'

@@ -16,7 +16,7 @@ from apc.cli.options import (
 )
 from apc.cli.terminal import show
 from apc.runtime.memory import Array
-from apc.runtime.sizes import Shape
+from apc.runtime.plan import Shape
 from apc.tools import bench as measuring
 
 

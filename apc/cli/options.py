@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import click
 
 import apc
+from ap_dialects.target import TARGETS
 from apc.array_files import read_array
 from apc.artifact import SUFFIX, Artifact
-from apc.backend.targets import TARGETS
 from apc.cli.terminal import progress_bar
 from apc.runtime.memory import Array
 

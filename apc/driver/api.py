@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
+from ap_dialects.target import CUDA, TARGETS
 from ap_passes.extensions import has_user_entries
 from apc.artifact import SUFFIX, Artifact
-from apc.backend.targets import CUDA, TARGETS, Target, resolve
+from apc.backend.targets import processor_of, resolve
 from apc.driver import cache
 from apc.frontend.files.model_files import find_graph
 from apc.model import Model, check_runnable
@@ -49,7 +50,7 @@ def compile(
     `threads` defaults to the number of cores that this process may use, and `device` is the number
     of a GPU.
     """
-    check_runnable(resolve(target, TARGETS).processor, threads, device)  # before the long part
+    check_runnable(processor_of(resolve(target, TARGETS)), threads, device)  # before the long part
     return Model(build(model, target, **options), threads, device)
 
 
@@ -92,33 +93,14 @@ def build(
         "keep": tuple(keep),
         "rules": tuple(os.fspath(file) for file in rules),
         "disable": tuple(disable),
+        "precision": precision,
     }
-    artifacts = [
-        _build_for(
-            processor,
-            model,
-            options | {"precision": precision} if processor == CUDA else options,
-            progress,
-            observe,
-        )
-        for processor in TARGETS.values()
-        if processor in wanted
-    ]
-    variants = [variant for artifact in artifacts for variant in artifact.variants]
-    return Artifact(variants, artifacts[0].source_hash)
+    targets = [target for target in TARGETS.values() if target in wanted]
 
-
-def _build_for(
-    processor: Target,
-    model: Source,
-    options: dict[str, Any],
-    progress: Progress | None,
-    observe: Observer | None,
-) -> Artifact:
     def afresh(source: "Path | ModuleOp", source_hash: str | None) -> Artifact:
         from apc.driver import compiler  # xDSL takes longer to import than a cached model to load
 
-        built = compiler.build(source, processor, progress, observe, **options)
+        built = compiler.build(source, targets, progress, observe, **options)
         return Artifact(built.variants, source_hash)
 
     try:
@@ -127,11 +109,9 @@ def _build_for(
             return afresh(source, None)
         if source.suffix.lower() == SUFFIX:
             raise ModelError(f"{source} is compiled already; open it with apc.load")
-        if source.suffix.lower() == ".mlir" or options["rules"] or observe or has_user_entries():
+        if source.suffix.lower() == ".mlir" or rules or observe or has_user_entries():
             return afresh(source, cache.source_hash(source))
-        key = cache.key(source, processor, options)
-        if (artifact := cache.load(key)) is None:
-            cache.store(key, artifact := afresh(source, key.source_hash))
+        key = cache.key(source, (targets, options))
+        return cache.cached(key, lambda: afresh(source, key.source_hash))
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or model}: {error.strerror}") from error
-    return artifact

@@ -7,16 +7,16 @@ An entry is an `.apc` file. What a killed writer leaves counts as one, and is ev
 import hashlib
 import os
 import warnings
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 from ap_dialects.support.files import private_cache_folder
-from ap_passes.extensions import BUILT_IN, plugin_packages
+from ap_passes.extensions import plugin_packages
 from apc.artifact import SUFFIX, Artifact
-from apc.backend.targets import Target
+from apc.driver.eviction import evict_beside
+from apc.driver.release import release_digest, sources_digest
 from apc.driver.stamps import file_stamps
 from apc.frontend.files.model_files import files_of
 from apc.runtime.errors import Error
@@ -24,8 +24,8 @@ from apc.runtime.errors import Error
 MAX_BYTES = 4 << 30
 """Past this, the entries that were used longest ago go."""
 
-_LIBRARIES = ("llvmlite", "numpy", "xdsl")
-"""Those whose release may change the code or the folded weights."""
+_PATIENCE_SECONDS = 600
+"""How long to wait for another process that compiles the same model. It may have been stopped."""
 
 _has_warned = False
 
@@ -39,20 +39,16 @@ class Key:
     """Of the model's files before they were hashed."""
 
 
-def key(graph: Path, processor: Target, options: object) -> Key:
+def key(graph: Path, settings: object) -> Key:
     """From the content of the model's files, and of the compiler's and its plugins'. Times and
     sizes would be quicker, but images and archives give different files the same ones."""
     stamps = file_stamps(files_of(graph))
-    releases = [version(library) for library in _LIBRARIES]
-    settings = processor, releases, graph.suffix, options
-    digest = hashlib.sha256(repr(settings).encode())
+    compiler = release_digest(), sources_digest(plugin_packages())
+    digest = hashlib.sha256(repr((compiler, graph.suffix, settings)).encode())
     content = source_hash(graph)
     digest.update(content.encode())
     for file in files_of(graph):
         digest.update(os.fsencode(file.relative_to(graph.parent)) + b"\0")
-    for package in (*BUILT_IN, *plugin_packages()):
-        for source in _sources(package):
-            digest.update(source.read_bytes())
     return Key(digest.hexdigest()[:40] + SUFFIX, graph, content, stamps)
 
 
@@ -65,13 +61,29 @@ def source_hash(graph: Path) -> str:
     return digest.hexdigest()
 
 
-def _sources(package: str) -> list[Path]:
-    spec = find_spec(package)
-    if spec is None or spec.submodule_search_locations is None:
-        return [Path(spec.origin)] if spec and spec.origin else []
-    return sorted(
-        f for folder in spec.submodule_search_locations for f in Path(folder).rglob("*.py")
-    )
+def cached(key: Key, build: Callable[[], Artifact]) -> Artifact:
+    """Of several processes or threads that want one model at once, one builds it."""
+    artifact = load(key)
+    if artifact is not None:
+        return artifact
+    with _turn(key):
+        artifact = load(key)
+        if artifact is None:
+            artifact = build()
+            store(key, artifact)
+    return artifact
+
+
+@contextmanager
+def _turn(key: Key) -> Generator[None]:
+    """The system frees the lock of a process that is killed. Without a lock, all build."""
+    from filelock import FileLock  # a hit does without it
+
+    with ExitStack() as stack:
+        with suppress(OSError, RuntimeError):
+            path = private_cache_folder("locks") / Path(key.name).stem
+            stack.enter_context(FileLock(path, timeout=_PATIENCE_SECONDS))
+        yield
 
 
 def load(key: Key) -> Artifact | None:
@@ -94,7 +106,7 @@ def store(key: Key, artifact: Artifact) -> None:
         _warn_once(str(error).rstrip("."))
     else:
         with suppress(OSError):
-            _evict_beside(path)
+            evict_beside(path, MAX_BYTES)
 
 
 def _has_changed(key: Key) -> bool:
@@ -114,15 +126,3 @@ def _warn_once(reason: str) -> None:
             RuntimeWarning,
             stacklevel=1,
         )
-
-
-def _evict_beside(newest: Path) -> None:
-    statuses: dict[Path, os.stat_result] = {}
-    for entry in newest.parent.iterdir():
-        with suppress(FileNotFoundError):  # another process is at work here too
-            statuses[entry] = entry.stat()
-    used = 0
-    for entry in sorted(statuses, key=lambda entry: -statuses[entry].st_mtime):
-        used += statuses[entry].st_size
-        if used > MAX_BYTES and entry != newest:
-            entry.unlink(missing_ok=True)

@@ -7,23 +7,26 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.target import Target
 
+from ap_dialects import host, target
 from ap_dialects.errors import InvalidProgram
 from ap_passes.lower.gpu_to_llvm import GpuToLlvmPass
-from ap_passes.pipelines import CpuPipeline, GpuPipeline
-from apc.backend import targets
+from ap_passes.lower.interface import is_lowered
+from ap_passes.pipelines import GpuPipeline
 from apc.backend.native import emit_assembly, emit_llvm_ir
 from apc.backend.ptx import emit_ptx
+from apc.backend.targets import resolve
 
 
 @dataclass(frozen=True)
 class _NativeTarget(Target):
-    processor: str = CpuPipeline.processor
-    """The one that the kernels were scheduled for."""
+    processor: str | None = None
+    """The one to emit for, if not the one that the kernels were scheduled for."""
 
-    def processor_for(self, module: ModuleOp) -> targets.Target:
-        if CpuPipeline().remaining(module):
+    def target_for(self, module: ModuleOp) -> target.Target:
+        scheduled_for = host.target_of(module)
+        if scheduled_for is None or scheduled_for.is_gpu or not is_lowered(module):
             raise InvalidProgram(f"{self.name} needs the llvm dialect: add -p ap-cpu")
-        return targets.resolve(self.processor)
+        return resolve(self.processor) if self.processor else scheduled_for
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class LlvmIrTarget(_NativeTarget):
     name = "ap-llvm-ir"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        output.write(emit_llvm_ir(module, self.processor_for(module)))
+        output.write(emit_llvm_ir(module, self.target_for(module)))
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class AssemblyTarget(_NativeTarget):
     name = "ap-asm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        output.write(emit_assembly(module, self.processor_for(module)))
+        output.write(emit_assembly(module, self.target_for(module)))
 
 
 @dataclass(frozen=True)

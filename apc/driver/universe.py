@@ -18,6 +18,8 @@ UNIVERSE = Universe(
     all_dialects=_lazy(
         {
             "ap": "ap_dialects.ap:AP",
+            "host": "ap_dialects.host:Host",
+            "kernel": "ap_dialects.kernel:Kernel",
             "index": "ap_dialects.index:Index",
             "nvvm": "ap_dialects.nvvm:NVVM",
             "pd_op": "ap_dialects.pd_op:PdOp",

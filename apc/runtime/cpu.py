@@ -1,31 +1,29 @@
 """Runs a model's native code."""
 
 import os
-import struct
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from apc.runtime import pool_layout
+from apc.runtime.errors import InputError
 from apc.runtime.feeds import as_input, too_large, wrong_names
 from apc.runtime.memory import Array, address
 from apc.runtime.native import Library, Workspace
-from apc.runtime.sizes import compile_sizer, explain
+from apc.runtime.plan import Shape
 from apc.runtime.variant import Variant
 
 
 class CpuRunner:
     def __init__(self, variant: Variant, threads: int) -> None:
-        self.interface, self.threads = variant.signature, threads
-        self.inputs, self.outputs = self.interface.inputs, self.interface.outputs
-        [self._constants] = variant.weights.arrays()
-        self._constants_at = address(self._constants)
+        self.interface = variant.signature
+        self.inputs = self.interface.inputs
+        self.threads = threads
+        self._weights = variant.weights
+        self._weight_table = variant.weights.addresses()
         self._library = Library(variant.host_image())
-        self._sizer = compile_sizer(self.interface, threads)
-        words = 4 + len(self.inputs) + len(self.outputs) + len(self.interface.symbols)
-        self._pack = struct.Struct(f"{words}Q").pack
-        self._late = [number for number, spec in enumerate(self.outputs) if spec.is_late]
+        self._late = [number for number, spec in enumerate(self.interface.outputs) if spec.is_late]
         self._idle: list[Workspace] = []
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
@@ -51,29 +49,24 @@ class CpuRunner:
             raise wrong_names(self.inputs, feed) from None
         if len(feed) != len(arrays):
             raise wrong_names(self.inputs, feed)
-        if (sizes := self._sizer(*shapes)) is None:
-            raise explain(self.interface, shapes)
-        symbols, output_shapes, arena_bytes = sizes
-        outputs: list[Array] = []
         space = self._workspace()
+        plan = space.plan
+        if shapes != plan.input_shapes:
+            self._update_plan(space, shapes)
+        outputs: list[Array] = []
         try:
-            for recycler, shape in zip(space.recyclers, output_shapes):  # noqa: B905
+            for recycler, shape in zip(space.recyclers, plan.output_shapes):  # noqa: B905
                 output, block = recycler.empty(shape)
                 outputs.append(output)
                 blocks.append(block)
-            for number in self._late:
-                outputs[number] = np.zeros(1 + len(self.outputs[number].shape), np.int64)
-                blocks[len(arrays) + number] = address(outputs[number])
-            if arena_bytes >= space.capacity:
-                space.reserve(arena_bytes + 1)
-            frame = self._pack(
-                space.pool, self._constants_at, space.arena, *blocks, self.threads, *symbols
-            )
+            if plan.arena_bytes >= space.capacity:
+                space.reserve(plan.arena_bytes + 1)
+            space.set_tensors(*blocks)
             space.words[pool_layout.TRACE] = trace
-            status: int = self._library.main(frame)
-            for number in () if status else self._late:
-                cell, *shape = outputs[number].tolist()
-                outputs[number] = space.collect(number, cell, self.outputs[number].squeeze(shape))
+            status: int = self._library.run(space.frame)
+            if not status:
+                for number in self._late:
+                    outputs[number] = space.collect(number)
         except (MemoryError, OverflowError, ValueError):
             raise too_large(self.inputs, shapes) from None
         if status:
@@ -81,8 +74,15 @@ class CpuRunner:
         self._idle.append(space)  # after any other exception its state is unknown, so it is dropped
         return outputs
 
+    def _update_plan(self, space: Workspace, shapes: list[Shape]) -> None:
+        try:
+            space.plan.update(shapes)
+        except InputError:
+            self._idle.append(space)
+            raise
+
     def _failure(self, space: Workspace, status: int) -> BaseException:
-        error = space.recover() or self.interface.failures[status - 1].error(space.read)
+        error = space.recover() or self.interface.error(status, space.status)
         self._idle.append(space)
         return error
 
@@ -91,5 +91,7 @@ class CpuRunner:
             while (space := self._idle.pop()).process != os.getpid():
                 pass
         except IndexError:
-            return Workspace(self._library, self.threads, self.outputs)
+            return Workspace(
+                self._library, self.interface, address(self._weight_table), self.threads
+            )
         return space

@@ -3,15 +3,18 @@ or in the names that the user gave them."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from apc.runtime.errors import InputError
 from apc.runtime.memory import Array
+
+_SHOWN = 2
+"""The words that the status has for each failure's values."""
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
@@ -59,12 +62,6 @@ class Condition:
             "broadcasts_with": "{} equals {}, or either is 1",
         }[self.relation].format(self.left, self.right)
 
-    @property
-    def test(self) -> str:
-        left, right = self.left, self.right
-        tests = {"equals": f"{left} == {right}", "at_least": f"{left} >= {right}"}
-        return tests.get(self.relation, f"(_size := {left}) == 1 or {right} in (_size, 1)")
-
 
 @dataclass(frozen=True)
 class Launch:
@@ -76,20 +73,21 @@ class Launch:
     """Of the operands and results. A fusion's last launch has its work, and the others have 0."""
 
 
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    detail: str = ""
-    """If there is one, it has a `{}` for each of the two words that the run left in the arena."""
-    offset: int = 0
-    """Of those words, in bytes."""
+class Check(NamedTuple):
+    """Of the inputs' shapes."""
 
-    def error(self, read: Callable[[Array, int], object]) -> InputError:
-        """`read` fills an array from an offset in the arena."""
-        if not self.detail:
-            return InputError(self.message)
-        read(words := np.empty(2, np.int64), self.offset)
-        return InputError(f"{self.message}: {self.detail.format(*words)}")
+    text: Sequence[str]
+    """Its two sides go between the parts."""
+    inputs: Sequence[int]
+    """Those whose shapes the message starts with."""
+    axes: Sequence[tuple[int, int]]
+    """For a condition, each input and axis that the user could change to meet it."""
+
+
+def with_values(text: Sequence[str], values: Sequence[int]) -> str:
+    return text[0] + "".join(
+        f"{value}{part}" for value, part in zip(values, text[1:], strict=False)
+    )
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,8 @@ class StateSpec:
 
     input: TensorSpec
     initial_shape: tuple[int, ...]
-    offset: int
-    """Of its initial value in the weights, in bytes."""
+    weight: int
+    """The one that is its initial value."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +111,20 @@ class Interface:
     conditions: tuple[Condition, ...]
     arena_bytes: str
     launches: tuple[Launch, ...]
-    failures: tuple[Failure, ...]
+    checks: tuple[Check, ...]
+    failures: tuple[Sequence[str], ...]
+    """The text of each way in which a run can fail."""
     state: tuple[StateSpec, ...]
+    plan_words: int
+
+    @property
+    def status_words(self) -> int:
+        return 1 + _SHOWN * len(self.failures)
+
+    def error(self, code: int, status: Array) -> InputError:
+        """For a run that has failed."""
+        shown = status[1 + _SHOWN * (code - 1) :][:_SHOWN].tolist()
+        return InputError(with_values(self.failures[code - 1], shown))
 
     @property
     def public_inputs(self) -> tuple[TensorSpec, ...]:
@@ -148,9 +158,6 @@ class Interface:
             )
 
         inputs = specs(fields["inputs"])
-        details = {
-            e["failure"]: (e["text"], e["offset"]) for e in fields.get("failure_details", [])
-        }
         return Interface(
             inputs,
             specs(fields["outputs"]),
@@ -166,11 +173,12 @@ class Interface:
                 for e in fields["launches"]
             ),
             tuple(
-                Failure(message, *details.get(number, ()))
-                for number, message in enumerate(fields["failures"], 1)
+                Check(e["text"], e["inputs"], list(map(tuple, e["axes"]))) for e in fields["checks"]
             ),
+            tuple(fields["failures"]),
             tuple(
-                StateSpec(spec, tuple(e["shape"]), e["offset"])
+                StateSpec(spec, tuple(e["shape"]), e["weight"])
                 for spec, e in zip(inputs[len(inputs) - len(state) :], state, strict=True)
             ),
+            int(fields["plan_words"]),
         )

@@ -2,19 +2,26 @@
 
 import ctypes
 import os
+import struct
 import threading
-from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from apc.runtime import pool_layout as layout
 from apc.runtime.image import Image, LoadedImage
-from apc.runtime.interface import TensorSpec
+from apc.runtime.interface import Interface
 from apc.runtime.lifetimes import keep_forever, when_dropped
 from apc.runtime.memory import Array, Recycler, address, aligned
+from apc.runtime.plan import PLAN, Plan, planner_of
 from apc.runtime.signals import SignalWatch
 
-MAIN = "apc_main"
-EXPORTS = (MAIN, layout.START, layout.STOP, layout.NOW)
+RUN = "apc_run"
+EXPORTS = (PLAN, RUN, layout.START, layout.STOP, layout.NOW)
 """What the image of a model for a CPU exports."""
+
+_POOL, _WEIGHTS, _ARENA, _PLAN, _STATUS, _TENSORS = range(6)
+"""The words of the frame."""
 
 
 class Library:
@@ -22,7 +29,8 @@ class Library:
 
     def __init__(self, image: Image) -> None:
         self.image = LoadedImage(image)
-        self.main = self.image.function(MAIN, ctypes.c_int64, ctypes.c_char_p)
+        self.plan = planner_of(self.image)
+        self.run = self.image.function(RUN, ctypes.c_int64, ctypes.c_void_p)
         self.start = self.image.function(layout.START, None, ctypes.c_void_p, ctypes.c_int64)
         self.stop = self.image.function(layout.STOP, None, ctypes.c_void_p)
         self.now = self.image.function(layout.NOW, ctypes.c_int64)
@@ -31,14 +39,27 @@ class Library:
 class Workspace:
     """A thread pool, an arena that only grows, and outputs' memory, for one run at a time."""
 
-    def __init__(self, library: Library, threads: int, outputs: Sequence[TensorSpec]) -> None:
-        self.recyclers = [Recycler(spec.dtype) for spec in outputs]
+    def __init__(self, library: Library, interface: Interface, weights: int, threads: int) -> None:
+        """`weights` is the address of their table."""
+        self.recyclers = [Recycler(spec.dtype) for spec in interface.outputs]
+        self.plan = Plan(interface, library.plan, threads)
+        self.status = np.zeros(interface.status_words, np.int64)
         self.words = aligned((layout.SHARES + threads * layout.SHARE_WORDS) * 8).view("int64")
         self.words[:] = 0
         self.pool, self.process = address(self.words), os.getpid()
         self._watch = SignalWatch()
         self.words[layout.POLL] = self._watch.address
         self.words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
+        self._first_output = _TENSORS + len(interface.inputs)
+        self._frame = np.zeros(self._first_output + len(interface.outputs), np.uint64)
+        self._frame[_POOL] = self.pool
+        self._frame[_WEIGHTS] = weights
+        self._frame[_PLAN] = self.plan.address
+        self._frame[_STATUS] = address(self.status)
+        self.frame = address(self._frame)
+        tensors = self._frame[_TENSORS:]
+        self.set_tensors = partial(struct.Struct(f"{tensors.size}Q").pack_into, tensors.data, 0)
+        """Takes the addresses of the inputs and the outputs."""
         self.reserve(0)
         _in_use[self.pool] = library, self.words
         when_dropped(self, _stop, self.pool, self.process)
@@ -49,20 +70,18 @@ class Workspace:
         self.words[layout.CANCELLED] = 0
         return self._watch.raised.pop() if self._watch.raised else None
 
-    def collect(self, output: int, cell: int, shape: tuple[int, ...]) -> Array:
-        """A copy of an output that a run has left in a cell."""
-        array, start = self.recyclers[output].empty(shape)
-        ctypes.memmove(start, int(self.words[layout.BUFFERS + 2 * cell]), array.nbytes)
+    def collect(self, output: int) -> Array:
+        """A copy of a late output, which the run has left in a growable buffer."""
+        array, start = self.recyclers[output].empty(self.plan.output_shape(output))
+        ctypes.memmove(start, int(self._frame[self._first_output + output]), array.nbytes)
         return array
 
-    def read(self, array: Array, offset: int) -> None:
-        """Fill an array from the arena."""
-        ctypes.memmove(address(array), self.arena + offset, array.nbytes)
-
     def reserve(self, size: int) -> None:
-        self.capacity, self._arena = 0, None  # freed first, so that both are never held
+        self.capacity = 0
+        self._arena = None  # freed first, so that both are never held
         self._arena = aligned(size)
-        self.arena, self.capacity = address(self._arena), size
+        self._frame[_ARENA] = address(self._arena)
+        self.capacity = size
 
 
 _in_use: dict[int, tuple[Library, Array]] = {}

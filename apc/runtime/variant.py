@@ -43,7 +43,10 @@ class Variant:
     def initial_state(self) -> dict[str, Array]:
         return {
             spec.input.name: np.ndarray(
-                spec.initial_shape, spec.input.dtype, self.weights.arrays()[0], spec.offset
+                spec.initial_shape,
+                spec.input.dtype,
+                self.weights.block,
+                self.weights.extents[spec.weight].offset,
             )
             for spec in self.signature.state
         }

@@ -1,20 +1,19 @@
 """The pipelines, as lists of the registered passes."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
+from ap_dialects import host
 from ap_dialects.errors import InvalidProgram
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
 from ap_passes.drr.sweeps import outside_rules
-from ap_passes.gpu.host import CONTAINER
 from ap_passes.gpu.schedule import ScheduleGpuPass
 from ap_passes.indices.derive import DeriveIndicesPass
-from ap_passes.kernel.host import INTERFACE
 from ap_passes.layout.assign import AssignLayoutsPass
 from ap_passes.lower.to_llvm import LowerToLlvmPass
 from ap_passes.memory.plan import PlanMemoryPass
@@ -28,7 +27,9 @@ from ap_passes.simplify.widen import WidenBroadcastsPass
 
 
 @dataclass(frozen=True)
-class _Pipeline(RulePass):
+class Pipeline(RulePass):
+    IS_FOR_GPU: ClassVar[bool]
+
     dims: tuple[str, ...] = ()
     """As for `ap-infer-shapes`."""
     keep: tuple[str, ...] = ()
@@ -40,7 +41,7 @@ class _Pipeline(RulePass):
     def _up_to_schedules(self, target: str, *own: ModulePass) -> list[ModulePass]:
         options = self.rules, self.disable, self.explain
         has_rewrites = not all(rule.fuses() for rule in outside_rules(self.rules).values())
-        rewrites = [RewritePass(*options)] * has_rewrites
+        rewrites = [RewritePass(*options)] if has_rewrites else []
         return [
             InferShapesPass(self.dims),
             *rewrites,
@@ -59,16 +60,16 @@ class _Pipeline(RulePass):
 
     def remaining(self, module: ModuleOp) -> list[ModulePass]:
         """The passes that a module still needs, wherever in the pipeline it comes from."""
-        passes = self.passes()
-        kinds = list(map(type, passes))
-        if INTERFACE in module.attributes:
-            is_for_gpu = CONTAINER in module.attributes
-            if is_for_gpu != (ScheduleGpuPass in kinds):
-                other = "GPU" if is_for_gpu else "CPU"
-                raise InvalidProgram(f"{self.name} cannot take kernels that are for a {other}")
-            is_lowered = not any(isinstance(op, FuncOp) for op in module.ops)
-            return [] if is_lowered or is_for_gpu else passes[-1:]
-        return passes
+        scheduled_for = host.target_of(module)
+        if scheduled_for is None:
+            return self.passes()
+        if scheduled_for.is_gpu != self.IS_FOR_GPU:
+            other = "GPU" if scheduled_for.is_gpu else "CPU"
+            raise InvalidProgram(f"{self.name} cannot take kernels that are for a {other}")
+        return self._after_schedules()
+
+    def _after_schedules(self) -> list[ModulePass]:
+        return []
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for step in self.remaining(op):
@@ -76,22 +77,28 @@ class _Pipeline(RulePass):
 
 
 @dataclass(frozen=True)
-class CpuPipeline(_Pipeline):
+class CpuPipeline(Pipeline):
     """Every pass from `pd_op` to the `llvm` dialect."""
 
     name = "ap-cpu"
+    IS_FOR_GPU = False
     processor: str = ScheduleCpuPass.processor
     """As for `ap-schedule-cpu`."""
 
     def passes(self) -> list[ModulePass]:
-        return [*self._up_to_schedules("cpu"), ScheduleCpuPass(self.processor), LowerToLlvmPass()]
+        schedule = ScheduleCpuPass(self.processor)
+        return [*self._up_to_schedules("cpu"), schedule, *self._after_schedules()]
+
+    def _after_schedules(self) -> list[ModulePass]:
+        return [LowerToLlvmPass()]
 
 
 @dataclass(frozen=True)
-class GpuPipeline(_Pipeline):
+class GpuPipeline(Pipeline):
     """Every pass from `pd_op` to the `gpu` dialect, from which `ap-gpu-to-llvm` goes on."""
 
     name = "ap-gpu"
+    IS_FOR_GPU = True
     precision: str = ScheduleGpuPass.precision
     """As for `ap-schedule-gpu`."""
 

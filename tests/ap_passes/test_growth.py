@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from apc.runtime.sizes import evaluate
 from xdsl.context import Context
 from xdsl.ir import Block
 
@@ -19,7 +20,6 @@ from ap_dialects.shape_manager.resizing import sizes_in
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.pipelines import CpuPipeline
 from apc.modules import parse_module
-from apc.runtime.sizes import evaluate
 
 ROWS = np.arange(7 * 60, dtype=np.float32).reshape(7, 60)
 LENGTHS = dict.fromkeys(growth.STEPS, 8) | {growth.shuffle: 16, growth.concat_halves: 4}

@@ -21,18 +21,19 @@ from ap_dialects.interpreter import interpret
 from ap_dialects.program import make_main
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.support.locations import named_location
+from ap_dialects.target import CPUS
 from ap_dialects.tensors import tensor_type
 from ap_passes.decompose import Tensor, Tracer
 from ap_passes.decompose.rules.normalisation import softmax
 from ap_passes.tracing.contents import Contents
-from apc.backend.targets import PROCESSORS, resolve
+from apc.backend.targets import resolve, runs_here
 from apc.driver.compiler import build
 from apc.runtime import memory, native
 
 HOST = resolve("cpu")
 EVERY_SCHEDULE = [
-    processor if processor.runs_here() else replace(HOST, name=processor.name)
-    for processor in PROCESSORS.values()
+    processor if runs_here(processor) else replace(HOST, name=processor.name)
+    for processor in CPUS.values()
     if processor.name != "x86-64-v2"  # it has the schedules of x86-64
 ]
 """Each processor's tiles and vector widths, in this machine's instructions where need be."""
@@ -120,7 +121,7 @@ def assert_close(result, wanted, tolerance, case=""):
 
 
 def compile_module(module, processor=HOST):
-    return apc.Model(build(module, processor), threads=2)
+    return apc.Model(build(module, [processor]), threads=2)
 
 
 def guarded(shape, dtype, at_end):

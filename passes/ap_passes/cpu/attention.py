@@ -8,19 +8,18 @@ from ap_dialects import ap
 from ap_dialects.expr import expr, round_up
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import RowBlocks
-from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.kernel import Site
 from ap_passes.cpu.packing import left_operand, pack_right, staged_rows, staging
 from ap_passes.cpu.rows import RowProgram
 from ap_passes.cpu.tiles import Tiling
 from ap_passes.kernel.axes import Loops
 from ap_passes.kernel.body import Point, Source
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.values import Value
 
 BLOCK_ROWS = 24
 
 
-@schedules(ap.MatmulOp)
 def attention(site: Site, first: ap.MatmulOp) -> bool:
     _, *between = site.body.fusion.anchors
     if not between or not isinstance(second := between.pop(), ap.MatmulOp):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
+from ap_dialects.host.attributes import THREADS
 from ap_dialects.tensors import DType
 from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.tiles import Consumer, Stream, Tiling
 from ap_passes.kernel.axes import Loops, Place, index_of
-from ap_passes.kernel.builder import Memory
-from ap_passes.kernel.host import THREADS
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 from ap_passes.support.estimates import typical

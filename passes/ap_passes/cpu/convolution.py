@@ -12,21 +12,20 @@ from ap_dialects.expr import Expr, Int, expr, maximum, minimum
 from ap_dialects.expr.indexing import axis_name, flatten, unflatten
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
-from ap_passes.cpu.kernel import Kernel, Site, schedules
-from ap_passes.cpu.packing import in_panels, pack_panel, staged_rows, staging
+from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.packing import filter_in_panels, pack_panel, staged_rows, staging
 from ap_passes.cpu.tiles import Left
 from ap_passes.kernel.axes import Loops, index_of
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
 
-@schedules(ap.ConvOp)
 def convolution(site: Site, op: ap.ConvOp) -> None:
     *window, inputs, outputs = map(int, shape_of(op.filter))
     depth, columns = expr(math.prod(window) * inputs), expr(outputs // op.groups)
     pixels = Loops.separate(op.shape, range(len(op.shape) - 1))
-    weights = site.body.constant(op.filter)
+    weights = site.body.weights(op.filter)
     is_small = weights is not None and stays_cached(site, depth * columns, op.dtype)
     blocks = RowBlocks.plan(site, Loops((), ()), pixels, depth, columns, op.dtype, is_small)
     tiling, stage = blocks.tiling, _stage_lines if _is_planar(site, op, blocks) else stage_windows
@@ -41,8 +40,8 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
             own, ahead = k.private(tiling.panel_size, op.dtype), None
             panel_of = partial(pack_panel, k, tiling, own, element)
         else:
-            grouped = weights.reshape(int(depth), op.groups, int(columns)).swapaxes(0, 1)
-            own = site.host.constant(in_panels(tiling, grouped)) + group * tiling.packed_size
+            pack = partial(filter_in_panels, groups=op.groups, width=tiling.width)
+            own = weights.packed(pack) + group * tiling.packed_size
             panel_of, ahead = tiling.panels_in(own), None if is_small else next_panel(tiling, own)
         left = stage(op, block, blocks.most, group * inputs)
         tiling.multiply(

@@ -1,26 +1,25 @@
-"""What a CPU schedule is given, and the registry of schedules."""
+"""What a CPU schedule is given."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import StringAttr
 
 from ap_dialects import ap
-from ap_dialects.errors import InvalidProgram, Unsupported, unknown_name
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, round_up
+from ap_dialects.host.attributes import THREADS
 from ap_dialects.index import INDEX
-from ap_dialects.support.anchor import Anchor
-from ap_dialects.support.locations import origin
+from ap_dialects.target import Target
 from ap_dialects.tensors import DType, is_half
-from ap_passes.cpu.host import Host
-from ap_passes.cpu.target import Target
-from ap_passes.extensions import TARGETS, Registry
 from ap_passes.kernel.body import Body
-from ap_passes.kernel.builder import Builder, Memory
-from ap_passes.kernel.host import THREADS
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.builder import Builder
 from ap_passes.kernel.lanes import Lanes, sweep
+from ap_passes.kernel.requests import Launch, Requests, Split
+from ap_passes.kernel.schedules import AnchorKind, registrar
 
 SMALLEST_TASK = 12000
 """In vector instructions. Less than this is done sooner than another thread could take it up."""
@@ -30,9 +29,9 @@ class Kernel(Builder):
     """A function that does a range of a launch's items, on one thread."""
 
     def __init__(self, site: "Site", items: Expr) -> None:
-        super().__init__()
-        self.site, self.count = site, items
-        self.converts_float16 = site.target.converts_float16
+        super().__init__(site.target)
+        self.site = site
+        self.count = items
         self.begin = self.name(self.parameter(INDEX), 0, items - 1)
         self.end = self.name(self.parameter(INDEX), 1, items)
         self.thread = self.name(self.parameter(INDEX), 0, THREADS - 1)
@@ -68,14 +67,15 @@ class Site:
 
     body: Body
     target: Target
-    host: Host
 
     def __post_init__(self) -> None:
         for op in self.body.fusion.anchors:
             if isinstance(op, ap.AnchorOp) and is_half(op.dtype):
-                raise Unsupported(
-                    f"{origin(op)}: a CPU has no {op.name} in {op.dtype}; cast to float32 first"
-                )
+                raise Unsupported(f"a CPU has no {op.name} in {op.dtype}; cast to float32 first")
+
+    @property
+    def host(self) -> Requests:
+        return self.body.host
 
     def shared_setup(self, groups: Expr, size: Expr) -> Expr:
         """The grain where each thread that takes items of a group has to prepare the group: whole
@@ -87,37 +87,19 @@ class Site:
     def launch(self, name: str, items: Int, cost: Int, grain: Int = 1) -> Generator[Kernel]:
         """A kernel for independent items, each of about `cost` vector instructions. A thread takes
         at least `grain` at a time."""
-        yield (k := Kernel(self, expr(items)))
-        self.host.launch(
-            name, k, k.count, maximum(grain, ceil_div(SMALLEST_TASK, maximum(cost, 1)))
-        )
+        k = Kernel(self, expr(items))
+        yield k
+        function = k.finish(name)
+        function.sym_visibility = StringAttr("private")
+        worthwhile = ceil_div(SMALLEST_TASK, maximum(cost, 1))
+        split = Split(k.count, maximum(grain, worthwhile))
+        self.host.launch(Launch(name, function, k.entry.arg_types, tuple(k.captures), split))
 
 
-Schedule: TypeAlias = Callable[[Site, Any], bool | None]
-ScheduleT = TypeVar("ScheduleT", bound=Schedule)
-
-SCHEDULES = Registry[tuple[type[Operation] | None, str], Schedule]()
+ScheduleT = TypeVar("ScheduleT", bound=Callable[[Site, Any], bool | None])
 
 
-def _is_anchor(kind: object) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Anchor) and "name" in vars(kind)
-
-
-def schedules(
-    anchor: type[Operation] | None, target: str = "cpu"
-) -> Callable[[ScheduleT], ScheduleT]:
+def schedules(anchor: AnchorKind, target: str = "cpu") -> Callable[[ScheduleT], ScheduleT]:
     """Register a schedule for fusions whose first anchor is of a class, or that have none. It is
     given the site and the anchor. The latest is asked first, and declines by returning False."""
-    if target not in TARGETS:
-        raise unknown_name("target", target, TARGETS)
-    if anchor is not None and not _is_anchor(anchor):
-        raise InvalidProgram(
-            f"{anchor!r} anchors no fusion: a schedule is for one op, such as ap.MatmulOp or a "
-            "declared one, or for None"
-        )
-
-    def register(schedule: ScheduleT) -> ScheduleT:
-        SCHEDULES.add((anchor, target), schedule)
-        return schedule
-
-    return register
+    return registrar(anchor, target)

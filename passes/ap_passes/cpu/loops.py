@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div, expr, maximum, minimum
 from ap_dialects.tensors import shape_of
-from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.kernel import Site
 from ap_passes.kernel.axes import Loops, index_of, transposed_axis
 
 CHUNK = 2048
@@ -14,7 +14,6 @@ TRANSPOSED_PIECE = 32
 """Columns in an item that reads down them. Their cache lines must last from row to row."""
 
 
-@schedules(None)
 def elementwise(site: Site, _: None) -> None:
     for store in site.body.stores:
         write(site, store, store.value)

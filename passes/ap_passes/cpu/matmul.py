@@ -9,20 +9,20 @@ from ap_dialects.expr.indexing import axis_name, flatten
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu import dots
 from ap_passes.cpu.blocks import Block, RowBlocks, next_panel, stays_cached
-from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.kernel import Site
 from ap_passes.cpu.packing import in_panels, is_in_place, is_transposed, left_operand, pack_right
 from ap_passes.cpu.tiles import Stream
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes
 
 
-@schedules(ap.MatmulOp)
 def matmul(site: Site, op: ap.MatmulOp) -> None:
     body, shape, right = site.body, op.shape, shape_of(op.rhs)
     batch = Loops.separate(shape, range(len(right) - 2))
     accesses = body.accesses([op.lhs, *body.fusion.yielded])
     rows = Loops.over(shape, range(len(right) - 2, len(shape) - 1), accesses)
-    weights, (depth, columns) = body.constant(op.rhs), right[-2:]
+    weights = body.weights(op.rhs)
+    depth, columns = right[-2:]
     is_small = weights is not None and stays_cached(site, depth * columns, op.dtype)
     blocks = RowBlocks.plan(site, batch, rows, depth, columns, op.dtype, is_small)
     tiling = blocks.tiling
@@ -37,7 +37,8 @@ def matmul(site: Site, op: ap.MatmulOp) -> None:
             panel_of = partial(pack_right, k, tiling, own, op.rhs, place)
         else:
             number = flatten([place[axis] for axis in batch.axes], batch.sizes)
-            own = site.host.constant(in_panels(tiling, weights)) + number * tiling.packed_size
+            packed = weights.packed(partial(in_panels, width=tiling.width))
+            own = packed + number * tiling.packed_size
             ahead = _next_rows(op, blocks, block) if is_small else next_panel(tiling, own)
             panel_of = tiling.panels_in(own)
         left = left_operand(k, op.lhs, block.rows, block.place, blocks.most)

@@ -11,7 +11,8 @@ from ap_dialects.tensors import Array, DType, dtype_of, shape_of
 from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.tiles import Left, Tiling
 from ap_passes.kernel.axes import Place, index_of
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.filters import filter_by_group
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
 from ap_passes.support.estimates import typical
@@ -20,11 +21,17 @@ Element = Callable[[Expr, Expr, Lanes], Value]
 """The right operand at a depth and a column, either of which may vary with the lane."""
 
 
-def in_panels(tiling: Tiling, matrices: Array) -> Array:
+def in_panels(matrices: Array, width: int) -> Array:
     """[..., depth, columns] as [..., panel, depth, width], the last panel filled up with zeros."""
-    if spare := -matrices.shape[-1] % tiling.width:
-        matrices = np.pad(matrices, [*[(0, 0)] * (matrices.ndim - 1), (0, spare)])
-    return matrices.reshape(*matrices.shape[:-1], int(tiling.panels), tiling.width).swapaxes(-3, -2)
+    *leading, columns = matrices.shape
+    if spare := -columns % width:
+        matrices = np.pad(matrices, [(0, 0)] * len(leading) + [(0, spare)])
+    return matrices.reshape(*leading, (columns + spare) // width, width).swapaxes(-3, -2)
+
+
+def filter_in_panels(weights: Array, groups: int, width: int) -> Array:
+    """[window..., inputs, outputs] as [group, panel, depth, width]."""
+    return in_panels(filter_by_group(weights, groups), width)
 
 
 def pack_right(

@@ -8,7 +8,7 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, minimum, product
 from ap_dialects.expr.indexing import replaced
 from ap_dialects.tensors import shape_of
-from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.rows import SHORT_ROW, VECTORS, RowProgram
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.body import Point, Source
@@ -17,7 +17,6 @@ from ap_passes.kernel.lanes import Lanes, Run, runs
 _ROW_OVERHEAD = 30
 
 
-@schedules(ap.ReduceOp)
 def reduction(site: Site, first: ap.ReduceOp) -> None:
     body, shape, native = site.body, shape_of(first.source), site.target.lanes(first.dtype)
     reductions = [op for op in body.fusion.anchors if isinstance(op, ap.ReduceOp)]

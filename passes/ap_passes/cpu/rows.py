@@ -14,7 +14,7 @@ from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.reuse import worth_keeping
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.body import Point, Source
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.lanes import Lanes, Run, runs, sweep
 from ap_passes.kernel.values import Value
 

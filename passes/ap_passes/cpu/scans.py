@@ -6,7 +6,7 @@ from functools import partial
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.expr.indexing import replaced
-from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.cpu.strips import Strips
 from ap_passes.kernel.axes import index_of
 from ap_passes.kernel.lanes import Lanes, Run, runs
@@ -61,7 +61,6 @@ def _across(k: Kernel, op: ap.ScanOp, rows: list[Expr], lanes: Lanes) -> None:
     k.fold(op.shape[op.axis], [_start(k, op).spread(lanes.width)], step)
 
 
-@schedules(ap.ScanOp)
 def scan(site: Site, op: ap.ScanOp) -> None:
     roots, rank = [op.source, *(store.result for store in site.body.stores)], len(op.shape)
     strips = Strips.beside(op.shape, op.axis, site.body.accesses(roots), _STRIP)

@@ -7,7 +7,7 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.expr.indexing import flatten, identity, offset_of, replaced
 from ap_dialects.tensors import shape_of
-from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.kernel import Site
 from ap_passes.cpu.loops import write
 from ap_passes.cpu.strips import Strips
 from ap_passes.kernel.axes import index_of
@@ -18,15 +18,13 @@ _STRIP = 256
 """Columns in an item."""
 
 
-@schedules(ap.ScatterOp)
 def scatter(site: Site, op: ap.ScatterOp) -> bool:
     body, [store, *more], shape = site.body, site.body.stores, op.shape
     in_order = offset_of(identity(shape), shape, shape)
     if more or store.value is not op.result or body.expression(store) != in_order:
         return False
-    result, [count] = body.memory(body.outside(store.result)), shape_of(op.positions)
-    base = body.plain_load(op.base)
-    if base is None or body.memory(body.outside(base.source)) != result:  # else it is in place
+    result, [count] = body.memory(store.result), shape_of(op.positions)
+    if not body.canonical.in_place:
         write(site, store, op.base)
     strips = Strips.beside(shape, op.axis, [in_order, *body.accesses([op.updates])], _STRIP)
     native, size = site.target.lanes(op.dtype), shape[op.axis]

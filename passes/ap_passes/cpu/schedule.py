@@ -1,47 +1,81 @@
 """The pass that turns fusions into CPU kernels."""
 
 from dataclasses import dataclass
-from importlib import import_module
+from functools import partial
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Operation
 
-from ap_dialects import ap
+from ap_dialects import ap, host
 from ap_dialects.errors import Unsupported
-from ap_dialects.support.locations import origin
-from ap_passes.cpu.control import Steps
-from ap_passes.cpu.host import Host
-from ap_passes.cpu.kernel import SCHEDULES, Site
-from ap_passes.cpu.target import named_target
-from ap_passes.kernel.body import Body, needs_kernel
+from ap_dialects.target import CPUS, Target
+from ap_passes.cpu.attention import attention
+from ap_passes.cpu.convolution import convolution
+from ap_passes.cpu.kernel import Site
+from ap_passes.cpu.loops import elementwise
+from ap_passes.cpu.matmul import matmul
+from ap_passes.cpu.reduction import reduction
+from ap_passes.cpu.scans import scan
+from ap_passes.cpu.scatters import scatter
+from ap_passes.cpu.search import search
+from ap_passes.cpu.sorting import sort
+from ap_passes.cpu.suppression import suppress
+from ap_passes.cpu.windows import slide_window
+from ap_passes.cpu.winograd import suits_winograd, winograd
+from ap_passes.host.builder import HostBuilder
+from ap_passes.host.launches import Binding
+from ap_passes.host.program import SchedulePass
+from ap_passes.kernel.canonical import CanonicalFusion
+from ap_passes.kernel.requests import KernelSet, Launch, Split
+from ap_passes.kernel.schedules import ScheduleTable
 
-# The general schedules come first, since a later one is asked before an earlier one.
-for _module in """loops reduction matmul attention convolution winograd windows sorting scans
-        scatters search suppression""".split():
-    import_module(f"ap_passes.cpu.{_module}")
+_TABLE = ScheduleTable(
+    "cpu",
+    built_in={
+        None: [elementwise],
+        ap.MatmulOp: [attention, matmul],
+        ap.ConvOp: [slide_window, winograd, convolution],
+        ap.WindowOp: [slide_window],
+        ap.ReduceOp: [reduction],
+        ap.SortOp: [sort],
+        ap.ScanOp: [scan],
+        ap.ScatterOp: [scatter],
+        ap.SearchOp: [search],
+        ap.SuppressOp: [suppress],
+    },
+    refusal="has no CPU schedule",
+    weight_tests={ap.ConvOp: [suits_winograd]},
+)
 
 
 @dataclass(frozen=True)
-class ScheduleCpuPass(ModulePass):
-    """Write each fusion as loops on vectors, and `main` as the launches of those kernels."""
+class ScheduleCpuPass(SchedulePass):
+    """Write each distinct fusion as loops on vectors, and `main` as the host program that launches
+    those kernels."""
 
     name = "ap-schedule-cpu"
     processor: str = "x86-64-v3"
     """One of the targets of `apc.compile`, other than `cpu`."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        host, target = Host(op), named_target(self.processor)
+    @property
+    def target(self) -> Target:
+        if self.processor not in CPUS:
+            raise Unsupported(f"the processor {self.processor} is not one of {', '.join(CPUS)}")
+        return CPUS[self.processor]
 
-        def schedule(fusion: ap.FusionOp) -> None:
-            if not needs_kernel(fusion):
-                return
-            host.begin(fusion)
-            site = Site(Body(fusion, host.memory, host.fail), target, host)
-            anchor = next(iter(fusion.anchors), None)
-            found = SCHEDULES.candidates((anchor and type(anchor), "cpu"))
-            if all(candidate(site, anchor) is False for candidate in found):
-                raise Unsupported(f"{origin(fusion)} has no CPU schedule")
+    @property
+    def table(self) -> ScheduleTable:
+        return _TABLE
 
-        Steps(host, schedule).block(host.main.body.block)
-        host.finish()
+    def schedule(self, fusion: CanonicalFusion) -> KernelSet:
+        return _TABLE.apply(fusion, partial(Site, target=self.target))
+
+    def launch_op(self, k: HostBuilder, name: str, launch: Launch, binding: Binding) -> Operation:
+        assert isinstance(launch.geometry, Split)
+        operands = list(map(binding.argument, (*launch.geometry, *launch.arguments)))
+        return host.LaunchOp.create(operands=operands, properties={"kernel": SymbolRefAttr(name)})
+
+    def define(self, module: ModuleOp, kernels: dict[str, Launch]) -> None:
+        for name, launch in kernels.items():
+            launch.code.sym_name = StringAttr(name)
+            module.body.block.add_op(launch.code)

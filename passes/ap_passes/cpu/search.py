@@ -4,7 +4,7 @@ so that their loads overlap and no comparison is mispredicted."""
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, minimum
 from ap_dialects.tensors import INT64, shape_of
-from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
@@ -17,7 +17,6 @@ _COST = 64
 """Of a typical search, in instructions."""
 
 
-@schedules(ap.SearchOp)
 def search(site: Site, op: ap.SearchOp) -> None:
     *outer, count = op.shape
     rows = Loops(tuple(range(len(outer))), tuple(outer))

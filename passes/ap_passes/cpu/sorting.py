@@ -11,9 +11,9 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, maximum, minimum
 from ap_dialects.expr.indexing import replaced
 from ap_dialects.tensors import FLOAT32, INT32, INT64, DType, dtype_of, shape_of
-from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.kernel.axes import Loops, index_of
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.values import Value
 
 _STAGED = 1024
@@ -160,7 +160,6 @@ def _select(k: Kernel, op: ap.SortOp, row: list[Expr]) -> Memory:
     return candidates.positions
 
 
-@schedules(ap.SortOp)
 def sort(site: Site, op: ap.SortOp) -> None:
     body, shape, wanted = site.body, shape_of(op.source), op.shape[op.axis]
     roots = [op.source, *(store.result for store in body.stores)]

@@ -6,12 +6,11 @@ from ap_dialects import ap
 from ap_dialects.ap.suppression import overlap
 from ap_dialects.expr import Expr, ceil_div, round_up
 from ap_dialects.tensors import INT32, INT64, dtype_of, shape_of
-from ap_passes.cpu.kernel import Kernel, Site, schedules
+from ap_passes.cpu.kernel import Kernel, Site
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
 
-@schedules(ap.SuppressOp)
 def suppress(site: Site, op: ap.SuppressOp) -> None:
     rows, count = shape_of(op.groups)
     with site.launch("suppress", rows, count * op.shape[1]) as k:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum
+from ap_dialects.target import Target
 from ap_dialects.tensors import DType
 from ap_passes.cpu.kernel import Kernel
-from ap_passes.cpu.target import Target
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
 from ap_passes.support.estimates import typical

@@ -5,7 +5,7 @@ from functools import partial
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, maximum, minimum, product
 from ap_dialects.tensors import shape_of
-from ap_passes.cpu.kernel import Site, schedules
+from ap_passes.cpu.kernel import Site
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.strips import Strip
@@ -37,8 +37,6 @@ def _prefetch(strip: Strip) -> None:
             k.prefetch(start + strip.lanes.at(channel, 0) * columns + offset)
 
 
-@schedules(ap.WindowOp)
-@schedules(ap.ConvOp)
 def slide_window(site: Site, op: ap.ConvOp | ap.WindowOp) -> bool:
     if isinstance(op, ap.ConvOp) and not op.is_depthwise:
         return False

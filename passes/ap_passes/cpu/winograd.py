@@ -4,21 +4,28 @@ each point of a tile. A long or strided filter is cut into pieces that count as 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, product
 from ap_dialects.expr.indexing import unflatten
-from ap_dialects.tensors import FLOAT32, shape_of
+from ap_dialects.tensors import FLOAT32, Array, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
 from ap_passes.cpu.convolution import stage_windows
-from ap_passes.cpu.kernel import Kernel, Site, schedules
-from ap_passes.cpu.packing import in_panels, staged_rows, staging
+from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.packing import filter_in_panels, in_panels, staged_rows, staging
 from ap_passes.cpu.tiles import Stream, Tiling
-from ap_passes.cpu.winograd_axes import Axis, best_axes, count_points, transformed_filter
+from ap_passes.cpu.winograd_axes import (
+    Axis,
+    best_axes,
+    count_points,
+    filter_matrix,
+    transformed_filter,
+)
 from ap_passes.cpu.winograd_guard import Guard, can_guard, with_probes
-from ap_passes.cpu.winograd_transforms import Transform
+from ap_passes.cpu.winograd_transforms import TRANSFORMS, Transform
 from ap_passes.kernel.axes import Loops, Place, index_of
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.lanes import sweep
 from ap_passes.kernel.values import Value
 from ap_passes.support.exactness import looks_trained
@@ -33,17 +40,33 @@ def _corner(axes: Sequence[Axis], block: Block, tile: Expr) -> list[Expr]:
     return [batch, *map(Axis.first_output, axes, cell)]
 
 
-@schedules(ap.ConvOp)
-def winograd(site: Site, op: ap.ConvOp) -> bool:
-    (inputs, outputs), is_dense = shape_of(op.filter)[-2:], len(op.slides) >= 2 and op.groups == 1
-    if not is_dense or op.dtype != FLOAT32 or int(inputs) < site.target.lanes(op.dtype):
+def suits_winograd(op: ap.ConvOp, weights: Array) -> bool:
+    """Whether the result stays within rounding of the direct sum's, given the guard."""
+    is_dense = len(op.slides) >= 2 and op.groups == 1
+    if not is_dense or op.dtype != FLOAT32 or op.direct is not None:
         return False
-    if op.direct is not None:
+    shortest = min(transform.taps for transform in TRANSFORMS)
+    if all(slide.size < shortest for slide in op.slides):
+        return False
+    return looks_trained(weights) and can_guard(weights)
+
+
+def _transformed_panels(weights: Array, matrix: Array, native: int, width: int) -> Array:
+    """[panel, point, depth, width]"""
+    transformed = transformed_filter(matrix, with_probes(weights, native))
+    return in_panels(transformed, width).swapaxes(0, 1)
+
+
+def winograd(site: Site, op: ap.ConvOp) -> bool:
+    inputs, outputs = shape_of(op.filter)[-2:]
+    weights = site.body.weights(op.filter)
+    if weights is None or not weights.passes(suits_winograd):
+        return False
+    if int(inputs) < site.target.lanes(op.dtype):
         return False
     axes = best_axes(site, op)
     points = count_points(axes)
-    weights = site.body.constant(op.filter)
-    if points == 1 or weights is None or not (looks_trained(weights) and can_guard(weights)):
+    if points == 1:
         return False
     depth = inputs * math.prod(axis.pieces for axis in axes)
     grid = (op.shape[0], *(site.host.define(axis.tiles) for axis in axes))
@@ -53,13 +76,14 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     most = cache // 3 // (points * int(depth))
     most = min(max(most, 12 if points * int(depth * outputs) <= 4 * cache else 30), 48)
     blocks = RowBlocks.of(site, tiling, Loops((), ()), Loops.separate(grid, range(len(grid))), most)
-    probed = with_probes(weights, tiling.native)
-    guard = Guard.of(site, axes, tiling, probed)
-    packed = site.host.constant(in_panels(tiling, transformed_filter(axes, probed)).swapaxes(0, 1))
-    plain = weights.reshape(-1, int(outputs))
+    guard = Guard.of(axes, tiling, weights)
+    matrix = filter_matrix(axes)
+    packed = weights.packed(
+        partial(_transformed_panels, matrix=matrix, native=tiling.native, width=tiling.width)
+    )
     direct = _DirectSum(
-        replace(tiling, depth=expr(len(plain)), rows=axes[-1].transform.outputs),
-        site.host.constant(in_panels(tiling, plain)),
+        replace(tiling, depth=product(shape_of(op.filter)[:-1]), rows=axes[-1].transform.outputs),
+        weights.packed(partial(filter_in_panels, groups=1, width=tiling.width)),
     )
     for block, _, panels in blocks.launch(site, "winograd", repeats=points):
         k = block.k

@@ -76,9 +76,13 @@ def count_points(axes: Sequence[Axis]) -> int:
     return math.prod(axis.transform.size for axis in axes)
 
 
-def transformed_filter(axes: Sequence[Axis], weights: Array) -> Array:
+def filter_matrix(axes: Sequence[Axis]) -> Array:
+    """[point, piece, tap], for all the axes together."""
+    return reduce(np.kron, (axis.filter_matrix() for axis in axes))
+
+
+def transformed_filter(matrix: Array, weights: Array) -> Array:
     """[window..., inputs, outputs] as [point, pieces * inputs, outputs]."""
-    matrix = reduce(np.kron, (axis.filter_matrix() for axis in axes))
     values = np.tensordot(matrix, weights.reshape(-1, *weights.shape[-2:]).astype(np.float64), 1)
     return values.astype(weights.dtype).reshape(len(matrix), -1, weights.shape[-1])
 

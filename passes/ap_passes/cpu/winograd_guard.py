@@ -6,16 +6,17 @@ largest. That is ordinary rounding only if the output's own pixel has a channel 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.tensors import FLOAT32, INT32, Array
-from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.tiles import Tiling
 from ap_passes.cpu.winograd_axes import Axis, count_points
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.body import Weights
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.values import Value
 from ap_passes.support.exactness import is_live, largest_by_output
 
@@ -50,6 +51,11 @@ def with_probes(weights: Array, native: int) -> Array:
     return np.concatenate([weights, probes], axis=-1) if spare else weights
 
 
+def _gains(weights: Array, native: int) -> Array:
+    largest = largest_by_output(with_probes(weights, native))
+    return np.divide(1, largest, np.zeros_like(largest), where=is_live(largest)).astype(FLOAT32)
+
+
 @dataclass(frozen=True)
 class Guard:
     axes: Sequence[Axis]
@@ -58,10 +64,8 @@ class Guard:
     """For each output channel, the factor that puts it on one scale with the others."""
 
     @staticmethod
-    def of(site: Site, axes: Sequence[Axis], tiling: Tiling, weights: Array) -> "Guard":
-        largest = largest_by_output(weights)
-        gains = np.divide(1, largest, np.zeros_like(largest), where=is_live(largest))
-        return Guard(axes, tiling, site.host.constant(gains.astype(FLOAT32)))
+    def of(axes: Sequence[Axis], tiling: Tiling, weights: Weights) -> "Guard":
+        return Guard(axes, tiling, weights.packed(partial(_gains, native=tiling.native)))
 
     def rejects(
         self,

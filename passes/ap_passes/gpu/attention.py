@@ -11,7 +11,7 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, expr, minimum, product, round_up
 from ap_dialects.expr.indexing import flatten
 from ap_dialects.tensors import FLOAT32, is_half, shape_of
-from ap_passes.gpu.kernel import Kernel, Site, Write, schedules
+from ap_passes.gpu.kernel import Kernel, Site, Write
 from ap_passes.gpu.matmul import epilogue, left_operand, matrix_product, right_operand
 from ap_passes.gpu.operands import Operand, Stored, Tile
 from ap_passes.gpu.products import Result, write_out
@@ -28,7 +28,6 @@ QUERIES, WARPS = 64, 4
 LARGEST_HEAD = 128
 
 
-@schedules(ap.MatmulOp)
 def attention(site: Site, first: ap.MatmulOp) -> bool:
     _, *between = site.body.fusion.anchors
     if not between or not isinstance(second := between.pop(), ap.MatmulOp):

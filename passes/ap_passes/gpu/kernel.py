@@ -3,20 +3,22 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import gpu
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, UnitAttr, i32
+from xdsl.ir import Region, SSAValue
 
-from ap_dialects import ap
+from ap_dialects import ap, nvvm
 from ap_dialects.expr import Expr, Int, expr, maximum, minimum
 from ap_dialects.ranges import Ranges
 from ap_dialects.tensors import dtype_of
-from ap_passes.cpu import kernel as cpu
-from ap_passes.gpu.host import GpuHost
 from ap_passes.gpu.threads import VECTOR_BYTES, Thread
 from ap_passes.kernel.axes import Loops, Place
 from ap_passes.kernel.body import Body, Point
 from ap_passes.kernel.builder import Condition
+from ap_passes.kernel.requests import Grid, Launch, Requests
+from ap_passes.kernel.schedules import AnchorKind, registrar
 
 Write: TypeAlias = Callable[[], None]
 """Emits the stores of values that have been computed. Putting these off keeps the loads of several
@@ -39,7 +41,10 @@ class Site:
 
     body: Body
     precision: str
-    host: GpuHost
+
+    @property
+    def host(self) -> Requests:
+        return self.body.host
 
     def kernels(
         self, name: str, threads: int, when: Int = 1, resident: int = 1, may_assume: bool = True
@@ -49,12 +54,27 @@ class Site:
         does not. `resident` blocks must fit in a multiprocessor's registers."""
         if when == 0:
             return
-        yield (k := Kernel(self, threads, may_assume))
+        k = Kernel(self, threads, may_assume)
+        yield k
         is_ragged = minimum(maximum(*k.assumed), 1) if k.assumed else expr(0)
-        self.host.launch(name, k, all_of(when, 1 - is_ragged), resident)
+        self._launch(name, k, all_of(when, 1 - is_ragged), resident)
         if k.assumed:
-            yield (k := Kernel(self, threads, False))
-            self.host.launch(name, k, all_of(when, is_ragged), resident)
+            general = Kernel(self, threads, may_assume=False)
+            yield general
+            self._launch(name, general, all_of(when, is_ragged), resident)
+
+    def _launch(self, name: str, k: Kernel, when: Expr, resident: int) -> None:
+        """The grid is empty unless `when` is 1."""
+        k.place(gpu.ReturnOp([]))
+        function = gpu.FuncOp(name, (k.entry.arg_types, ()), Region(k.entry))
+        function.attributes |= {
+            "gpu.kernel": UnitAttr(),  # MLIR has it as an attribute, and xDSL as a property
+            nvvm.BLOCK_SIZE: DenseArrayBase.from_list(i32, [k.threads, 1, 1]),
+            nvvm.RESIDENT_BLOCKS: IntegerAttr(resident, 32),
+        }
+        blocks = self.host.define(k.blocks) * self.host.define(when)
+        grid = Grid(blocks, k.threads, k.shared_bytes)
+        self.host.launch(Launch(name, function, k.entry.arg_types, tuple(k.captures), grid))
 
     def widest(self, roots: Iterable[SSAValue], axis: int | None = None) -> int:
         """The elements in a full vector of the narrowest floats that computing these values
@@ -107,10 +127,9 @@ class Vectors:
         return place, self.k.at_most((number + 1, self.count))
 
 
-TARGET = "gpu"
 ScheduleT = TypeVar("ScheduleT", bound=Callable[[Site, Any], bool | None])
 
 
-def schedules(anchor: type[Operation] | None) -> Callable[[ScheduleT], ScheduleT]:
+def schedules(anchor: AnchorKind) -> Callable[[ScheduleT], ScheduleT]:
     """Register a schedule for the target `gpu`, which is given this module's `Site`."""
-    return cast(Any, cpu.schedules(anchor, TARGET))
+    return registrar(anchor, "gpu")

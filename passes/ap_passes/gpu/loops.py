@@ -5,7 +5,7 @@ from functools import partial
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div
 from ap_dialects.tensors import shape_of
-from ap_passes.gpu.kernel import Site, Vectors, prepared, schedules
+from ap_passes.gpu.kernel import Site, Vectors, prepared
 from ap_passes.gpu.threads import both
 from ap_passes.kernel.axes import Loops, index_of, transposed_axis
 
@@ -16,7 +16,6 @@ PATCH_WIDTH = 8
 """In vectors. A block that transposes takes a patch, which uses whole lines on both sides."""
 
 
-@schedules(None)
 def elementwise(site: Site, _: None) -> None:
     for store in site.body.stores:
         shape, accesses = shape_of(store.value), site.body.accesses([store.result])

@@ -3,22 +3,24 @@ windows, which are never copied out: a row is an output pixel, and a depth a tap
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, Int, expr, minimum, product
+from ap_dialects.expr import Expr, Int, expr, minimum, product, round_up
 from ap_dialects.expr.indexing import axis_name, unflatten
-from ap_dialects.tensors import Array, dtype_of, shape_of
-from ap_passes.gpu.kernel import Kernel, Site, Write, prepared, schedules
+from ap_dialects.tensors import Array, DType, dtype_of, shape_of
+from ap_passes.gpu.kernel import Kernel, Site, Write, prepared
 from ap_passes.gpu.loops import CHEAP
 from ap_passes.gpu.operands import Fused, Operand, Stored, contiguous
 from ap_passes.gpu.products import Loading, Product, Result, multiply
 from ap_passes.gpu.threads import VECTOR_BYTES
 from ap_passes.gpu.warps import Arithmetic
 from ap_passes.kernel.axes import Loops, Place, index_of
+from ap_passes.kernel.body import Weights
+from ap_passes.kernel.filters import filter_by_group
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
@@ -61,17 +63,31 @@ def epilogue(
     return Result(rows.count, columns, consume, k.site.widest(roots, last), is_transposed, is_cheap)
 
 
-def _packed(site: Site, matrices: Array, arithmetic: Arithmetic) -> Callable[[Expr], Operand]:
-    """Weights [batch, depth, columns] as the warps read them, in rows of whole vectors."""
-    is_deep, dtype = arithmetic.mma_type is not None, arithmetic.operands
-    matrices = matrices.swapaxes(1, 2) if is_deep else matrices
+def _in_vectors(weights: Array, groups: int | None, is_deep: bool, dtype: DType) -> Array:
+    """A matmul's weights, or a filter of some `groups`, in rows of whole vectors."""
+    matrices = weights if groups is None else filter_by_group(weights, groups)
+    if is_deep:
+        matrices = matrices.swapaxes(-1, -2)
     if spare := -matrices.shape[-1] % (VECTOR_BYTES // dtype.itemsize):
-        matrices = np.pad(matrices, [(0, 0), (0, 0), (0, spare)])
+        matrices = np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, spare)])
     with np.errstate(over="ignore"):
-        memory = site.host.constant(matrices.astype(dtype, copy=False))
-    _, outer, inner = map(expr, matrices.shape)
-    lines, depth = (outer, inner) if is_deep else (inner, outer)
-    return lambda batch: Stored(lines, depth, is_deep, memory + batch * outer * inner)
+        return matrices.astype(dtype, copy=False)
+
+
+def _packed(
+    weights: Weights, depth: Expr, columns: Expr, arithmetic: Arithmetic, groups: int | None = None
+) -> Callable[[Expr], Operand]:
+    """For each batch or group, the weights [depth, columns] as the warps read them."""
+    is_deep = arithmetic.mma_type is not None
+    dtype = arithmetic.operands
+    pack = partial(_in_vectors, groups=groups, is_deep=is_deep, dtype=dtype)
+    memory = weights.packed(pack, dtype)
+    vector = VECTOR_BYTES // dtype.itemsize
+    if is_deep:
+        depth = round_up(depth, vector)
+    else:
+        columns = round_up(columns, vector)
+    return lambda batch: Stored(columns, depth, is_deep, memory + batch * columns * depth)
 
 
 def _loading(site: Site, value: SSAValue, arithmetic: Arithmetic) -> Loading:
@@ -98,9 +114,8 @@ def matrix_product(
     accesses = body.accesses([op.lhs, *body.fusion.yielded])
     rows = Loops.over(shape, range(len(leading), len(shape) - 1), accesses)
     arithmetic, packed = Arithmetic.of(op.dtype, site.precision), None
-    if (weights := body.constant(op.rhs)) is not None:
-        count = int(batches.count)
-        packed = _packed(site, weights.reshape(count, int(depth), int(columns)), arithmetic)
+    if (weights := body.weights(op.rhs)) is not None:
+        packed = _packed(weights, depth, columns, arithmetic)
 
     def parts(k: Kernel, batch: Expr) -> tuple[Operand, Operand, Result]:
         place = batches.locate(k, batch)
@@ -117,12 +132,10 @@ def matrix_product(
     multiply(site, "matmul", Product(*sizes, arithmetic, parts, loading, depth))
 
 
-@schedules(ap.MatmulOp)
 def matmul(site: Site, op: ap.MatmulOp) -> None:
     matrix_product(site, op)
 
 
-@schedules(ap.ConvOp)
 def convolution(site: Site, op: ap.ConvOp) -> None:
     body, rank, source = site.body, len(op.shape), shape_of(op.source)
     *window, inputs, outputs = map(int, shape_of(op.filter))
@@ -136,9 +149,8 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
     ]
     is_deep = contiguous(body, [op.source], rank - 1) >= contiguous(body, [op.source], rank - 2)
     arithmetic, packed = Arithmetic.of(op.dtype, site.precision), None
-    if (weights := body.constant(op.filter)) is not None:
-        grouped = weights.reshape(int(depth), op.groups, int(columns)).swapaxes(0, 1)
-        packed = _packed(site, grouped, arithmetic)
+    if (weights := body.weights(op.filter)) is not None:
+        packed = _packed(weights, depth, columns, arithmetic, op.groups)
 
     def parts(k: Kernel, group: Expr) -> tuple[Operand, Operand, Result]:
         @cache

@@ -17,7 +17,8 @@ from ap_dialects.tensors import MAX_RANK, DType, shape_of
 from ap_passes.gpu.kernel import Kernel, Write
 from ap_passes.gpu.threads import VECTOR_BYTES, both, select
 from ap_passes.kernel.body import Body
-from ap_passes.kernel.builder import Builder, Condition, Memory
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.builder import Builder, Condition
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 

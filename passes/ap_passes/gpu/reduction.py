@@ -14,11 +14,12 @@ from xdsl.ir import SSAValue
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, ceil_div, expr, maximum, minimum, total
 from ap_dialects.tensors import FLOAT32, is_half, shape_of
-from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches, schedules
+from ap_passes.gpu.kernel import Kernel, Site, Vectors, Write, all_of, prepared, reaches
 from ap_passes.gpu.threads import WARP, both, select
 from ap_passes.kernel.axes import Loops, Place, index_of
 from ap_passes.kernel.body import Point, Source
-from ap_passes.kernel.builder import Condition, Memory
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.builder import Condition
 from ap_passes.kernel.values import Value
 from ap_passes.support.estimates import typical
 
@@ -264,7 +265,6 @@ def reduce_rows(site: Site, work: Rows) -> None:
                 k.branch(team.leads, partial(k.store, slot, team.reduce(op)))
 
 
-@schedules(ap.ReduceOp)
 def reduction(site: Site, first: ap.ReduceOp) -> None:
     body = site.body
     reductions = [op for op in body.fusion.anchors if isinstance(op, ap.ReduceOp)]

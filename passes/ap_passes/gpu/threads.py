@@ -25,17 +25,19 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, SSAValue
 
-from ap_dialects import ap, nvvm
-from ap_dialects.expr import Expr, Int, Monomial, expr, minimum, round_up
+from ap_dialects import kernel, nvvm
+from ap_dialects.expr import Expr, Int, Monomial, Role, expr, minimum, round_up
 from ap_dialects.index import INDEX
+from ap_dialects.target import CUDA
 from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.gpu.math import FUNCTIONS
-from ap_passes.kernel.builder import Builder, Condition, Memory, memory_type
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.builder import Builder, Condition, memory_type
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
 WARP = 32
-VECTOR_BYTES = 16
+VECTOR_BYTES = CUDA.vector_bytes
 SHARED_NAME = "shared"
 _SHARED_SPACE = IntegerAttr(nvvm.SHARED, 64)
 SHARED_TYPE = MemRefType(i8, [0], NoneAttr(), _SHARED_SPACE)
@@ -106,10 +108,9 @@ class Thread(Builder):
     multiple of a vector's width is taken to be one, and its remainder is put in `assumed`."""
 
     functions = FUNCTIONS
-    has_extrema = narrows_to_bfloat16 = True
 
     def __init__(self, threads: int, may_assume: bool) -> None:
-        super().__init__()
+        super().__init__(CUDA)
         self.threads, self.may_assume = threads, may_assume
         self.thread = self.name(self.pure(gpu.ThreadIdOp, (), INDEX, _X), 0, threads - 1)
         self.assumed: set[Expr] = set()
@@ -135,7 +136,7 @@ class Thread(Builder):
         for position, size in zip(positions, sizes, strict=True):
             if not self.ranges.within(position, size):
                 a, b = self.integer(position), self.integer(size)
-                result = both(result, a.apply(ap.CompareOp, b, dtype=BOOL, properties=_BELOW))
+                result = both(result, a.apply(kernel.CompareOp, b, dtype=BOOL, properties=_BELOW))
         return result
 
     # Alignment
@@ -163,7 +164,9 @@ class Thread(Builder):
         return most
 
     def _is_index(self, symbols: frozenset[str]) -> bool:
-        return any(name in self.ranges.bounds or name.startswith("i") for name in symbols)
+        return any(
+            name in self.ranges.bounds or Role.of(name) is Role.COORDINATE for name in symbols
+        )
 
     def _pieces(self, memory: Memory, width: int) -> Iterator[range]:
         start, base = 0, self.ranges.simplify(memory.base)
@@ -203,7 +206,7 @@ class Thread(Builder):
         """Wait for the block, and first for all but the latest groups of copies."""
         if copies_left is not None:
             wait = nvvm.WaitGroupOp.create(properties={"n": IntegerAttr(copies_left, 32)})
-            self.place(wait, detail=copies_left)
+            self.place(wait)
         self.place(gpu.BarrierOp())
 
     def pointer(self, memory: Memory, space: int) -> SSAValue:
@@ -219,7 +222,7 @@ class Thread(Builder):
         operands = self.pointer(target, nvvm.SHARED), self.pointer(source, nvvm.GLOBAL), count.ssa
         caching = nvvm.CachingAttr(nvvm.Caching.CG if size == VECTOR_BYTES else nvvm.Caching.CA)
         properties = {"size": IntegerAttr(size, 32), "modifier": caching}
-        self.place(nvvm.CopyAsyncOp.create(operands=operands, properties=properties), detail=size)
+        self.place(nvvm.CopyAsyncOp.create(operands=operands, properties=properties))
 
     def end_copies(self) -> None:
         """The copies since the last call are a group."""

@@ -13,13 +13,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, StringAttr, VectorType, f16, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ap_dialects import ap, nvvm
+from ap_dialects import kernel, nvvm
 from ap_dialects.expr import Expr, Int, expr
 from ap_dialects.tensors import FLOAT32, INT32, DType, is_half, named_dtype
 from ap_passes.gpu.kernel import Kernel
 from ap_passes.gpu.operands import Tile
 from ap_passes.gpu.threads import VECTOR_BYTES, WARP, joined
-from ap_passes.kernel.builder import Memory
+from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.values import Value, value_type
 
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
@@ -208,7 +208,7 @@ class TensorCores(Warps):
             return self.k.pure(nvvm.ToTf32Op, [value.ssa], i32, _NEAREST)
         type = _PAIR if self.arithmetic.mma_type == "f16" else i32
         is_same = value.ssa.type == type
-        return value.ssa if is_same else self.k.pure(ap.ConvertOp, [value.ssa], type, _BITCAST)
+        return value.ssa if is_same else self.k.pure(kernel.ConvertOp, [value.ssa], type, _BITCAST)
 
     def _fragment(self, tile: Tile, line: Expr, depth: Expr, is_left: bool) -> list[SSAValue]:
         k, lane, is_wide = self.k, self.lane, not is_half(tile.memory.dtype)
@@ -227,7 +227,7 @@ class TensorCores(Warps):
                 result_types=[_four(INT32)],
                 properties=_matrix_load(not tile.is_deep),
             )
-            values = self._members(k.place(op, detail=tile.is_deep)[0], INT32)
+            values = self._members(k.place(op)[0], INT32)
             values = [v.convert("bitcast", FLOAT32) if is_wide else v for v in values]
         return list(map(self._register, values))
 
@@ -271,6 +271,6 @@ class TensorCores(Warps):
                         result_types=[_four(FLOAT32)],
                         properties=_mma(mma_type, step),
                     )
-                    results = self._members(k.place(op, detail=mma_type)[0], FLOAT32)
+                    results = self._members(k.place(op)[0], FLOAT32)
                     upper[pair], lower[pair] = results[:2], results[2:]
         return list(map(joined, cells))

@@ -3,7 +3,7 @@
 from ap_dialects import ap
 from ap_dialects.expr import ceil_div
 from ap_dialects.expr.indexing import replaced
-from ap_passes.gpu.kernel import Site, Vectors, prepared, schedules
+from ap_passes.gpu.kernel import Site, Vectors, prepared
 from ap_passes.gpu.threads import both
 from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.strips import Strip
@@ -13,8 +13,6 @@ THREADS = 128
 LONGEST_STRIP = 4
 
 
-@schedules(ap.WindowOp)
-@schedules(ap.ConvOp)
 def slide_window(site: Site, op: ap.ConvOp | ap.WindowOp) -> bool:
     if isinstance(op, ap.ConvOp) and not op.is_depthwise:
         return False

@@ -9,19 +9,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias, cast
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ap_dialects import ap
-from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int
-from ap_dialects.expr.indexing import Index, at, axis_name, exprs, identity, offset_of
+from ap_dialects.expr.indexing import Index, at, axis_name, exprs
 from ap_dialects.support.failures import INDEX_DETAIL
-from ap_dialects.support.locations import origin
-from ap_dialects.tensors import Array, dtype_of, shape_of
-from ap_passes.kernel.builder import Builder, Memory
-from ap_passes.kernel.failures import Detail
+from ap_dialects.tensors import Array, DType, dtype_of, shape_of
+from ap_dialects.weights import read_contents
+from ap_passes.kernel.buffers import Buffer, BufferKind, Memory
+from ap_passes.kernel.builder import Builder
+from ap_passes.kernel.canonical import CanonicalFusion, WeightTest
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.math import floor_divide
+from ap_passes.kernel.requests import Failure, Requests
 from ap_passes.kernel.values import Value
 
 Source: TypeAlias = Value | Callable[["Point"], Value]
@@ -30,10 +31,9 @@ Source: TypeAlias = Value | Callable[["Point"], Value]
 @dataclass
 class Body:
     fusion: ap.FusionOp
-    memory: Callable[[SSAValue], Memory]
-    """Where an operand or a result of the fusion is."""
-    fail: Callable[[Builder, Operation, str, Detail | None], None]
-    """Emits code that makes the run end with an op's error."""
+    """Made from `canonical`, so it belongs to no model."""
+    canonical: CanonicalFusion
+    host: Requests
     _expressions: dict[Operation, Expr] = field(default_factory=dict[Operation, Expr])
 
     @cached_property
@@ -46,15 +46,24 @@ class Body:
             self._expressions[op] = found
         return self._expressions[op]
 
-    def out_of_range(self, k: Builder, op: Operation, index: Value, size: Value) -> None:
-        message = f"{origin(op)} has an index that is out of range"
-        self.fail(k, op, message, Detail(INDEX_DETAIL, (index, size)))
+    def fail(
+        self, k: Builder, op: Operation, complaint: str, detail: str = "", *shown: Value
+    ) -> None:
+        """Emits code that ends the run with an error that names the op."""
+        position = self.fusion.body.block.get_operation_index(op)
+        self.host.fail(k, Failure(position, complaint, detail), shown)
 
-    def outside(self, value: SSAValue) -> SSAValue:
-        """The operand behind an argument of the region, or the result behind a store."""
-        if value in self.fusion.yielded:
-            return self.fusion.results[self.fusion.yielded.index(value)]
-        return self.fusion.inputs[self.fusion.body.block.args.index(value)]
+    def out_of_range(self, k: Builder, op: Operation, index: Value, size: Value) -> None:
+        self.fail(k, op, "has an index that is out of range", INDEX_DETAIL, index, size)
+
+    def memory(self, value: SSAValue) -> Memory:
+        """Of an argument of the region, or of the result of a store."""
+        if isinstance(value, BlockArgument):
+            return Buffer(BufferKind.OPERAND, value.index, dtype_of(value)).memory
+        number = self.fusion.yielded.index(value)
+        if (operand := dict(self.canonical.in_place).get(number)) is not None:
+            return self.memory(self.fusion.body.block.args[operand])
+        return Buffer(BufferKind.RESULT, number, dtype_of(value)).memory
 
     def cone(self, values: Iterable[SSAValue]) -> list[Operation]:
         """The trivial ops that compute these values."""
@@ -87,15 +96,21 @@ class Body:
         op = value.owner
         return op if isinstance(op, ap.LoadOp) and op.positions is None else None
 
-    def constant(self, value: SSAValue) -> Array | None:
-        """The elements of a value that is a constant operand, unchanged."""
-        load, shape = self.plain_load(value), shape_of(value)
-        if load is None or self.expression(load) != offset_of(identity(shape), shape, shape):
+    def weights(self, value: SSAValue) -> "Weights | None":
+        """For a value that is a constant operand, unchanged."""
+        number = self.fusion.loaded_whole(value)
+        if number is None or not self.canonical.operands[number].is_constant:
             return None
-        source = self.outside(load.source).owner
-        return (
-            source.read() if isinstance(source, ap.ConstantOp) and source.shape == shape else None
-        )
+        return Weights(self, number, dtype_of(value))
+
+    def constant(self, value: SSAValue) -> Array | None:
+        """The elements of such a value, which only a schedule from outside is shown."""
+        weights = self.weights(value)
+        if weights is None:
+            return None
+        contents = self.canonical.operands[weights.number].contents
+        assert contents is not None, "a built-in schedule must not depend on the weights"
+        return read_contents(contents, tuple(map(int, shape_of(value))), weights.dtype)
 
     def at(
         self, lanes: Lanes, index: Sequence[Int], given: Mapping[SSAValue, Source] | None = None
@@ -104,11 +119,20 @@ class Body:
         return Point(self, lanes, exprs(index), dict(given or {}))
 
 
-def needs_kernel(fusion: ap.FusionOp) -> bool:
-    """Whether a fusion, which must have its index programs, may have any element to write."""
-    if not all(isinstance(value.owner, ap.StoreOp) for value in fusion.yielded):
-        raise Unsupported(f"{origin(fusion)} has no index programs: run ap-derive-indices")
-    return not all(0 in shape_of(result) for result in fusion.results)
+@dataclass(frozen=True)
+class Weights:
+    """A constant operand as a schedule knows it, which is without its elements."""
+
+    body: Body
+    number: int
+    dtype: DType
+
+    def passes(self, test: WeightTest) -> bool:
+        """The test must be in the target's `ScheduleTable`."""
+        return test.__name__ in self.body.canonical.operands[self.number].passes
+
+    def packed(self, pack: Callable[[Array], Array], dtype: DType | None = None) -> Memory:
+        return self.body.host.packed(self.number, pack, self.dtype if dtype is None else dtype)
 
 
 def _reads_anchor(op: Operation) -> bool:
@@ -136,13 +160,13 @@ class Point:
     def store(self, stores: Iterable[ap.StoreOp] | None = None) -> None:
         """Compute the fusion's results here, and write them."""
         for store in self.body.stores if stores is None else stores:
-            memory = self.body.memory(self.body.outside(store.result))
+            memory = self.body.memory(store.result)
             self.lanes.write(memory, self._here(store), self.read(store.value))
 
     def address(self, op: ap.LoadOp | ap.StoreOp) -> Memory:
         """Where the first lane of a plain load or of a store is."""
         value = op.source if isinstance(op, ap.LoadOp) else op.result
-        return self.body.memory(self.body.outside(value)) + self.lanes.at(self._here(op), 0)
+        return self.body.memory(value) + self.lanes.at(self._here(op), 0)
 
     def prefetch(self, values: Iterable[SSAValue]) -> None:
         """Fetch what computing these values here would touch, but for what is broadcast."""
@@ -198,7 +222,7 @@ class Point:
         return self.lanes.assemble(dtype_of(value), element)
 
     def _load(self, op: ap.LoadOp) -> Value:
-        k, memory = self.lanes.k, self.body.memory(self.body.outside(op.source))
+        k, memory = self.lanes.k, self.body.memory(op.source)
         if op.positions is None or op.limit is None:
             return self.lanes.read(memory, self._here(op))
         position, limit = self.read(op.positions), op.limit.data[0]
@@ -238,8 +262,7 @@ class Point:
         if b.width > 1:
             return self._by_lane(op.result)
         if not b.number:
-            message = f"{origin(op)} divides by zero"
-            k.branch(b.compare("eq", 0), lambda: self.body.fail(k, op, message, None))
+            k.branch(b.compare("eq", 0), lambda: self.body.fail(k, op, "divides by zero"))
         return floor_divide(a, b)
 
     def _choose(self, op: ap.ChooseOp) -> Value:

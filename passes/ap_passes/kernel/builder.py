@@ -1,7 +1,7 @@
 """The builder that kernels are written with. Indices are `Expr`s, and data are `Value`s."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import TypeAlias
 
@@ -10,40 +10,20 @@ from xdsl.dialects import arith, func, memref, scf, vector
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IntegerAttr, MemRefType, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
-from ap_dialects import ap, index
-from ap_dialects.expr import Atom, Expr, Int, expr, from_atom, maximum, symbol
+from ap_dialects import index, kernel
+from ap_dialects.expr import Atom, Expr, Int, Role, expr, from_atom, maximum, symbol
 from ap_dialects.index import INDEX
 from ap_dialects.index.translation import Translator
 from ap_dialects.ranges import FixedRanges, Ranges
+from ap_dialects.target import Target
 from ap_dialects.tensors import BOOL, INT32, INT64, DType
-from ap_passes.kernel.emitter import Emitter
+from ap_passes.kernel import halves
+from ap_passes.kernel.buffers import Argument, Buffer, FailureCode, Memory
 from ap_passes.kernel.math import ELEMENTWISE
-from ap_passes.kernel.values import Value, constant, value_type
+from ap_passes.kernel.values import Value, ValueEmitter, constant, value_type
 
 Condition: TypeAlias = Value | bool
 _BYTE: DType = np.dtype("uint8")
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """A place in one of the blocks of memory that the model's entry point is given."""
-
-    block: str
-    start: Expr
-    """In bytes."""
-    dtype: DType
-
-
-@dataclass(frozen=True)
-class Memory:
-    """A buffer, or a stack array, from some element on."""
-
-    home: Buffer | SSAValue
-    dtype: DType
-    base: Expr
-
-    def __add__(self, offset: Int) -> "Memory":
-        return replace(self, base=self.base + offset)
 
 
 @cache
@@ -60,16 +40,16 @@ def _index_literal(value: int) -> dict[str, Attribute]:
     return {"value": IntegerAttr(value, INDEX, truncate_bits=True)}
 
 
-class Builder(Emitter, Translator):
+class Builder(ValueEmitter, Translator):
     """Sizes and buffers become parameters when they are first used; `captures` lists them."""
 
     functions = ELEMENTWISE
     """The code for each elementwise primitive."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
         self.ranges = FixedRanges()
-        self.captures: dict[Expr | Buffer, SSAValue] = {}
+        self.captures: dict[Argument, SSAValue] = {}
         self._symbols: dict[str, SSAValue] = {}
         self._translated: dict[Expr, SSAValue] = {}
 
@@ -102,7 +82,7 @@ class Builder(Emitter, Translator):
     def _is_size(self, value: Expr) -> bool:
         return self.ranges.bounds.keys().isdisjoint(value.symbols)
 
-    def _capture(self, what: Expr | Buffer, type: Attribute) -> SSAValue:
+    def _capture(self, what: Argument, type: Attribute) -> SSAValue:
         if what not in self.captures:
             self.captures[what] = self.parameter(type)
         return self.captures[what]
@@ -115,14 +95,14 @@ class Builder(Emitter, Translator):
 
     def name(self, value: SSAValue, first: Int, last: Int) -> Expr:
         """A symbol for an index that is known to lie from `first` to `last`."""
-        name = f"t{len(self._symbols)}"
+        name = Role.LOOP_INDEX.name_of(len(self._symbols))
         self._symbols[name], self.ranges.bounds[name] = value, (expr(first), expr(last))
         return symbol(name)
 
     def let(self, value: Int, first: Int, last: Int) -> Expr:
         """`value` as one symbol, which keeps the expressions that use it short."""
         value = self.ranges.simplify(expr(value))
-        if not value.symbols or (value.atom and value.atom.kind == "symbol"):
+        if not value.symbols or value.is_symbol:
             return value
         return self.name(self.index(value), first, last)
 
@@ -134,8 +114,19 @@ class Builder(Emitter, Translator):
     def as_index(self, value: Value, first: Int, last: Int) -> Expr:
         return self.name(self.pure(arith.IndexCastOp, [value.ssa], INDEX), first, last)
 
+    def failure_code(self, code: FailureCode) -> Value:
+        return Value(self, self.pure(arith.IndexCastOp, [self._capture(code, INDEX)], i64), INT64)
+
+    # Data
+
     def constant(self, numbers: float | Sequence[float], dtype: DType) -> Value:
         return constant(self, numbers, dtype)
+
+    def widen(self, half: Value) -> Value:
+        return halves.widen(half)
+
+    def narrow(self, single: Value, dtype: DType) -> Value:
+        return halves.narrow(single, dtype)
 
     # Control flow
 
@@ -229,7 +220,7 @@ class Builder(Emitter, Translator):
 
     def stack(self, size: int, dtype: DType) -> Memory:
         array = memref.AllocaOp.get(value_type(_stored(dtype)), 64, [size])
-        return Memory(self.place(array, 0, (size, dtype))[0], dtype, expr(0))
+        return Memory(self.place(array, depth=0)[0], dtype, expr(0))
 
     def _address(self, memory: Memory) -> list[SSAValue]:
         home = memory.home
@@ -237,7 +228,7 @@ class Builder(Emitter, Translator):
         return [base, self.index(memory.base)]
 
     def prefetch(self, memory: Memory) -> None:
-        self.place(ap.PrefetchOp.create(operands=self._address(memory)))
+        self.place(kernel.PrefetchOp.create(operands=self._address(memory)))
 
     def first_lanes(self, count: Expr, width: int) -> Value:
         return self.constant(range(width), INT32).compare("lt", self.integer(count).cast(INT32))
@@ -250,7 +241,7 @@ class Builder(Emitter, Translator):
             kind, zero = vector.MaskedLoadOp, self.constant(0, dtype).spread(width)
             operands += [self.first_lanes(count, width).ssa, zero.ssa]
         op = kind.create(operands=operands, result_types=[value_type(dtype, width)])
-        return Value(self, self.place(op, detail=width)[0], dtype, width).cast(memory.dtype)
+        return Value(self, self.place(op)[0], dtype, width).cast(memory.dtype)
 
     def store(self, memory: Memory, value: Value, count: Expr | None = None) -> None:
         address, data = self._address(memory), value.cast(_stored(memory.dtype)).ssa

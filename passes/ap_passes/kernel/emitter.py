@@ -9,29 +9,23 @@ from contextlib import contextmanager
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ap_dialects.target import Target
+
 
 class Emitter:
-    converts_float16 = True
-    """Whether the processor has instructions that convert to float16 and back."""
-    narrows_to_bfloat16 = False
-    has_extrema = False
-    """Whether it has a maximum and a minimum of float32 that give NaN for NaN."""
-
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.entry = Block()
         self._blocks = [self.entry]
         self._known: list[dict[Hashable, SSAValue]] = [{}]
         self._depths: dict[SSAValue, int] = {}
-        self._numbers: dict[SSAValue, int] = {}
-        self.fingerprint: list[Hashable] = []
-        """Equal for two functions exactly if they are the same code."""
 
     def depth(self, value: SSAValue) -> int:
         return self._depths[value]
 
     def parameter(self, type: Attribute) -> SSAValue:
         value = self.entry.insert_arg(type, len(self.entry.args))
-        self._define([value], 0, ("parameter", id(type)))
+        self._depths[value] = 0
         return value
 
     def pure(
@@ -46,31 +40,24 @@ class Emitter:
         key = (kind, *operands, id(type), id(properties))
         if (value := self._known[depth].get(key)) is None:
             op = kind.create(operands=operands, result_types=[type], properties=properties or {})
-            value = self._known[depth][key] = self.place(op, depth, (id(type), id(properties)))[0]
+            value = self._known[depth][key] = self.place(op, depth)[0]
         return value
 
-    def place(
-        self, op: Operation, depth: int | None = None, detail: Hashable = None
-    ) -> Sequence[SSAValue]:
-        """Append an op, by default to the innermost block. `detail` stands for its types and
-        properties in the fingerprint."""
+    def place(self, op: Operation, depth: int | None = None) -> Sequence[SSAValue]:
+        """Append an op, by default to the innermost block."""
         depth = len(self._blocks) - 1 if depth is None else depth
         self._blocks[depth].add_op(op)
-        self._define(op.results, depth, (type(op), detail, *map(self._numbers.get, op.operands)))
+        for result in op.results:
+            self._depths[result] = depth
         return op.results
 
     @contextmanager
     def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
         """A block for a region. Its op is placed afterwards, below all that was hoisted from it."""
         block = Block(arg_types=types)
-        self._define(block.args, len(self._blocks), "block")
+        self._depths.update(dict.fromkeys(block.args, len(self._blocks)))
         self._blocks.append(block)
         self._known.append({})
         yield block
         self._blocks.pop()
         self._known.pop()
-
-    def _define(self, values: Sequence[SSAValue], depth: int, description: Hashable) -> None:
-        self.fingerprint.append((depth, description))
-        for value in values:
-            self._depths[value], self._numbers[value] = depth, len(self._numbers)

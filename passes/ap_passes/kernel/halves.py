@@ -1,20 +1,15 @@
 """Conversions between float32 and the 16 bits of a float16 or a bfloat16. They round to the nearest
 even, and none needs a function from a compiler's run-time library."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import StringAttr, VectorType, bf16, f16
 from xdsl.ir import Attribute
 
-from ap_dialects import ap
+from ap_dialects import kernel
 from ap_dialects.tensors import FLOAT16, FLOAT32, INT32, DType
-
-if TYPE_CHECKING:
-    from ap_passes.kernel.values import Value
+from ap_passes.kernel.values import Value
 
 _REBIAS = (127 - 15) << 23
 _INFINITY, _INFINITY16 = 0x7F800000, 0x7C00
@@ -32,14 +27,14 @@ def _native_type(dtype: DType, width: int) -> Attribute:
 def _as_native(value: Value, kind: str, dtype: DType) -> Value:
     """Of LLVM's own half type, which only a conversion may use."""
     type = _native_type(dtype, value.width)
-    ssa = value.emitter.pure(ap.ConvertOp, [value.ssa], type, _KINDS[kind])
+    ssa = value.emitter.pure(kernel.ConvertOp, [value.ssa], type, _KINDS[kind])
     return replace(value, ssa=ssa, number=None)
 
 
 def widen(half: Value) -> Value:
     if half.dtype != FLOAT16:
         return (half.convert("zext", INT32) << 16).convert("bitcast", FLOAT32)
-    if half.emitter.converts_float16:
+    if half.emitter.target.converts_float16:
         return _as_native(half, "bitcast", FLOAT16).convert("fpext", FLOAT32)
     bits = half.convert("zext", INT32)
     size = bits & 0x7FFF
@@ -50,7 +45,9 @@ def widen(half: Value) -> Value:
 
 
 def narrow(x: Value, dtype: DType) -> Value:
-    if x.emitter.converts_float16 if dtype == FLOAT16 else x.emitter.narrows_to_bfloat16:
+    target = x.emitter.target
+    has_instruction = target.converts_float16 if dtype == FLOAT16 else target.narrows_to_bfloat16
+    if has_instruction:
         return _as_native(x, "fptrunc", dtype).convert("bitcast", dtype)
     bits = x.convert("bitcast", INT32)
     if dtype != FLOAT16:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, symbol
 from ap_dialects.tensors import DType
-from ap_passes.kernel.builder import Builder, Memory
+from ap_passes.kernel.buffers import Memory
+from ap_passes.kernel.builder import Builder
 from ap_passes.kernel.values import Value
 
 

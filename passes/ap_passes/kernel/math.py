@@ -10,7 +10,8 @@ import numpy as np
 from xdsl.dialects import math
 from xdsl.ir import Operation
 
-from ap_dialects import ap
+from ap_dialects import ap, kernel
+from ap_dialects.shape import Relation
 from ap_dialects.tensors import FLOAT32, INT32, DType
 from ap_passes.kernel.values import Value
 
@@ -118,7 +119,7 @@ ELEMENTWISE: dict[type[Operation], Callable[..., Value]] = {
     ap.SubOp: Value.__sub__,
     ap.MulOp: Value.__mul__,
     ap.DivOp: Value.__truediv__,
-    ap.FmodOp: _function(ap.RemfOp),
+    ap.FmodOp: _function(kernel.RemfOp),
     ap.PowOp: _function(math.PowFOp),
     ap.MaxOp: Value.maximum,
     ap.FmaxOp: _fmax,
@@ -153,3 +154,12 @@ def floor_divide(a: Value, b: Value) -> Value:
         return a / b
     by_minus_one = b.compare("eq", -1)
     return by_minus_one.where(0 - a, a / (by_minus_one | b.compare("eq", 0)).where(b.like(1), b))
+
+
+def relation_holds(left: Value, relation: Relation, right: Value) -> Value:
+    if relation == "at_least":
+        return left.compare("ge", right)
+    are_equal = left.compare("eq", right)
+    if relation == "equals":
+        return are_equal
+    return are_equal | left.compare("eq", 1) | right.compare("eq", 1)

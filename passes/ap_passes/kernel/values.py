@@ -6,6 +6,7 @@ A float16 or bfloat16 value is 16 bits, which can be moved or cast. Arithmetic i
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -26,12 +27,21 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ap_dialects import ap
+from ap_dialects import ap, kernel
 from ap_dialects.tensors import BOOL, FLOAT32, DType, element_type, is_half
-from ap_passes.kernel import halves
 from ap_passes.kernel.emitter import Emitter
 
 Operand: TypeAlias = "Value | float"
+
+
+class ValueEmitter(Emitter, ABC):
+    """Has the conversions of half types, which are themselves written on values."""
+
+    @abstractmethod
+    def widen(self, half: Value) -> Value: ...
+
+    @abstractmethod
+    def narrow(self, single: Value, dtype: DType) -> Value: ...
 
 
 @cache
@@ -60,7 +70,7 @@ def _literal(data: bytes, dtype: DType) -> dict[str, Attribute]:
     return {"value": (FloatAttr if is_float else IntegerAttr)(numbers[0], type)}
 
 
-def constant(emitter: Emitter, numbers: float | Sequence[float], dtype: DType) -> Value:
+def constant(emitter: ValueEmitter, numbers: float | Sequence[float], dtype: DType) -> Value:
     array = np.asarray(numbers).astype(dtype)
     type, literal = value_type(dtype, array.size), _literal(array.tobytes(), dtype)
     number = array.item() if array.size == 1 else None
@@ -81,7 +91,7 @@ def _arithmetic(
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    emitter: Emitter
+    emitter: ValueEmitter
     ssa: SSAValue
     dtype: DType
     width: int = 1
@@ -147,11 +157,11 @@ class Value:
             sign = "" if relation in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
             predicate = sign + relation
         return self.apply(
-            ap.CompareOp, other, dtype=BOOL, properties=_named("predicate", predicate)
+            kernel.CompareOp, other, dtype=BOOL, properties=_named("predicate", predicate)
         )
 
     def where(self, chosen: Value, otherwise: Operand) -> Value:
-        return self.apply(ap.BlendOp, chosen, chosen.like(otherwise), dtype=chosen.dtype)
+        return self.apply(kernel.BlendOp, chosen, chosen.like(otherwise), dtype=chosen.dtype)
 
     def maximum(self, other: Operand) -> Value:
         return self._extremum("lt", self.like(other))
@@ -161,7 +171,7 @@ class Value:
 
     def _extremum(self, loses: str, other: Value) -> Value:
         """NaN if either is. Against a constant, that takes one instruction."""
-        if self.emitter.has_extrema and self.dtype == FLOAT32:
+        if self.emitter.target.has_extrema and self.dtype == FLOAT32:
             return self.apply(arith.MaximumfOp if loses == "lt" else arith.MinimumfOp, other)
         if self.number is not None and other.number is None:
             return other._extremum(loses, self)
@@ -173,7 +183,7 @@ class Value:
         return (result.convert("bitcast", bits) | is_nan).convert("bitcast", self.dtype)
 
     def convert(self, kind: str, dtype: DType) -> Value:
-        return self.apply(ap.ConvertOp, dtype=dtype, properties=_named("kind", kind))
+        return self.apply(kernel.ConvertOp, dtype=dtype, properties=_named("kind", kind))
 
     def cast(self, dtype: DType) -> Value:
         """As C converts."""
@@ -183,12 +193,9 @@ class Value:
         if is_half(source):
             return self.widened().cast(dtype)
         if is_half(dtype):
-            exact = self._half
-            return (
-                exact
-                if exact and exact.dtype == dtype
-                else halves.narrow(self.cast(FLOAT32), dtype)
-            )
+            if self._half is not None and self._half.dtype == dtype:
+                return self._half
+            return self.emitter.narrow(self.cast(FLOAT32), dtype)
         if dtype == BOOL:
             return self.compare("ne", 0)
         if source.kind == "f" and dtype.kind == "f":
@@ -208,8 +215,10 @@ class Value:
         """float32 in the place of a half type. Casting it back costs nothing."""
         if not is_half(self.dtype):
             return self
-        number = self.number
-        wide = halves.widen(self) if number is None else constant(self.emitter, number, FLOAT32)
+        if self.number is None:
+            wide = self.emitter.widen(self)
+        else:
+            wide = constant(self.emitter, self.number, FLOAT32)
         object.__setattr__(wide, "_half", self)
         return wide
 

@@ -1,7 +1,7 @@
 """Lowers GPU kernels to the `llvm` dialect with NVVM intrinsics.
 
-Pointers are generic, and LLVM infers their address spaces. The entry point is dropped, since the
-interface lists its launches.
+Pointers are generic, and LLVM infers their address spaces. The host program becomes `apc_plan`
+and the interface's list of launches.
 """
 
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.utils.type import get_element_type_or_self
 
-from ap_dialects import ap, nvvm
+from ap_dialects import host, kernel, nvvm
 from ap_dialects.errors import InvalidProgram
-from ap_passes.gpu.host import BLOCK_SIZE, CONTAINER, RESIDENT_BLOCKS
+from ap_passes.lower.functions import Declarations, FunctionLowering, define_function
 from ap_passes.lower.instructions import LOWERINGS, POINTER, Lowering, Writer, lower_type
-from ap_passes.lower.to_llvm import FunctionLowering, define_function
-
-KERNEL = "nvvm.kernel"
+from ap_passes.lower.interface import is_lowered
+from ap_passes.lower.launch_list import list_launches
+from ap_passes.lower.program import ProgramLowering, replace_contents
 
 
 def _nvvm(w: Writer, name: str, operands: Sequence[SSAValue], type: Attribute | None) -> SSAValue:
@@ -95,10 +95,12 @@ def _divide(w: Writer, op: arith.DivfOp, operands: list[SSAValue], type: Attribu
     return w.emit(llvm.FMulOp, [operands[0], w.missing("rcp", operands[1:], type)], type)
 
 
-def _convert(w: Writer, op: ap.ConvertOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+def _convert(
+    w: Writer, op: kernel.ConvertOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
     """The exporter has no bfloat16, so such a value is its bits."""
     if get_element_type_or_self(type) != bf16:
-        return LOWERINGS[ap.ConvertOp](w, op, operands, type)
+        return LOWERINGS[kernel.ConvertOp](w, op, operands, type)
     bits = i16 if type == bf16 else VectorType(i16, cast(Any, type).shape)
     return w.missing("to_bfloat16", operands, bits)
 
@@ -127,7 +129,7 @@ _LOWERINGS: dict[type[Operation], Lowering] = {
     ),
     math.Exp2Op: lambda w, op, operands, type: w.missing("ex2", operands, type),
     arith.DivfOp: _divide,
-    ap.ConvertOp: _convert,
+    kernel.ConvertOp: _convert,
     nvvm.ShuffleOp: lambda w, op, operands, type: _nvvm(w, "shfl.sync.bfly.i32", operands, type),
     nvvm.CopyAsyncOp: _copy,
     nvvm.CommitGroupOp: lambda w, op, operands, type: _nvvm(w, "cp.async.commit.group", [], None),
@@ -148,26 +150,35 @@ class _KernelLowering(FunctionLowering):
 
 @dataclass(frozen=True)
 class GpuToLlvmPass(ModulePass):
-    """Lower the kernels that `ap-gpu` leaves to the `llvm` dialect, with NVVM intrinsics."""
+    """Lower the kernels that `ap-gpu` leaves to the `llvm` dialect, with NVVM intrinsics. The host
+    program becomes `apc_plan`, and the launches in the module's interface."""
 
     name = "ap-gpu-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if CONTAINER not in op.attributes:
+        target = host.target_of(op)
+        if target is None or not target.is_gpu:
             raise InvalidProgram("the module has no GPU kernels: run ap-gpu")
-        block, declared = op.body.block, dict[str, llvm.LLVMFunctionType]()
-        if not isinstance(kernels := block.first_op, gpu.ModuleOp):
+        if is_lowered(op):
             return
-        lowered: list[llvm.FuncOp] = []
-        for kernel in (inner for inner in kernels.body.ops if isinstance(inner, gpu.FuncOp)):
-            body = _KernelLowering(kernel.body.block, declared).region
-            name = cast(Any, kernel.sym_name).data
-            lowered.append(function := define_function(name, body, None, "external"))
-            function.attributes[KERNEL] = UnitAttr()
-            function.attributes |= {
-                key: kernel.attributes[key] for key in (BLOCK_SIZE, RESIDENT_BLOCKS)
-            }
-        for old in list(block.ops):
-            block.detach_op(old)
-        external = llvm.LinkageAttr("external")
-        block.add_ops([*(llvm.FuncOp(name, t, external) for name, t in declared.items()), *lowered])
+        kernels = {
+            kernel.sym_name.data: kernel
+            for container in op.ops
+            if isinstance(container, gpu.ModuleOp)
+            for kernel in container.body.ops
+            if isinstance(kernel, gpu.FuncOp)
+        }
+        declared: Declarations = {}
+        lowered = [_lower_kernel(kernel, declared) for kernel in kernels.values()]
+        program = ProgramLowering(op, declared)
+        list_launches(program, kernels)
+        replace_contents(op, declared, [*lowered, *program.finish()])
+
+
+def _lower_kernel(kernel: gpu.FuncOp, declared: Declarations) -> llvm.FuncOp:
+    body = _KernelLowering.lower_body(kernel.body.block, declared)
+    function = define_function(kernel.sym_name.data, body, None, "external")
+    function.attributes[nvvm.KERNEL] = UnitAttr()
+    for name in (nvvm.BLOCK_SIZE, nvvm.RESIDENT_BLOCKS):
+        function.attributes[name] = kernel.attributes[name]
+    return function

@@ -1,7 +1,7 @@
 """Each op of a scheduled kernel as `llvm` ops. A memref is a bare pointer, and an index an i64.
 
 xDSL's `llvm` dialect lacks a few instructions, or allows them only on scalars. Each of those is a
-call to a declared function `ap.<instruction>.<types>`, which the back end defines and inlines.
+call to a declared function `ap.<instruction>.<types>`, which the back end writes as the instruction.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
-from ap_dialects import ap, index
+from ap_dialects import index, kernel
 from ap_dialects.weights import can_be_dense
 
 POINTER = llvm.LLVMPointerType()
@@ -33,6 +33,12 @@ POINTER = llvm.LLVMPointerType()
 
 def lower_type(type: Attribute) -> Attribute:
     return i64 if isinstance(type, IndexType) else POINTER if isinstance(type, MemRefType) else type
+
+
+def missing_instruction(function: str) -> str | None:
+    """The instruction that a function stands for, if any."""
+    dialect, _, rest = function.partition(".")
+    return rest.partition(".")[0] if dialect == "ap" else None
 
 
 def _mangled(type: Attribute) -> str:
@@ -134,8 +140,13 @@ class Writer:
         }
         return self.emit(llvm.GEPOp, [base, offset], POINTER, properties)
 
+    def word(self, array: SSAValue, number: int) -> SSAValue:
+        return self.element(array, self.integer(number), i64)
+
     def untyped(self, address: SSAValue) -> SSAValue:
-        """The exporter gives a computed address a pointee type, which stores and calls check."""
+        """xDSL's exporter gives a computed address a pointee type, which stores and calls check."""
+        if not isinstance(address.owner, llvm.GEPOp | llvm.AllocaOp):
+            return address
         return self.emit(llvm.BitcastOp, [address], POINTER)
 
     def load(self, address: SSAValue, type: Attribute, alignment: int = 1) -> SSAValue:
@@ -189,7 +200,9 @@ def _erf(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) ->
     return w.missing("erf", operands, type)
 
 
-def _compare(w: Writer, op: ap.CompareOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+def _compare(
+    w: Writer, op: kernel.CompareOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
     if op.on_floats:
         return w.missing(f"fcmp_{op.predicate.data}", operands, type)
     return w.compare(op.predicate.data, *operands)
@@ -214,7 +227,9 @@ _CONVERSIONS: dict[str, type[Operation]] = {
 }
 
 
-def _convert(w: Writer, op: ap.ConvertOp, operands: list[SSAValue], type: Attribute) -> SSAValue:
+def _convert(
+    w: Writer, op: kernel.ConvertOp, operands: list[SSAValue], type: Attribute
+) -> SSAValue:
     if op.kind.data in _CONVERSIONS:
         return w.emit(_CONVERSIONS[op.kind.data], operands, type)
     return w.missing(op.kind.data, operands, type)
@@ -283,7 +298,7 @@ def _masked_store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribu
     )
 
 
-def _prefetch(w: Writer, op: ap.PrefetchOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
+def _prefetch(w: Writer, op: kernel.PrefetchOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
     address = w.element(
         operands[0], operands[1], cast(MemRefType[Attribute], op.operands[0].type).element_type
     )
@@ -335,10 +350,10 @@ LOWERINGS: dict[type[Operation], Lowering] = {
     math.SinOp: _intrinsic("sin"),
     math.CosOp: _intrinsic("cos"),
     math.ErfOp: _erf,
-    ap.CompareOp: _compare,
-    ap.RemfOp: _same(llvm.FRemOp),
-    ap.BlendOp: _blend,
-    ap.ConvertOp: _convert,
+    kernel.CompareOp: _compare,
+    kernel.RemfOp: _same(llvm.FRemOp),
+    kernel.BlendOp: _blend,
+    kernel.ConvertOp: _convert,
     vector.BroadcastOp: _broadcast,
     vector.ShuffleOp: _shuffle,
     vector.InsertOp: _insert,
@@ -347,7 +362,7 @@ LOWERINGS: dict[type[Operation], Lowering] = {
     vector.StoreOp: _store,
     vector.MaskedLoadOp: _masked_load,
     vector.MaskedStoreOp: _masked_store,
-    ap.PrefetchOp: _prefetch,
+    kernel.PrefetchOp: _prefetch,
     memref.LoadOp: _load,
     memref.StoreOp: _store,
     memref.AllocaOp: _alloca,

@@ -3,11 +3,11 @@ of an append are moved rather than copied, so nothing else may need them afterwa
 
 from collections.abc import Collection, Sequence
 
-from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ap_dialects import ap
-from ap_dialects.expr.indexing import identity, offset_of
+from ap_dialects.expr.indexing import identity
 from ap_dialects.support.locations import location_of
 from ap_dialects.tensors import shape_of
 from ap_passes.indices.derive import derived
@@ -44,8 +44,9 @@ class Ownership:
             elif owned and (base := _scattered_into(op)) is not None and may_move(base, op):
                 self.overwritten[op] = base
                 self.moved.add(base)
-            for inner in op.blocks if isinstance(op, ap.ControlOp) else ():
-                assert isinstance(op, ap.ControlOp)
+            if not isinstance(op, ap.ControlOp):
+                continue
+            for inner in op.blocks:
                 dying = [a for a, v in op.captures(inner) if may_move(v, op)]
                 self._visit(inner, dying if isinstance(op, ap.IfOp) else inner.args[: op.carried])
                 self.moved.update(v for a, v in op.captures(inner) if a in self.moved)
@@ -69,31 +70,26 @@ def _taken_by(op: Operation) -> Sequence[int]:
 
 def _scattered_into(fusion: Operation) -> SSAValue | None:
     """The operand that a scatter takes as it is for its base, and reads in no other way."""
-    scatter = next(iter(fusion.anchors), None) if isinstance(fusion, ap.FusionOp) else None
-    if not isinstance(scatter, ap.ScatterOp) or not isinstance(
-        load := scatter.base.owner, ap.LoadOp
-    ):
+    if not isinstance(fusion, ap.FusionOp):
         return None
-    shape, source = load.shape, load.source
-    is_whole = shape == shape_of(source) and load.expression == offset_of(
-        identity(shape), shape, shape
-    )
-    if (
-        is_whole
-        and isinstance(source, BlockArgument)
-        and source.has_one_use()
-        and load.result.has_one_use()
-    ):
-        return fusion.operands[source.index]
-    return None
+    scatter = next(iter(fusion.anchors), None)
+    if not isinstance(scatter, ap.ScatterOp):
+        return None
+    number = fusion.loaded_whole(scatter.base)
+    if number is None:
+        return None
+    is_only_base = fusion.body.block.args[number].has_one_use() and scatter.base.has_one_use()
+    return fusion.operands[number] if is_only_base else None
 
 
 def _copy(value: SSAValue, user: Operation) -> SSAValue:
-    block, shape = Block(arg_types=[value.type]), shape_of(value)
-    block.add_op(view := ap.ViewOp(block.args[0], identity(shape), shape))
-    block.add_op(ap.YieldOp([view.result]))
+    shape = shape_of(value)
+    block = Block(arg_types=[value.type])
+    view = ap.ViewOp(block.args[0], identity(shape), shape)
+    block.add_ops([view, ap.YieldOp([view.result])])
     plain = ap.FusionOp([value], Region(block))
-    plain.location = location_of(user.parent_op() or user if isinstance(user, ap.YieldOp) else user)
+    owner = user.parent_op() if isinstance(user, ap.YieldOp) else None
+    plain.location = location_of(owner or user)
     copy = PatternRewriter(user).insert(derived(plain))
     plain.drop_all_references()
     return copy.results[0]

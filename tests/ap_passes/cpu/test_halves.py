@@ -15,11 +15,11 @@ from ap_dialects.expr import expr
 from ap_dialects.expr.indexing import exprs
 from ap_dialects.interpreter import interpret
 from ap_dialects.support.text import text_of
+from ap_dialects.target import CPUS
 from ap_dialects.tensors import FLOAT32, HALVES, named_dtype
 from ap_passes.decompose.decomposer import as_constant
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
-from apc.backend.targets import PROCESSORS
 from apc.modules import load_module, parse_module
 from apc.reference import Reference
 from graphs import EVERY_SCHEDULE, HOST, Graph, compile_module, run_guarded
@@ -60,10 +60,10 @@ def test_every_half_widens_and_every_tie_rounds_to_even(half, processor):
 
 
 @each_half
-@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize("name", CPUS)
 def test_no_conversion_calls_a_run_time_library(half, name):
     CpuPipeline(processor=name).apply(Context(), module := conversions(half))
-    assembly = emit_assembly(module, PROCESSORS[name])
+    assembly = emit_assembly(module, CPUS[name])
     assert not re.search(r"__(extend|trunc|gnu_)", assembly)
     has_instructions = half == np.float16 and name not in ("x86-64", "x86-64-v2")
     assert bool(re.search(r"vcvtph2ps|fcvtl", assembly)) == has_instructions

@@ -8,9 +8,9 @@ from xdsl.context import Context
 
 import apc
 from ap_dialects.interpreter import interpret
+from ap_dialects.target import CPUS
 from ap_passes.pipelines import CpuPipeline
 from apc.backend.native import emit_assembly
-from apc.backend.targets import PROCESSORS
 from apc.reference import Reference
 from c_programs import Example
 from graphs import Graph, assert_close
@@ -36,7 +36,7 @@ def test_the_tile_stays_in_registers(name, multiply_add, fewest, stack):
     g = Graph()
     module = g.module([g.matmul(g.input(g.size(), 256), g.weight(256, 192)).maximum(0)])
     CpuPipeline(processor=name).apply(Context(), module)
-    loops = inner_loops(emit_assembly(module, PROCESSORS[name]))
+    loops = inner_loops(emit_assembly(module, CPUS[name]))
     tile = max(loops, key=lambda loop: len(re.findall(multiply_add, loop)))
     assert len(re.findall(multiply_add, tile)) >= fewest
     assert not re.search(stack, tile)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from apc.runtime.sizes import evaluate
 
 import apc
 from ap_dialects.program import main_of, set_squeezed_axes
@@ -18,7 +19,6 @@ from ap_passes.decompose.rules.selection import true_positions
 from apc.backend import c_export
 from apc.backend.c_export.plan import Statements
 from apc.backend.targets import PROCESSORS
-from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c
 from graphs import Graph
 from support import DEMO, need, need_program

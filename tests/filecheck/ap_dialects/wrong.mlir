@@ -32,9 +32,9 @@ func.func private @main(tensor<?xf32, #shape.dims<S7 + bogus>>)
 
 // -----
 
-// CHECK: ap.prefetch: there is no attribute locality
+// CHECK: kernel.prefetch: there is no attribute locality
 func.func @main(%buffer: memref<?xf32>, %at: index) {
-  ap.prefetch %buffer[%at] {locality = 3} : memref<?xf32>
+  kernel.prefetch %buffer[%at] {locality = 3} : memref<?xf32>
   func.return
 }
 

@@ -10,15 +10,15 @@ from collections import deque
 from functools import cache
 
 import numpy as np
+from ap_passes.gpu.host import BLOCK_SIZE
+from ap_passes.kernel.host import CONSTANTS, INTERFACE
+from apc.runtime.sizes import compile_sizer
 from xdsl.dialects import gpu, memref
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, MemRefType
 
 import apc
 from ap_dialects.tensors import named_dtype
-from ap_passes.gpu.host import BLOCK_SIZE
-from ap_passes.kernel.host import CONSTANTS, INTERFACE
 from apc.runtime.interface import Interface
-from apc.runtime.sizes import compile_sizer
 from gpu.device_memory import THREAD_BITS, UNWRITTEN, Fault, Memory, Pointer, bank_conflicts
 
 WARP = 32
@@ -86,7 +86,7 @@ _LANEWISE = {
     "math.roundeven": np.rint,
     "math.sqrt": np.sqrt,
     "math.exp2": lambda a: _flushed(np.exp2(a)),
-    "ap.blend": np.where,
+    "kernel.blend": np.where,
     "builtin.unrealized_conversion_cast": lambda pointer: pointer,
 }
 _RELATIONS = {

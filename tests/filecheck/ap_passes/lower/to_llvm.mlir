@@ -5,8 +5,8 @@ func.func private @relu(%begin: index, %end: index, %thread: index, %data: memre
   %zero = arith.constant dense<0.0> : vector<4xf32>
   scf.for %i = %begin to %end step %one {
     %x = vector.load %data[%i] : memref<?xf32>, vector<4xf32>
-    %negative = ap.compare %x, %zero {predicate = "olt"} : vector<4xi1>
-    %y = ap.blend %negative, %zero, %x : vector<4xf32>
+    %negative = kernel.compare %x, %zero {predicate = "olt"} : vector<4xi1>
+    %y = kernel.blend %negative, %zero, %x : vector<4xf32>
     vector.store %y, %data[%i] : memref<?xf32>, vector<4xf32>
   }
   func.return

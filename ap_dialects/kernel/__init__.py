@@ -1,5 +1,5 @@
-"""What scheduled code needs beyond xDSL's dialects: launches, prefetches, and the comparisons,
-selections and conversions that xDSL's `arith` only allows on scalars."""
+"""The `kernel` dialect: what kernels need beyond xDSL's dialects. That is prefetches, and the
+comparisons, selections and conversions that xDSL's `arith` only allows on scalars."""
 
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import (
@@ -7,11 +7,8 @@ from xdsl.dialects.builtin import (
     IndexType,
     MemRefType,
     StringAttr,
-    SymbolRefAttr,
-    i1,
-    i64,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -19,42 +16,14 @@ from xdsl.irdl import (
     prop_def,
     result_def,
     traits_def,
-    var_operand_def,
 )
 from xdsl.traits import Pure
 from xdsl.utils.type import get_element_type_or_self
 
-from ap_dialects.ap.base import check
+from ap_dialects.support.checked import check
 from ap_dialects.support.syntax import CompactOp
 
 CONVERSIONS = ("sext", "zext", "trunc", "fpext", "fptrunc", "sitofp", "fptosi", "bitcast")
-
-
-@irdl_op_definition
-class LaunchOp(IRDLOperation):
-    """Runs `kernel(begin, end, thread, arguments...)` on ranges that cover `items`, on any
-    of the pool's threads, and waits. A range of fewer than `grain` items is not worth a thread."""
-
-    name = "ap.launch"
-    kernel = prop_def(SymbolRefAttr)
-    pool = operand_def(MemRefType[Attribute])
-    items = operand_def(IndexType)
-    grain = operand_def(IndexType)
-    arguments = var_operand_def()
-    assembly_format = (
-        "$kernel `on` $pool `:` type($pool) `items` $items `grain` $grain "
-        "`(` $arguments `:` type($arguments) `)` attr-dict"
-    )
-
-
-@irdl_op_definition
-class StopOp(IRDLOperation):
-    """Returns `status` from the function, however deep in its loops, unless a condition holds."""
-
-    name = "ap.stop"
-    holds = operand_def(i1)
-    status = operand_def(i64)
-    assembly_format = "$status `unless` $holds attr-dict"
 
 
 class _LanewiseOp(CompactOp):
@@ -67,7 +36,7 @@ class _LanewiseOp(CompactOp):
 class CompareOp(_LanewiseOp):
     """Compares scalars or vectors, by a predicate of `arith.cmpi` or `arith.cmpf`."""
 
-    name = "ap.compare"
+    name = "kernel.compare"
     lhs = operand_def()
     rhs = operand_def()
     predicate = prop_def(StringAttr)
@@ -88,7 +57,7 @@ class CompareOp(_LanewiseOp):
 class RemfOp(_LanewiseOp):
     """MLIR's `arith.remf`, which xDSL lacks."""
 
-    name = "ap.remf"
+    name = "kernel.remf"
     lhs = operand_def()
     rhs = operand_def()
     result = result_def()
@@ -102,7 +71,7 @@ class RemfOp(_LanewiseOp):
 class BlendOp(_LanewiseOp):
     """`arith.select`, lane by lane."""
 
-    name = "ap.blend"
+    name = "kernel.blend"
     mask = operand_def()
     chosen = operand_def()
     otherwise = operand_def()
@@ -117,7 +86,7 @@ class BlendOp(_LanewiseOp):
 class ConvertOp(_LanewiseOp):
     """The LLVM conversion that `kind` names, on a scalar or a vector."""
 
-    name = "ap.convert"
+    name = "kernel.convert"
     source = operand_def()
     kind = prop_def(StringAttr)
     result = result_def()
@@ -131,7 +100,10 @@ class ConvertOp(_LanewiseOp):
 class PrefetchOp(IRDLOperation):
     """Asks for an element to be brought into the cache. It need not be in the buffer."""
 
-    name = "ap.prefetch"
+    name = "kernel.prefetch"
     buffer = operand_def(MemRefType[Attribute])
     offset = operand_def(IndexType)
     assembly_format = "$buffer `[` $offset `]` attr-dict `:` type($buffer)"
+
+
+Kernel = Dialect("kernel", [CompareOp, RemfOp, BlendOp, ConvertOp, PrefetchOp])

@@ -1,0 +1,119 @@
+"""The sizes of a run, which a model's own code works out from the shapes of its inputs."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
+from typing import TypeAlias
+
+import numpy as np
+
+from apc.runtime.errors import InputError
+from apc.runtime.feeds import too_large
+from apc.runtime.image import LoadedImage
+from apc.runtime.interface import Check, Interface, with_values
+from apc.runtime.memory import address
+
+Shape: TypeAlias = tuple[int, ...]
+Planner: TypeAlias = Callable[[int], int]
+
+PLAN = "apc_plan"
+
+_THREADS = 0
+_ARENA_BYTES = 1
+_SHAPES = 2
+_CHECK_WORDS = 3
+_SEARCH = 256
+"""How far from a wrong size to look for one that would do."""
+
+
+def planner_of(image: LoadedImage) -> Planner:
+    return image.function(PLAN, ctypes.c_int64, ctypes.c_void_p)
+
+
+class Plan:
+    """It stays good for as long as the shapes stay the same."""
+
+    def __init__(self, interface: Interface, planner: Planner, threads: int = 1) -> None:
+        self._interface = interface
+        self._planner = planner
+        self._ranks = [len(spec.shape) for spec in interface.inputs]
+        ranks = (len(spec.shape) for spec in (*interface.inputs, *interface.outputs))
+        self._starts = list(accumulate(ranks, initial=_SHAPES))
+        """Of each input's shape, of each output's, and of the checks."""
+        self.words = np.zeros(interface.plan_words, np.int64)
+        self.words[_THREADS] = threads
+        self.address = address(self.words)
+        self.input_shapes: list[Shape] | None = None
+        self.output_shapes: list[Shape] = []
+        """A late output's is empty."""
+        self.arena_bytes = 0
+
+    def update(self, shapes: list[Shape]) -> None:
+        self.input_shapes = None
+        if list(map(len, shapes)) != self._ranks:
+            raise self._wrong_rank(shapes)
+        first_output = self._starts[len(shapes)]
+        self.words[_SHAPES:first_output] = list(chain.from_iterable(shapes))
+        if status := self._planner(self.address):
+            raise self._explain(status, shapes)
+        self.arena_bytes = int(self.words[_ARENA_BYTES])
+        self.output_shapes = [
+            () if spec.is_late else self.output_shape(number)
+            for number, spec in enumerate(self._interface.outputs)
+        ]
+        self.input_shapes = shapes
+
+    def output_shape(self, number: int) -> Shape:
+        """A late output's is there after the run."""
+        tensor = len(self._ranks) + number
+        shape = self.words[self._starts[tensor] : self._starts[tensor + 1]].tolist()
+        return self._interface.outputs[number].squeeze(shape)
+
+    # Messages
+
+    def _wrong_rank(self, shapes: Sequence[Shape]) -> InputError:
+        given = zip(self._interface.inputs, shapes, strict=True)
+        spec, shape = next(pair for pair in given if len(pair[0].shape) != len(pair[1]))
+        need = f"the model needs rank {len(spec.shape)}: {spec}"
+        return InputError(f"{spec.label} has shape {shape}, but {need}")
+
+    def _explain(self, status: int, shapes: Sequence[Shape]) -> InputError:
+        inputs = self._interface.inputs
+        if status < 0:
+            return too_large(inputs, shapes)
+        check = self._interface.checks[status - 1]
+        _, *sides = self._check_words()[status - 1].tolist()
+        subjects = " and ".join(f"{inputs[n].label} has shape {shapes[n]}" for n in check.inputs)
+        message = f"{subjects}, but {with_values(check.text, sides)}"
+        return InputError(f"{message}.{self._way_out(check, shapes)}" if check.axes else message)
+
+    def _check_words(self) -> np.ndarray[tuple[int, int], np.dtype[np.int64]]:
+        """For each check, whether it holds and its two sides."""
+        start = self._starts[-1]
+        count = len(self._interface.checks)
+        return self.words[start : start + count * _CHECK_WORDS].reshape(count, _CHECK_WORDS)
+
+    def _way_out(self, check: Check, shapes: Sequence[Shape]) -> str:
+        for number, axis in check.axes:
+            sizes = self._nearest(number, axis, shapes[number][axis])
+            if sizes:
+                name = self._interface.inputs[number].name
+                return f" For axis {axis} of '{name}', {' or '.join(map(str, sizes))} would do."
+        return ""
+
+    def _nearest(self, number: int, axis: int, given: int) -> list[int]:
+        """The closest sizes below and above that meet every condition on an axis."""
+        word = self._starts[number] + axis
+        checks = self._interface.checks
+        relevant = [n for n, check in enumerate(checks) if (number, axis) in check.axes]
+
+        def fits(size: int) -> bool:
+            self.words[word] = size
+            self._planner(self.address)
+            return bool(self._check_words()[relevant, 0].all())
+
+        below = range(given - 1, max(given - _SEARCH, 1), -1)
+        above = range(given + 1, given + _SEARCH)
+        nearest = [next(filter(fits, sizes), None) for sizes in (below, above)]
+        self.words[word] = given
+        return [size for size in nearest if size is not None]
