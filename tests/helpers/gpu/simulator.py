@@ -4,22 +4,18 @@ Many blocks run in lock step. A value is an array [block, thread, lane], whose f
 1 where it does not differ, and a branch narrows a mask of the threads that are active.
 """
 
-import json
 import math
 from collections import deque
 from functools import cache
 
 import numpy as np
-from ap_passes.gpu.host import BLOCK_SIZE
-from ap_passes.kernel.host import CONSTANTS, INTERFACE
-from apc.runtime.sizes import compile_sizer
 from xdsl.dialects import gpu, memref
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, MemRefType
 
-import apc
+from ap_dialects.nvvm import BLOCK_SIZE
 from ap_dialects.tensors import named_dtype
-from apc.runtime.interface import Interface
-from gpu.device_memory import THREAD_BITS, UNWRITTEN, Fault, Memory, Pointer, bank_conflicts
+from gpu.device_memory import THREAD_BITS, Fault, Memory, Pointer, bank_conflicts
+from gpu.host_program import HostProgram
 
 WARP = 32
 THREADS_AT_ONCE = 1 << 14
@@ -157,13 +153,13 @@ class _Blocks:
     def gpu_block_id(self, op):
         return [self.blocks]
 
-    def ap_compare(self, op, a, b):
+    def kernel_compare(self, op, a, b):
         predicate = op.predicate.data
         if predicate[0] == "u" and a.dtype.kind != "f":
             a, b = _unsigned(a), _unsigned(b)
         return [_RELATIONS[predicate[-2:]](a, b)]
 
-    def ap_convert(self, op, x):
+    def kernel_convert(self, op, x):
         dtype, kind = _dtype(op.result.type), op.kind.data
         if kind == "bitcast":
             return [np.ascontiguousarray(x).view(dtype)]
@@ -400,57 +396,12 @@ def simulate(module, feed, ran=None, counts=None):
     """The outputs of a module that `ap-gpu` has scheduled, for a list or a dict of inputs.
     The list `ran` gains the name of each kernel that runs, and the Counter `counts` the warps'
     accesses to shared memory and their bank conflicts."""
-    text = module.attributes[INTERFACE].data
-    interface, fields, kernels = Interface.parse(text), json.loads(text), _kernels(module)
-    feed = [feed[spec.name] for spec in interface.inputs] if isinstance(feed, dict) else feed
-    if (sized := compile_sizer(interface, 1)(*(array.shape for array in feed))) is None:
-        raise apc.InputError("the inputs' shapes do not fit the model")
-    sizes, shapes, arena_bytes = sized
-    scope = dict(zip(fields["symbols"], sizes, strict=True))
-    scope["broadcast"] = lambda *sizes: next((size for size in sizes if size != 1), 1)
-    scope["varies"] = lambda size: int(size != 1)
-
-    def bytes_of(array):
-        return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-    status = np.zeros(1, np.int64)
-    dtypes = [named_dtype(output["dtype"]) for output in fields["outputs"]]
-    outputs = [np.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
-    cell = _least_element(
-        argument for kernel in kernels.values() for argument in kernel.body.block.args
-    )
-    memories = [
-        Memory("constants", bytes_of(module.attributes[CONSTANTS].data.array), is_writable=False),
-        Memory("arena", np.empty(arena_bytes, np.uint8), cell),
-        Memory("status", bytes_of(status)),
-        *(Memory(f"input{i}", bytes_of(x), is_writable=False) for i, x in enumerate(feed)),
-        *(Memory(f"output{i}", bytes_of(y), y.itemsize) for i, y in enumerate(outputs)),
-    ]
-    whole = {m.name: Pointer(m, 0, 0, len(m.data)) for m in memories}
-    # Threads that fail may race for the words of a failure's details.
-    details = {str(failure.offset) for failure in interface.failures if failure.detail}
-    arena = whole["arena"].memory.data
-    racing = Pointer(Memory("the details", arena), 0, 0, len(arena))
-
-    def pointer(memory, offset):
-        is_detail = memory == "arena" and offset in details
-        return (racing if is_detail else whole[memory]).moved(eval(offset, scope))
-
-    def read_arena(array, offset):
-        array.view(np.uint8)[:] = arena[offset : offset + array.nbytes]
-
-    for epoch, entry in enumerate(fields["launches"]):
-        if math.prod(grid := [eval(size, scope) for size in entry["grid"]]):
-            arguments = [
-                eval(a["size"], scope) if "size" in a else pointer(**a) for a in entry["arguments"]
-            ]
-            kernel = kernels[entry["kernel"]]
-            _run(kernel, grid, entry["block"], entry["shared"], arguments, epoch, counts)
+    kernels = _kernels(module)
+    parameters = (value for kernel in kernels.values() for value in kernel.body.block.args)
+    program = HostProgram(module, feed, _least_element(parameters))
+    for epoch, (name, grid, block, shared, arguments) in enumerate(program.launches()):
+        if math.prod(grid):
+            _run(kernels[name], grid, block, shared, arguments, epoch, counts)
             if ran is not None:
-                ran.append(entry["kernel"])
-    if status[0]:
-        raise interface.failures[status[0] - 1].error(read_arena)
-    for memory in memories[len(memories) - len(outputs) :]:
-        if (memory.writers == UNWRITTEN).any():
-            raise Fault(f"part of {memory.name} was not written")
-    return outputs
+                ran.append(name)
+    return program.results()
