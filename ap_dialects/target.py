@@ -1,4 +1,4 @@
-"""Every fact that the compiler knows about a processor. Imports no xDSL, since a cache hit needs it."""
+"""Every fact about a processor. Imports no xDSL, since a cache hit needs it."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,7 @@
 """Prints functions of the `llvm` dialect as LLVM IR.
 
-xDSL's exporter builds llvmlite's objects first, which takes as long as optimising and emitting them
-does. It also lacks the instructions that the lowering writes as calls of `ap.<instruction>.<types>`.
+xDSL's exporter builds llvmlite's objects first, which takes longer than optimising them does. It
+also lacks the instructions that the lowering writes as calls of `ap.<instruction>.<types>`.
 """
 
 import struct
@@ -101,7 +101,8 @@ class _FunctionPrinter:
         self._lines: list[str] = []
 
     def function(self, function: llvm.FuncOp, before: str, after: str) -> list[str]:
-        entry, *others = blocks = list(function.body.blocks)
+        blocks = list(function.body.blocks)
+        entry = blocks[0]
         for block in blocks:
             for op in block.ops:
                 self._name_constant(op)

@@ -1,7 +1,7 @@
 """Each op of a scheduled kernel as `llvm` ops. A memref is a bare pointer, and an index an i64.
 
 xDSL's `llvm` dialect lacks a few instructions, or allows them only on scalars. Each of those is a
-call to a declared function `ap.<instruction>.<types>`, which the back end writes as the instruction.
+call to a declared function `ap.<instruction>.<types>`, which the back end replaces.
 """
 
 from collections.abc import Callable, Mapping, Sequence

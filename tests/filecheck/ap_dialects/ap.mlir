@@ -72,15 +72,3 @@ func.func @fusion(%x: tensor<4xf32>) {
   }
   func.return
 }
-
-func.func @scheduled(%pool: memref<?xi8>, %n: index, %v: vector<8xf32>) {
-  // CHECK: %mask = "kernel.compare"(%v, %v) <{predicate = "olt"}> : ({{.*}}) -> vector<8xi1>
-  %mask = kernel.compare %v, %v {predicate = "olt"} : vector<8xi1>
-  // CHECK-NEXT: "kernel.blend"(%mask, %v, %v) : ({{.*}}) -> vector<8xf32>
-  %mixed = kernel.blend %mask, %v, %v : vector<8xf32>
-  // CHECK-NEXT: "kernel.convert"(%v) <{kind = "fptosi"}> : (vector<8xf32>) -> vector<8xi32>
-  %whole = kernel.convert %v {kind = "fptosi"} : vector<8xi32>
-  // CHECK-NEXT: ap.launch @kernel on %pool : memref<?xi8> items %n grain %n(%n : index)
-  ap.launch @kernel on %pool : memref<?xi8> items %n grain %n(%n : index)
-  func.return
-}

@@ -3,7 +3,7 @@
 // RUN: xdsl-opt %demo -p ap-cpu | filecheck %s
 
 // CHECK-NOT: {{ (scf|arith|vector|func|index|memref)\.}}
-// CHECK: llvm.func @apc_main
+// CHECK: llvm.func @apc_run
 func.func @main(%x: tensor<?x8xf32>, %w: tensor<8x8xf32>) -> tensor<?x8xf32> {
   %scores = pd_op.matmul(%x, %w) : tensor<?x8xf32>
   %y = pd_op.softmax(%scores) : tensor<?x8xf32>

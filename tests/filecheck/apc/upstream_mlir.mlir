@@ -3,4 +3,4 @@
 // RUN: xdsl-opt %demo -p ap-cpu | mlir-translate-22 --allow-unregistered-dialect --mlir-to-llvmir | filecheck %s
 
 // CHECK: call <{{[0-9]+}} x float> @llvm.fm
-// CHECK: define i64 @apc_main(
+// CHECK: define i64 @apc_run(

@@ -16,7 +16,7 @@ func.func @main(%x: tensor<?xf32, #shape.dims<S0>>) -> tensor<?xf32, #shape.dims
 // CHECK:        vector.maskedload {{.*}} vector<8xf32>
 // CHECK:        vector.maskedstore
 // CHECK:      func.func @main
-// CHECK:        ap.launch @loop_0
+// CHECK:        "host.launch"({{.*}}kernel = @loop_0
 // WIDE:         vector.load {{.*}} vector<32xf32>
 // UNFUSED:    ap.mul (%y) is not in a fusion, so it has no kernel
 
@@ -35,6 +35,6 @@ func.func @main(%x: tensor<6x16xf32>, %w: tensor<16x16xf32>) -> tensor<6x16xf32>
 // CHECK-NEXT:         scf.yield
 // CHECK-NOT:      func.func private
 // CHECK:          func.func @main
-// CHECK:            ap.launch @matmul_0
-// CHECK:            ap.launch @matmul_0
+// CHECK:            "host.launch"({{.*}}kernel = @matmul_0
+// CHECK:            "host.launch"({{.*}}kernel = @matmul_0
 // UNFUSED:        ap.matmul (%{{.*}}) is not in a fusion, so it has no kernel

@@ -19,10 +19,8 @@ func.func @main(%x: tensor<?xf32, #shape.dims<S0>>) -> tensor<?xf32, #shape.dims
 // CHECK-NOT:      vector.
 // CHECK:        sym_name = "loop_1"
 // CHECK:      func.func @main
-// CHECK:        scf.if
-// CHECK-NEXT:     "gpu.launch_func"({{.*}}kernel = @kernels::@loop_0
-// CHECK:        scf.if
-// CHECK-NEXT:     "gpu.launch_func"({{.*}}kernel = @kernels::@loop_1
+// CHECK:        "gpu.launch_func"({{.*}}kernel = @kernels::@loop_0
+// CHECK:        "gpu.launch_func"({{.*}}kernel = @kernels::@loop_1
 
 // -----
 

@@ -6,7 +6,7 @@
 // CHECK: slots [0]
 // CHECK: slots [1]
 // CHECK: slots [0]
-// CHECK: slots [-1]
+// CHECK: slots [output 0]
 shape.SymbolicDim @S0
 !rows = tensor<?x16xf32, #shape.dims<S0, 16>>
 func.func @main(%x: !rows, %w: tensor<16x16xf32>) -> !rows {
@@ -24,7 +24,7 @@ func.func @main(%x: !rows, %w: tensor<16x16xf32>) -> !rows {
 // CHECK: slots [0]
 // CHECK: slots [1]
 // CHECK: slots [2]
-// CHECK: slots [-1]
+// CHECK: slots [output 0]
 func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %a = ap.matmul %x, %x : tensor<4x4xf32>
   %b = ap.matmul %a, %x : tensor<4x4xf32>

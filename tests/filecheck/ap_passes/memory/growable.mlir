@@ -13,10 +13,10 @@ func.func @main(%x: tensor<8xf32>, %n: tensor<i64>) -> tensor<8xf32> {
   func.return %filled : tensor<8xf32>
 }
 
-// The input is the caller's, so it is copied into a cell. The scatter then works there in place.
-// CHECK:      %[[COPY:\w+]] = ap.fusion(%{{\w+}} = %x) slots [-2]
-// CHECK:      ap.for counting S1 to S0 slots [-2] (%buffer = %[[COPY]]
-// CHECK-NEXT:   ap.fusion(%{{\w+}} = %buffer) slots [-2]
+// The input is the caller's, so it is copied into a growable buffer. The scatter works there in place.
+// CHECK:      %[[COPY:\w+]] = ap.fusion(%{{\w+}} = %x) slots [growable 0]
+// CHECK:      ap.for counting S1 to S0 slots [growable 0] (%buffer = %[[COPY]]
+// CHECK-NEXT:   ap.fusion(%{{\w+}} = %buffer) slots [growable 0]
 
 // LLVM: @scatter_
 // LLVM: @apc_reserve
