@@ -5,7 +5,7 @@ import pytest
 from xdsl.context import Context
 
 import apc
-from ap_dialects import ap, pd_op
+from ap_dialects import ap, host, pd_op
 from ap_dialects.tensors import dtype_of, shape_of
 from ap_passes.cpu.kernel import schedules
 from ap_passes.pipelines import CpuPipeline
@@ -77,6 +77,6 @@ def test_each_size_and_buffer_reaches_a_kernel_once():
     module = parse_module(MODEL)
     for step in CpuPipeline(dims=("w=5,n", "bias=n")).passes()[:-1]:
         step.apply(Context(), module)
-    [launch] = [op for op in module.walk() if isinstance(op, ap.LaunchOp)]
+    [launch] = [op for op in module.walk() if isinstance(op, host.LaunchOp)]
     assert len(set(launch.arguments)) == len(launch.arguments)
     assert sum(argument.type.name == "memref" for argument in launch.arguments) == 5

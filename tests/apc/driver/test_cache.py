@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import apc
-from apc.backend.targets import CUDA, resolve
-from apc.driver import cache
+from apc.backend.targets import resolve
+from apc.driver import cache, release
 from support import assert_same
 from tiny_models import (
     WEIGHT,
@@ -32,7 +32,8 @@ pytestmark = pytest.mark.filterwarnings("error:compiled models are not cached")
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_has_warned", False)
-    return lambda: sorted((tmp_path / "cache" / "models").iterdir())
+    yield lambda: sorted((tmp_path / "cache" / "models").iterdir())
+    release.release_digest.cache_clear()
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ def test_a_model_replaced_while_it_compiles_is_not_stored(graph):
     "damage",
     [
         lambda data: data.replace(WEIGHT[0].tobytes(), WEIGHT[1].tobytes()),
-        lambda data: data.replace(b"apc_main", b"apc_mail"),
+        lambda data: data.replace(b"apc_run", b"apc_rum"),
         lambda data: data[:-1],
         lambda data: b"",
     ],
@@ -192,18 +193,20 @@ def test_code_is_not_loaded_from_another_users_folder(graph, monkeypatch):
         assert not is_hit(graph)
 
 
-def test_every_option_and_target_has_its_own_entry(graph):
+def test_every_option_and_target_has_its_own_entry(graph, entries):
     assert not is_hit(graph)
     others = [{"dims": {"x": [2, 3]}}, {"disable": ["Pooling"]}, {"keep": ["relu"]}]
     others += [{"target": NATIVE}] * (resolve("cpu").name != NATIVE)
     for options in others:
         assert [is_hit(graph, **options), is_hit(graph, **options)] == [False, True]
-    keys = {cache.key(graph, CUDA, {"precision": name}).name for name in ("tf32", "float16")}
-    assert len(keys) == 2
+    before = len(entries())
+    for precision in ("tf32", "float16"):
+        apc.build(graph, "cuda", precision=precision)
+    assert len(entries()) == before + 2
 
 
 @pytest.mark.parametrize(
-    "edited", ["runtime/pool_layout.py", "ap_passes/cpu/tiles.py", "expr/*.py"]
+    "edited", ["runtime/pool_layout.py", "ap_passes/cpu/matmul.py", "expr/*.py"]
 )
 def test_a_change_to_the_compilers_source_misses(graph, monkeypatch, edited):
     def read(path, original=Path.read_bytes):
@@ -211,14 +214,16 @@ def test_a_change_to_the_compilers_source_misses(graph, monkeypatch, edited):
 
     assert not is_hit(graph)
     monkeypatch.setattr(Path, "read_bytes", read)
+    release.release_digest.cache_clear()  # as in a new process
     assert not is_hit(graph)
 
 
 def test_another_release_of_xdsl_misses(graph, monkeypatch):
     assert not is_hit(graph)
     monkeypatch.setattr(
-        cache, "version", lambda name, real=cache.version: real(name) + "x" * (name == "xdsl")
+        release, "version", lambda name, real=release.version: real(name) + "x" * (name == "xdsl")
     )
+    release.release_digest.cache_clear()
     assert not is_hit(graph)
 
 
