@@ -151,6 +151,9 @@ class Ranges:
         # An index context leaves sizes alone, so that they stay equal to those in types.
         if atom.kind == "symbol" or (self.bounds and not self._is_index(atom)):
             return None
+        return self._simplify_call(atom)
+
+    def _simplify_call(self, atom: Atom) -> Expr:
         args = [self.simplify(arg) for arg in atom.args]
         if atom.kind in ("floordiv", "mod"):
             quotient, remainder = self._divide(args[0], args[1])
@@ -195,7 +198,7 @@ class FixedRanges(Ranges):
 
     def __init__(self, minimum: Mapping[str, int] = {}) -> None:
         super().__init__(minimum=minimum)
-        for method in (self.interval, self.simplify, self.proves):
+        for method in (self.interval, self.simplify, self.proves, self._simplify_call):
             setattr(self, method.__name__, cache(method))
 
 

@@ -73,13 +73,20 @@ _NO_SYMBOLS = frozenset[str]()
 class Expr:
     """Immutable. This is the compiler's hottest code, so common cases take short cuts."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("_hash", "offset", "symbols", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        self.terms: Mapping[Monomial, int] = (
-            dict(terms) if all(terms.values()) else {m: f for m, f in terms.items() if f}
-        )
-        self.symbols = _NO_SYMBOLS.union(*[atom.symbols for m in self.terms for atom in m])
+        nonzero: dict[Monomial, int] = {}
+        symbols = _NO_SYMBOLS
+        for monomial, factor in terms.items():
+            if factor:
+                nonzero[monomial] = factor
+                for atom in monomial:
+                    symbols = symbols | atom.symbols if symbols else atom.symbols
+        self.terms = nonzero
+        self.symbols = symbols
+        self.offset = nonzero.get((), 0)
+        """The constant term."""
         self._hash: int | None = None
 
     @property
@@ -89,11 +96,6 @@ class Expr:
     @property
     def depends_on_sizes(self) -> bool:
         return any(Role.of(name) is not Role.COORDINATE for name in self.symbols)
-
-    @property
-    def offset(self) -> int:
-        """The constant term."""
-        return self.terms.get((), 0)
 
     @property
     def static(self) -> int | None:
@@ -123,12 +125,12 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
             return self.terms == other.terms
-        return not self.symbols and isinstance(other, int) and self.terms.get((), 0) == other
+        return not self.symbols and isinstance(other, int) and self.offset == other
 
     def __ne__(self, other: object) -> bool:
         if isinstance(other, Expr):
             return self.terms != other.terms
-        return bool(self.symbols) or not isinstance(other, int) or self.terms.get((), 0) != other
+        return bool(self.symbols) or not isinstance(other, int) or self.offset != other
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -149,7 +151,9 @@ class Expr:
             return self
         if not self.symbols and not other.symbols:
             return _constant(self.offset + sign * other.offset)
-        terms = dict(self.terms)
+        if not self.terms and sign == 1:
+            return other
+        terms = self.terms.copy()
         for monomial, factor in other.terms.items():
             terms[monomial] = terms.get(monomial, 0) + sign * factor
         return Expr(terms)
@@ -198,12 +202,12 @@ class Expr:
         is_changed = False
         for monomial, factor in self.terms.items():
             kept: list[Atom] = []
-            new = _constant(1)
+            new = _ONE
             for atom in monomial:
                 if (replacement := replace(atom)) is None:
                     kept.append(atom)
                 else:
-                    new *= replacement
+                    new = replacement if new is _ONE else new * replacement
                     is_changed = True
             for atoms, scale in new.terms.items():
                 key = _multiply(tuple(kept), atoms) if kept and atoms else atoms or tuple(kept)
@@ -261,6 +265,9 @@ Int: TypeAlias = Expr | int
 @lru_cache(maxsize=CACHE_SIZE)
 def _constant(value: int) -> Expr:
     return Expr({(): value})
+
+
+_ONE = _constant(1)
 
 
 def expr(value: Int) -> Expr:
@@ -356,7 +363,8 @@ def _variadic(kind: Kind, values: Iterable[Expr]) -> Expr:
     return from_atom(Atom.make(kind, *args))
 
 
-def _extremum(kind: Literal["min", "max"], values: Iterable[Int]) -> Expr:
+@lru_cache(maxsize=CACHE_SIZE)
+def _extremum(kind: Literal["min", "max"], values: tuple[Int, ...]) -> Expr:
     best: dict[Expr, Expr] = {}  # of values that differ by a constant, only one can win
     pick = min if kind == "min" else max
     for value in _flattened(kind, values):

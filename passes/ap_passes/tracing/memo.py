@@ -136,6 +136,7 @@ class _Step(NamedTuple):
     operands: tuple[int, ...]
     types: Sequence[Attribute]
     properties: dict[str, Attribute]
+    attributes: dict[str, Attribute]
 
 
 @dataclass(frozen=True)
@@ -155,11 +156,12 @@ class _Trace:
 
     def emit(self, tracer: Tracer, operands: Sequence[SSAValue]) -> list[SSAValue]:
         values = list(operands)
-        for kind, numbers, types, properties in self.steps:
+        for kind, numbers, types, properties, attributes in self.steps:
             op = kind.create(
                 operands=[values[number] for number in numbers],
                 result_types=types,
                 properties=properties,
+                attributes=attributes,
                 location=tracer.location,
             )
             tracer.insert(op)
@@ -182,7 +184,7 @@ def _record(formula: Formula, tracer: Tracer, operands: Sequence[SSAValue]) -> _
         if any(isinstance(value, StoredAttr) for value in op.properties.values()):
             raise _NotRepeatable  # a large constant must not outlive its model
         used = tuple(numbers[operand] for operand in op.operands)
-        steps.append(_Step(type(op), used, op.result_types, op.properties))
+        steps.append(_Step(type(op), used, op.result_types, op.properties, op.attributes))
         for result in op.results:
             numbers[result] = len(numbers)
     is_opaque = not any(value in placeholders or may_be_known(value) for value in results)
