@@ -105,6 +105,7 @@ def test_attributes_that_only_compare_equal_do_not_share_a_trace():
     assert signs == [False, True]
 
 
+@pytest.mark.usefixtures("own_registrations")
 def test_an_outside_rule_runs_for_every_op():
     scales = [3.0, 2.0]
     decomposes(pd_op.ReluOp)(lambda x: x * scales.pop())
