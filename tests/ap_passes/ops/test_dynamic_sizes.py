@@ -3,7 +3,7 @@
 import numpy as np
 from exporting import op, paddle
 from inputs import int32
-from tables import comparisons
+from tables import Twin, comparisons
 
 
 def count(flags):
@@ -67,6 +67,12 @@ BOTH = [
     lambda grid: matrix(grid, use_gaussian=True, nms_top_k=6, keep_top_k=9, normalized=False),
     lambda grid: matrix(grid, score_threshold=2.0),
 ]
+LEGACY = [
+    Twin(
+        lambda grid: detect("multiclass_nms", grid, "Out", checked=False),
+        lambda grid: nms(grid)[0],
+    ),
+]
 PIR = [
     lambda ints: paddle.nonzero(ints),
     lambda x, mask: paddle.masked_select(x, mask),
@@ -89,4 +95,4 @@ PIR = [
     lambda grid: paddle.vision.ops.nms(paddle.concat([grid[0, :, 0], grid[0, :, 0] + 1.5], 1), 0.2),
 ]
 
-test_interpreted, test_compiled = comparisons(BOTH, pir=PIR)
+test_interpreted, test_compiled = comparisons(BOTH, LEGACY, PIR)

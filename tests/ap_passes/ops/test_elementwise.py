@@ -60,6 +60,7 @@ BOTH = [
     lambda longs: op.elementwise_pow(X=longs, Y=np.array([5])),
     lambda positive: [op.pow(X=positive, factor=y) for y in (0.5, -0.5, -1.0, 2.5)],
     lambda edges: [op.pow(X=edges, factor=y) for y in (0.0, 2.0, -2.0, 6.0)],
+    lambda edges: op.pow(X=edges, factor=4.0),
     lambda ints: op.pow(X=ints, factor=3.0),
     lambda x, y: op.sum(X=[x, y, x]),
     lambda x, y: op.lerp(X=x, Y=y, Weight=floats(0.3)),
@@ -145,6 +146,7 @@ PIR = [
     ],
     lambda huge: [shift(huge, paddle.assign(np.array([0, 1, 62, 63])), a) for shift, a in SHIFTS],
     lambda edges: paddle._pir_ops.rint(edges),
+    lambda longs: [paddle.round(longs), paddle.round(longs, 1), paddle.round(longs * 7, -1)],
     lambda special: [
         paddle.isclose(special, special * 1.1, rtol, equal_nan=True) for rtol in (0.2, 0.01)
     ],

@@ -256,6 +256,12 @@ PIR = [
         ),
         lambda pixels: pixels @ constant(3, 4).T + constant(3),
     ),
+    Twin(
+        lambda pixels: paddle.incubate.nn.functional.fused_linear_activation(
+            pixels, constant(4, 8), constant(8), activation="gelu"
+        ),
+        lambda pixels: F.gelu(pixels @ constant(4, 8) + constant(8), approximate=True),
+    ),
 ]
 
 test_interpreted, test_compiled = comparisons(BOTH, LEGACY, PIR)

@@ -122,6 +122,8 @@ PIR = [
     lambda x, flags, mask: [assigned(x, flags, 1.0), assigned(x, np.s_[:, :, mask], 3.0)],
     lambda x, picks: paddle.index_fill(x, picks, 2, -1.0),
     lambda ids, matrix: paddle.scatter_nd(ids.unsqueeze(-1), matrix, [5]),
+    lambda x, y: paddle.scatter_nd_add(x, paddle.zeros([2, 0], "int64"), paddle.stack([x, y])),
+    lambda fixed: paddle.gather_nd(fixed, paddle.zeros([2, 0], "int64")),
     lambda tile: unpooled(tile),
 ]
 

@@ -149,6 +149,7 @@ PIR = [
     lambda pixels: paddle._pir_ops.linear_v2(pixels, constant(3, 4), constant(3), True),
     lambda pixels: F.linear(pixels, constant(4, 3), constant(3)),
     lambda x: paddle.baddbmm(x, x.matmul(x, transpose_y=True), x, beta=0.5, alpha=2.0),
+    lambda special: paddle.addmm(special[:, :2], special.isnan() * 1.0, constant(6, 2), beta=0.0),
     lambda x, y: [paddle.einsum(e, x, y) for e in ("bik,bjk->jbi", "...k,...k", "abc,abd->")],
     lambda x, vector, matrix: paddle.einsum("abk,k,ak->b", x, vector, matrix),
     lambda vector, line: paddle.einsum("i,...j->j...i", vector, line),
