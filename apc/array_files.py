@@ -56,7 +56,8 @@ def archive_keys(names: Sequence[str]) -> list[str]:
 
     def claim(key: str) -> bool:
         spellings = {key, f"{key}.npy"}  # NumPy finds an array under either
-        if is_free := taken.isdisjoint(spellings):
+        is_free = taken.isdisjoint(spellings)
+        if is_free:
             taken.update(spellings)
         return is_free
 

@@ -22,14 +22,21 @@ import numpy as np
 
 import apc
 
-MAX_START_RATIO, MAX_CACHE_SECONDS = 2.0, 0.2
-MAX_SHAPES_MB, MAX_LOADS_MB = 20.0, 2.0
+MAX_START_RATIO = 1.4
+MAX_CACHE_SECONDS = 0.2
+MAX_SHAPES_MB = 20.0
+MAX_LOADS_MB = 2.0
 
 _FIRST_ANSWER = """
 import sys, numpy, apc
 model = apc.{function}(sys.argv[1])
 model.run({{"{name}": numpy.zeros({shape}, model.inputs[0].dtype)}})
 """
+_PRINT_PEAK = """
+with open("/proc/self/status") as status:
+    print(*[line.split()[1] for line in status if line.startswith("VmHWM")])
+"""
+"""The most memory that the process has had resident, in KiB."""
 
 
 def start(model: Path, name: str, axes: list[range], runs: int) -> bool:
@@ -40,6 +47,10 @@ def start(model: Path, name: str, axes: list[range], runs: int) -> bool:
         subprocess.run([sys.executable, "-c", code, argument], check=True)
         return time.perf_counter() - began
 
+    def peak_megabytes(code: str, argument: Path) -> float:
+        command = [sys.executable, "-c", code + _PRINT_PEAK, argument]
+        return int(subprocess.check_output(command)) * 1024 / 1e6
+
     with tempfile.TemporaryDirectory() as folder:
         apc.build(model).save(built := Path(folder) / "model.apc")
         shape = [axis[-1] for axis in axes]
@@ -48,10 +59,12 @@ def start(model: Path, name: str, axes: list[range], runs: int) -> bool:
             for function, path in (("load", built), ("compile", model))
         ]
         rounds = [[seconds(*command) for command in commands] for _ in range(runs)]
+        peaks = [peak_megabytes(*command) for command in commands]
     bare, loaded, cached = map(statistics.median, zip(*rounds, strict=True))
     print(f"import numpy            {bare * 1e3:5.0f} ms")
     print(f"apc.load, first answer  {loaded * 1e3:5.0f} ms, {loaded / bare:.2f} times as long")
     print(f"cache hit, first answer {cached * 1e3:5.0f} ms, {cached - loaded:.3f} s more")
+    print("peak resident memory, in that order:", ", ".join(f"{peak:.0f} MB" for peak in peaks))
     return loaded <= MAX_START_RATIO * bare and cached - loaded <= MAX_CACHE_SECONDS
 
 

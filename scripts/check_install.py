@@ -1,4 +1,5 @@
 """Installs the last commit as a user would, from a wheel and from a git URL, and tries each.
+Then it runs the model that was built, with NumPy as the only dependency.
 
     python scripts/check_install.py python3.11 python3.14
 
@@ -27,6 +28,10 @@ cc -I. examples/c/run.c model.o -lm -pthread -o run
 head -c 768 /dev/zero > image.bin
 ./run model.weights image.bin 1,3,8,8
 """
+SERVE = """
+import apc, numpy
+apc.load("demo.apc").run({"image": numpy.zeros((1, 3, 32, 100), "float32")})
+"""
 
 
 def run(*command: str | Path, folder: Path) -> None:
@@ -45,8 +50,16 @@ def check(python: str, source: str) -> None:
         run(python, "-m", "venv", "venv", folder=folder)
         run("pip", "install", source, folder=folder)
         run("bash", "-exo", "pipefail", "-c", TRIAL, folder=folder)
-        size = sum(file.lstat().st_size for file in (folder / "venv").rglob("*"))
-        print(f"{python}, {source}: works, in an environment of {size / 1e6:.0f} MB", flush=True)
+        full = megabytes(folder / "venv")
+        run(python, "-m", "venv", "--clear", "venv", folder=folder)
+        run("pip", "install", "--no-deps", "numpy", source, folder=folder)
+        run("python", "-c", SERVE, folder=folder)
+        least = megabytes(folder / "venv")
+        print(f"{python}, {source}: works in {full:.0f} MB, serves in {least:.0f} MB", flush=True)
+
+
+def megabytes(folder: Path) -> float:
+    return sum(file.lstat().st_size for file in folder.rglob("*")) / 1e6
 
 
 def main() -> None:

@@ -4,9 +4,8 @@ or in the names that the user gave them."""
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ def named_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-@dataclass(frozen=True)
-class TensorSpec:
+class TensorSpec(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
@@ -45,8 +43,7 @@ class TensorSpec:
         return f"{self.name}: {self.dtype} [{', '.join(map(str, self.shape))}]"
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     left: str
     relation: str
     right: str
@@ -66,8 +63,7 @@ class Condition:
         return tests.get(self.relation, f"(_size := {left}) == 1 or {right} in (_size, 1)")
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     kernel: str
     ops: list[str]
     """The Paddle ops that it computes."""
@@ -76,8 +72,7 @@ class Launch:
     """Of the operands and results. A fusion's last launch has its work, and the others have 0."""
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     message: str
     detail: str = ""
     """If there is one, it has a `{}` for each of the two words that the run left in the arena."""
@@ -92,8 +87,7 @@ class Failure:
         return InputError(f"{self.message}: {self.detail.format(*words)}")
 
 
-@dataclass(frozen=True)
-class StateSpec:
+class StateSpec(NamedTuple):
     """A tensor that lasts from one run to the next."""
 
     input: TensorSpec
@@ -102,8 +96,7 @@ class StateSpec:
     """Of its initial value in the weights, in bytes."""
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     """Both are as the code has them, so both end with the state."""

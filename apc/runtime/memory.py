@@ -6,7 +6,7 @@ import mmap
 import sys
 from collections import deque
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -41,23 +41,20 @@ def as_aligned(data: Array) -> Array:
     return copy
 
 
-class _Block(NamedTuple):
-    memory: Array
-    aligned_offset: int
-    aligned_address: int
+class _Block:
+    """Memory for an output, which starts at its first aligned byte."""
 
-
-def _new_block(size: int) -> _Block:
-    memory = np.empty(size, np.uint8)
-    start = -address(memory) % ALIGNMENT
-    return _Block(memory, start, address(memory) + start)
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self.aligned_offset = -address(memory) % ALIGNMENT
+        self.aligned_address = address(memory) + self.aligned_offset
 
 
 def _references(block: _Block) -> int:
     return sys.getrefcount(block.memory)
 
 
-_UNSHARED = _references(_Block(np.empty(0), 0, 0))
+_UNSHARED = _references(_Block(np.empty(0)))
 
 
 def new_pages(size: int) -> mmap.mmap:
@@ -76,8 +73,7 @@ def new_pages(size: int) -> mmap.mmap:
 class _Pages:
     def __init__(self, size: int) -> None:
         self._mapping = new_pages(size)
-        memory = np.frombuffer(self._mapping, np.uint8)
-        self.block = _Block(memory, ALIGNMENT, address(memory) + ALIGNMENT)
+        self.block = _Block(np.frombuffer(self._mapping, np.uint8))
         self.size = size
         self.used = size
 
@@ -109,7 +105,7 @@ class Recycler:
                 if size <= len(block.memory) <= 2 * size and _references(block) == _UNSHARED:
                     break
             else:
-                block = _new_block(size)
+                block = _Block(np.empty(size, np.uint8))
                 self._small.append(block)
         array = np.ndarray(shape, self.dtype, block.memory, block.aligned_offset)
         return array, block.aligned_address

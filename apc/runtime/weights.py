@@ -1,6 +1,5 @@
 """A model's weights, as extents of one block of memory."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apc.runtime.memory import ALIGNMENT, Array, address, new_pages
+from apc.runtime.processor import usable_cores
 
 _SAMPLES = 61
 """How many elements of a weight are compared before all of them are. A prime spreads them over
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
         else:
             from concurrent.futures import ThreadPoolExecutor  # loading a model does without it
 
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
+            with ThreadPoolExecutor(usable_cores()) as threads:
                 list(threads.map(copy, distinct))
         return Weights(block, extents)
 

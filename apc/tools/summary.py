@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 
 from apc.artifact import Artifact
 from apc.runtime.interface import Interface, Launch, TensorSpec
@@ -47,7 +46,7 @@ def as_json(artifact: Artifact) -> dict[str, object]:
         "state": [described(spec.input) for spec in interface.state],
         "definitions": interface.definitions,
         "found_sizes": _found_sizes(interface),
-        "conditions": list(map(asdict, interface.conditions)),
+        "conditions": [condition._asdict() for condition in interface.conditions],
         "op_counts": _op_counts(interface),
         "kernel_counts": _kernel_counts(interface),
         "launches": [{"kernel": launch.kernel, "ops": launch.ops} for launch in interface.launches],

@@ -18,6 +18,7 @@ from ap_passes.decompose.rules.selection import true_positions
 from apc.backend import c_export
 from apc.backend.c_export.plan import Statements
 from apc.backend.targets import PROCESSORS
+from apc.cli.options import open_artifact
 from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c
 from graphs import Graph
@@ -297,6 +298,18 @@ def test_sizes_may_depend_on_the_data_and_such_an_output_may_be_the_next_input(t
             np.testing.assert_array_equal(places.read(), np.argwhere(x), strict=True)
             np.testing.assert_array_equal(less.read(), x := x[x > 0] - 1, strict=True)
         assert (x.size, net.run(Tensor.of(first))[0].shape[0]) == (0, 1500)
+
+
+def test_an_object_file_takes_one_target_and_only_its_weights(tmp_path):
+    graph = write_pir(tmp_path)
+    apc.build(graph, ["x86-64", "x86-64-v4", "aarch64"]).save(tmp_path / "fleet.apc")
+    fleet = apc.Artifact.read(tmp_path / "fleet.apc")
+    with pytest.raises(apc.UnsupportedError, match="an object file is for one target"):
+        c_export.export(fleet, tmp_path / "net.o", "net")
+    chosen = open_artifact(tmp_path / "fleet.apc", target="x86-64")
+    from_fleet = [path.read_bytes() for path in c_export.export(chosen, tmp_path / "net.o", "net")]
+    alone = c_export.export(apc.build(graph, "x86-64"), tmp_path / "net.o", "net")
+    assert from_fleet == [path.read_bytes() for path in alone]
 
 
 def test_valgrind_finds_no_leak_of_memory_that_a_run_has_grown(tmp_path):

@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+import re
 import subprocess
 
 import pytest
@@ -145,6 +146,21 @@ def test_llvm_makes_only_calls_that_every_system_has(architecture, type, suffix)
     called = {relocation.symbol for relocation in code.relocations} - {None}
     assert len(called) >= 10
     assert called <= C_LIBRARY
+
+
+@each_architecture
+def test_code_keeps_to_the_rules_of_windows_and_macos(architecture):
+    text = f"""define void @f(ptr %p) {" ".join(function_attributes(architecture))} {{
+      %frame = alloca i8, i64 100000
+      store volatile i8 1, ptr %frame
+      %words = load volatile [40 x i64], ptr %p
+      store volatile [40 x i64] %words, ptr %p
+      ret void
+    }}"""
+    assembly = target_machine(architecture).emit_assembly(llvm.parse_assembly(text))
+    page_by_page = r"subq\s+\$4096, %rsp|sub\s+sp, sp, #1, lsl #12"
+    assert re.search(page_by_page, assembly)
+    assert not re.search(r"x18|ldr\s+x29, \[x|-\d+\(%rsp\)", assembly)
 
 
 def test_this_system_has_the_whole_c_library():

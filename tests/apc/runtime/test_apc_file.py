@@ -105,6 +105,19 @@ def test_numpy_alone_runs_it(path):
     assert run_with_numpy_alone(path, {"x": X.tolist()}) == [dense_layer(X).tolist()]
 
 
+def test_loading_imports_no_slow_module_that_numpy_does_not(path):
+    script = """
+import sys, numpy
+before = set(sys.modules)
+import apc
+apc.load(sys.argv[1]).run({"x": [[1, 2, 3]]})
+print(*set(sys.modules) - before)
+"""
+    added = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
+    assert "apc.model" in added
+    assert not {"dataclasses", "hashlib", "pathlib", "shutil", "zipfile"}.intersection(added)
+
+
 def test_it_is_a_plain_zip_with_the_weights_at_a_page(path):
     model = apc.load(path, mapped=True)
     code = f"{model.target}/{HOST_ARCHITECTURE}.bin"
