@@ -5,7 +5,7 @@ import sys
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def escape_what_cannot_be_encoded() -> None:
     """On Windows, output to a file or a pipe is in a code page, which lacks most characters."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
 
 
 def show(*lines: object) -> None:

@@ -28,9 +28,9 @@ def export(artifact: Artifact, path: Path, name: str) -> list[Path]:
     The symbols and the weights carry the build's identity, so files of different builds do not
     link or load together.
     """
-    if len(artifact.variants) > 1:
+    variant, *others = artifact.variants
+    if others:
         raise UnsupportedError("an object file is for one target: choose it with --target")
-    variant = artifact.variants[0]
     if variant.processor.is_gpu:
         raise UnsupportedError(
             f"the C interface is for CPUs on Linux, not for {variant.processor.name}"

@@ -87,18 +87,43 @@ def test_an_image_runs_inside_a_c_program(architecture, tmp_path):
     stubs = STUB_BYTES * len(image.imports)
     assert wrapped.code[stubs : len(image.code)] == image.code[stubs:]
     (tmp_path / "image.o").write_bytes(elf)
-    (tmp_path / "main.c").write_text(
-        "long renamed(long);\nint main(void) { return renamed(4) != 32004 + 96; }\n"
-    )
+    source = "long renamed(long);\nint main(void) { return renamed(4) != 32004 + 96; }\n"
+    assert run_c(source, architecture, tmp_path, "image.o") == 0
+
+
+@each_architecture
+def test_an_image_loads_as_the_format_describes(architecture, tmp_path):
+    image = two_kernels(1000.125, 3.001, architecture)
+    source = f"""
+    #include <math.h>
+    #include <string.h>
+    #include <sys/mman.h>
+    static const unsigned char image[] = {{{", ".join(map(str, image.code))}}};
+    int main(void) {{
+      double (*imported)(double, double) = pow;
+      long (*exported)(long);
+      char *code = mmap(0, sizeof image, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      char *entry = code + {image.exports["caller"]};
+      memcpy(code, image, sizeof image);
+      memcpy(code + 16 * {image.imports.index("pow")} + 8, &imported, 8);
+      mprotect(code, sizeof image, PROT_READ | PROT_EXEC);
+      memcpy(&exported, &entry, 8);
+      return exported(4) != 32004 + 96;
+    }}
+    """
+    assert run_c(source, architecture, tmp_path) == 0
+
+
+def run_c(source, architecture, folder, *objects):
+    """Gives the exit status. Natively, the linker refuses a relocation of the code at load."""
+    (folder / "main.c").write_text(source)
     if architecture == HOST_ARCHITECTURE:
-        compile_c(
-            "cc", "-pie", "-Wl,-z,text,--fatal-warnings", "main.c", "image.o", folder=tmp_path
-        )
+        compile_c("cc", "-pie", "-Wl,-z,text,--fatal-warnings", "main.c", *objects, folder=folder)
         command = ["./a.out"]
     else:
-        compile_c(f"{architecture}-linux-gnu-gcc", "-static", "main.c", "image.o", folder=tmp_path)
+        compile_c(f"{architecture}-linux-gnu-gcc", "-static", "main.c", *objects, folder=folder)
         command = [need_program(f"qemu-{architecture}"), "./a.out"]
-    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    return subprocess.run(command, cwd=folder).returncode
 
 
 def test_what_cannot_be_linked_is_named():
