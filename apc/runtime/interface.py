@@ -4,7 +4,6 @@ or in the names that the user gave them."""
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -23,8 +22,7 @@ def named_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-@dataclass(frozen=True)
-class TensorSpec:
+class TensorSpec(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
@@ -48,8 +46,7 @@ class TensorSpec:
         return f"{self.name}: {self.dtype} [{', '.join(map(str, self.shape))}]"
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     left: str
     relation: str
     right: str
@@ -63,8 +60,7 @@ class Condition:
         }[self.relation].format(self.left, self.right)
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     kernel: str
     ops: list[str]
     """The Paddle ops that it computes."""
@@ -90,8 +86,7 @@ def with_values(text: Sequence[str], values: Sequence[int]) -> str:
     )
 
 
-@dataclass(frozen=True)
-class StateSpec:
+class StateSpec(NamedTuple):
     """A tensor that lasts from one run to the next."""
 
     input: TensorSpec
@@ -100,8 +95,7 @@ class StateSpec:
     """The one that is its initial value."""
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     """Both are as the code has them, so both end with the state."""
