@@ -14,7 +14,7 @@ from xdsl.context import Context
 
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.pipelines import CpuPipeline
-from apc.driver.compiler import rare_collections
+from apc.driver.garbage import rare_collections
 from apc.frontend.importer import import_program
 from apc.frontend.source import Declaration, SourceOp, SourceProgram
 

@@ -1,5 +1,6 @@
 """The `apc` command, with a module for each subcommand."""
 
+import gc
 import sys
 import warnings
 
@@ -40,3 +41,5 @@ def main() -> None:
             commands()
     except apc.Error as error:
         sys.exit(_message("error", error))
+    finally:
+        gc.freeze()  # or Python would scan all of the compiler as it exits

@@ -10,6 +10,7 @@ from ap_passes.extensions import has_user_entries
 from apc.artifact import SUFFIX, Artifact
 from apc.backend.targets import processor_of, resolve
 from apc.driver import cache
+from apc.driver.garbage import rare_collections
 from apc.frontend.files.model_files import find_graph
 from apc.model import Model, check_runnable
 from apc.runtime.errors import ModelError, UnsupportedError
@@ -98,9 +99,11 @@ def build(
     targets = [target for target in TARGETS.values() if target in wanted]
 
     def afresh(source: "Path | ModuleOp", source_hash: str | None) -> Artifact:
-        from apc.driver import compiler  # xDSL takes longer to import than a cached model to load
+        with rare_collections():
+            # xDSL takes longer to import than a cached model to load.
+            from apc.driver import compiler
 
-        built = compiler.build(source, targets, progress, observe, **options)
+            built = compiler.build(source, targets, progress, observe, **options)
         return Artifact(built.variants, source_hash)
 
     try:

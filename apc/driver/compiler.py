@@ -1,6 +1,5 @@
 """Runs the frontend, the passes and the back end, as `xdsl-opt` would."""
 
-import gc
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,18 +37,6 @@ def public_errors() -> Generator[None]:
         raise UnsupportedError(str(error)) from None
 
 
-@contextmanager
-def rare_collections() -> Generator[None]:
-    """IR is many small objects that stay alive, and scanning them takes a third of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 50, 50)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.collect()
-
-
 def build(
     source: Path | ModuleOp,
     targets: Sequence[Target],
@@ -59,14 +46,13 @@ def build(
     **options: Any,
 ) -> Artifact:
     """`options` are those of the pipelines."""
-    with public_errors(), rare_collections(), Farm() as farm:
+    with public_errors(), Farm() as farm:
         pipelines = {
             target: GpuPipeline(precision=precision, **options)
             if target.is_gpu
             else CpuPipeline(processor=target.name, **options)
             for target in targets
         }
-        # The IR, and the weights that it holds, are garbage once this returns.
         return Artifact(_Build(farm, progress, observe).run(source, pipelines))
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
+from apc.driver.garbage import collect_young
 from apc.driver.release import release_digest
 
 Result = TypeVar("Result")
@@ -97,6 +98,7 @@ class Workers:
             self._jobs.put(job)
         for job in self._unclaimed():
             job.run_here()
+            collect_young()
         return [job.task if _is_lost(job) else job.outcome.result for job in jobs]
 
     def _unclaimed(self) -> Iterator[_Job]:
@@ -140,4 +142,4 @@ def serve(module: str) -> None:
     while True:
         task = pickle.load(sys.stdin.buffer)
         _send(task(), results)
-        gc.collect(0)
+        collect_young()
