@@ -1,11 +1,10 @@
 """What the commands show."""
 
-import io
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 
 def escape_what_cannot_be_encoded() -> None:
     """On Windows, output to a file or a pipe is in a code page, which lacks most characters."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
 
 
 def show(*lines: object) -> None:
