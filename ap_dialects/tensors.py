@@ -94,7 +94,7 @@ def _tensor_type(shape: Shape, dtype: DType) -> TensorType[Attribute]:
 def is_tied(value: SSAValue) -> bool:
     """Whether every dimension of a tensor is a constant or an expression."""
     tensor = cast("TensorType[Attribute]", value.type)
-    if "_sizes" in tensor.__dict__ or isinstance(tensor.encoding, DimsAttr):
+    if "_sizes" in vars(tensor) or isinstance(tensor.encoding, DimsAttr):
         return True
     return tensor.has_static_shape()
 
@@ -105,7 +105,7 @@ def is_tied(value: SSAValue) -> bool:
 
 def shape_of(value: SSAValue) -> Shape:
     tensor = value.type
-    cached = tensor.__dict__
+    cached: dict[str, Any] = vars(tensor)
     if "_sizes" not in cached:
         cached["_sizes"] = _sizes(cast(TensorType[Attribute], tensor))
     return cached["_sizes"]
@@ -113,7 +113,7 @@ def shape_of(value: SSAValue) -> Shape:
 
 def dtype_of(value: SSAValue) -> DType:
     tensor = value.type
-    cached = tensor.__dict__
+    cached: dict[str, Any] = vars(tensor)
     if "_dtype" not in cached:
         cached["_dtype"] = _dtype(cast(TensorType[Attribute], tensor))
     return cached["_dtype"]

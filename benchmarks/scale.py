@@ -14,7 +14,6 @@ from xdsl.context import Context
 
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.pipelines import CpuPipeline
-from apc.driver.compiler import rare_collections
 from apc.frontend.importer import import_program
 from apc.frontend.source import Declaration, SourceOp, SourceProgram
 
@@ -137,14 +136,15 @@ def measure(graph: Callable[[int], SourceProgram], ops: int, whole: bool) -> dic
     seconds: dict[str, float] = {}
     passes = takewhile(lambda step: whole or step != DeriveIndicesPass(), CpuPipeline().passes())
     gc.collect()
-    with rare_collections():
+    gc.disable()  # a single collection takes as long as all of the smaller graph
+    start = time.process_time()
+    module = import_program(program)
+    seconds["import"] = time.process_time() - start
+    for step in passes:
         start = time.process_time()
-        module = import_program(program)
-        seconds["import"] = time.process_time() - start
-        for step in passes:
-            start = time.process_time()
-            step.apply(Context(), module)
-            seconds[step.name] = time.process_time() - start
+        step.apply(Context(), module)
+        seconds[step.name] = time.process_time() - start
+    gc.enable()
     return seconds
 
 

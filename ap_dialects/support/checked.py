@@ -40,7 +40,7 @@ class CheckedOp(IRDLOperation, metaclass=_Nominal):
 
     # The same as xDSL's, by identity, but without a call into Python.
     __hash__ = object.__hash__
-    __eq__ = object.__eq__
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

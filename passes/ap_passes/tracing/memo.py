@@ -23,7 +23,8 @@ from ap_passes.tracing.tensor import Tracer
 
 Formula: TypeAlias = Callable[[Tracer, Sequence[SSAValue]], list[SSAValue] | None]
 
-_MAX_KEYS = 4096
+_MAX_KEYS = 1 << 14
+"""Enough for a large model, whose next pass asks for them all again."""
 _MAX_TRACES = 8
 """For one key. They differ in their answers, as slices at different places do."""
 
