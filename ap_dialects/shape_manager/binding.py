@@ -50,7 +50,7 @@ class Bindings(Generic[Number]):
                 others.append((size, value))
         for size, value in others:
             if not self.knows(size):
-                raise InvalidProgram(f"{origin} states the size {size}, which nothing has found")
+                raise InvalidProgram(f"{origin} states the size {size}, which no op has bound")
             self.check(value, "equals", self.evaluate(size), f"{origin} fails for this input")
         self._check_waiting()
 

@@ -60,8 +60,9 @@ class CheckedOp(IRDLOperation, metaclass=_Nominal):
         _verify_names(self, self.ATTRIBUTES)
 
     def verify(self, verify_nested_ops: bool = True) -> None:
-        for region in self.regions if verify_nested_ops else ():
-            region.verify()
+        if verify_nested_ops:
+            for region in self.regions:
+                region.verify()
         try:
             self.verify_attributes()
             super().verify(verify_nested_ops=False)

@@ -4,6 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -104,7 +105,7 @@ class MappingContext:
         """The numbers of the ops that read each variable."""
         readers = {variable: {"fetch"} for _, variable in self.program.fetches}
         for op in every_op(self.program.ops):
-            for name in (name for names in op.inputs.values() for name in names):
+            for name in chain.from_iterable(op.inputs.values()):
                 readers.setdefault(name, set()).add(op.number)
         return readers
 

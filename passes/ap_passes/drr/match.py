@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -106,7 +107,7 @@ class Match:
         """The ops that a rewrite takes over. Those upstream stay for as long as they are used."""
         inside = set(self.core)
         self.escaping: list[SSAValue] = []
-        for result in (result for op in self.core for result in op.results):
+        for result in chain.from_iterable(op.results for op in self.core):
             outside = [use.operation for use in result.uses if use.operation not in inside]
             if outside:
                 self.escaping.append(result)

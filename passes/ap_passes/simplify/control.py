@@ -103,7 +103,8 @@ class HoistInvariants(RewritePattern):
     def match_and_rewrite(self, op: ap.LoopOp, rewriter: PatternRewriter) -> None:
         block = op.body.block
         local = set(self.data_dependent).difference(*(size.symbols for size in sizes_of(op.inputs)))
-        for left, relation, right in (condition.condition for condition in conditions_of(block)):
+        for requirement in conditions_of(block):
+            left, relation, right = requirement.condition
             symbols = left.symbols | right.symbols
             if local.isdisjoint(symbols) or (relation == "equals" and symbols - local):
                 return  # what was hoisted might rely on a condition that has not been checked

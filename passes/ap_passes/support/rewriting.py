@@ -102,10 +102,12 @@ def emit(rewriter: PatternRewriter, op: ap.Primitive, like: Operation | None = N
 
 def emit_view(rewriter: PatternRewriter, source: SSAValue, index: Index, shape: Shape) -> SSAValue:
     """Insert a view, composed with the view that it is of unless that would be too heavy."""
-    if isinstance(inner := source.owner, ap.ViewOp):
+    inner = source.owner
+    if isinstance(inner, ap.ViewOp):
         composed = compose_if_light(inner.index, index, shape)
         if composed is not None:
-            source, index = inner.source, composed
+            source = inner.source
+            index = composed
     view = ap.ViewOp(source, index, shape)
     if view.is_identity:
         view.drop_all_references()
