@@ -45,7 +45,7 @@ class CheckedOp(IRDLOperation, metaclass=_Nominal):
 
     # The same as xDSL's, by identity, but without a call into Python.
     __hash__ = object.__hash__
-    __eq__ = object.__eq__
+    __eq__ = object.__eq__  # pyright: ignore[reportAssignmentType]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -65,8 +65,9 @@ class CheckedOp(IRDLOperation, metaclass=_Nominal):
         _verify_names(self, self.ATTRIBUTES)
 
     def verify(self, verify_nested_ops: bool = True) -> None:
-        for region in self.regions if verify_nested_ops else ():
-            region.verify()
+        if verify_nested_ops:
+            for region in self.regions:
+                region.verify()
         try:
             self.verify_attributes()
             super().verify(verify_nested_ops=False)
