@@ -198,9 +198,9 @@ def _unpack(data: memoryview, name: object) -> Artifact:
 
 
 def _migrated(archive: Archive, manifest: Any, block: Array, name: object) -> Artifact:
-    from apc.driver.migration import from_version_1
-
     try:
+        from apc.driver.migration import from_version_1
+
         return Artifact([from_version_1(archive, manifest, block)], compiler_version=None)
     except ImportError as error:
         raise UnsupportedError(

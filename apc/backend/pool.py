@@ -22,6 +22,7 @@ from apc.runtime.processor import X86_64
 _OPEN = 1 << 15
 _NEXT_LAUNCH = 1 << 16
 
+_WORD_BYTES = 8
 _CHUNKS_PER_THREAD = 16
 _SPINS_BEFORE_YIELD = 1024
 _SPINS_BEFORE_SLEEP = 3072
@@ -36,11 +37,19 @@ _AARCH64_YIELD = 1
 
 
 def define_pool(module: Module) -> None:
+    _define_bytes(module)
     work = _define_work(module)
     _define_launch(module, work)
     _define_start(module, _define_worker(module, work))
     _define_stop(module)
     _define_goes_on(module, _define_call_back(module))
+
+
+def _define_bytes(module: Module) -> None:
+    f = Function(module, layout.BYTES, I64, I64)
+    [threads] = f.args
+    words = f.b.add(I64(layout.SHARES), f.b.mul(threads, I64(layout.SHARE_WORDS)))
+    f.b.ret(f.b.mul(words, I64(_WORD_BYTES)))
 
 
 def _define_work(module: Module) -> Any:

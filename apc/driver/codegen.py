@@ -92,16 +92,20 @@ def variant_of(
     module: ModuleOp, target: Target, farm: Farm, kernels: Sequence[ObjectCode] = ()
 ) -> Variant:
     """For a lowered module, and the code of the kernels that it only declares."""
-    functions = defined_functions(module)
     if target.is_gpu:
         ptx = emit_ptx(module)
-        plans = [{PLAN: unit_of(PLAN, functions, host)} for host in _GPU_HOSTS]
-        images = [_image(plan, [PLAN], farm) for plan in plans]
+        images = plan_images(module, farm)
     else:
         ptx = ""
-        images = [_image(units_of(functions, target), EXPORTS, farm, kernels)]
+        images = [_image(units_of(defined_functions(module), target), EXPORTS, farm, kernels)]
     weights = Weights.pack(weights_of(module))
     return Variant(processor_of(target), interface_of(module), weights, images, ptx)
+
+
+def plan_images(module: ModuleOp, farm: Farm) -> list[Image]:
+    """The host's part of a GPU's lowered module."""
+    functions = defined_functions(module)
+    return [_image({PLAN: unit_of(PLAN, functions, host)}, [PLAN], farm) for host in _GPU_HOSTS]
 
 
 def _image(

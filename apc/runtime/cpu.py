@@ -35,7 +35,7 @@ class CpuRunner:
     def run(self, feed: Mapping[str, Any], trace: int = 0) -> list[Array]:
         """A tiny model takes microseconds, so this is written for few calls and objects."""
         arrays: list[Array] = []
-        shapes: list[tuple[int, ...]] = []
+        shapes: list[Shape] = []
         blocks: list[int] = []
         try:
             for spec in self.inputs:
@@ -62,7 +62,7 @@ class CpuRunner:
             if plan.arena_bytes >= space.capacity:
                 space.reserve(plan.arena_bytes + 1)
             space.set_tensors(*blocks)
-            space.words[pool_layout.TRACE] = trace
+            space.pool_words[pool_layout.TRACE] = trace
             status: int = self._library.run(space.frame)
             if not status:
                 for number in self._late:

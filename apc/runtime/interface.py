@@ -1,10 +1,13 @@
-"""What a compiled model takes and gives. Sizes are Python expressions in the symbols S0, S1, ...,
-or in the names that the user gave them."""
+"""What a compiled model takes and gives.
+
+Sizes are text in Python's syntax, in the symbols S0, S1, ... or the names that the user gave them.
+They are only for display: a run gets its sizes from the model's own code.
+"""
 
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +15,11 @@ import numpy as np
 from apc.runtime.errors import InputError
 from apc.runtime.memory import Array
 
-_SHOWN = 2
-"""The words that the status has for each failure's values."""
+_RELATIONS = {
+    "equals": "{} equals {}",
+    "at_least": "{} is at least {}",
+    "broadcasts_with": "{} equals {}, or either is 1",
+}
 
 
 def named_dtype(name: str) -> np.dtype[Any]:
@@ -40,6 +46,8 @@ class TensorSpec(NamedTuple):
         return f"{'state' if self.is_state else 'input'} '{self.name}'"
 
     def squeeze(self, shape: Sequence[int]) -> tuple[int, ...]:
+        if not self.squeezed:
+            return tuple(shape)
         return tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in self.squeezed)
 
     def __str__(self) -> str:
@@ -53,11 +61,7 @@ class Condition(NamedTuple):
     origin: str
 
     def __str__(self) -> str:
-        return {
-            "equals": "{} equals {}",
-            "at_least": "{} is at least {}",
-            "broadcasts_with": "{} equals {}, or either is 1",
-        }[self.relation].format(self.left, self.right)
+        return _RELATIONS[self.relation].format(self.left, self.right)
 
 
 class Launch(NamedTuple):
@@ -69,21 +73,34 @@ class Launch(NamedTuple):
     """Of the operands and results. A fusion's last launch has its work, and the others have 0."""
 
 
+class Message(NamedTuple):
+    """A text with values in it, which the model's code leaves in an array of words."""
+
+    parts: Sequence[str]
+    """A value goes between each and the next."""
+    word: int
+    """Where the first value is. The others follow it."""
+
+    def format(self, words: Array) -> str:
+        return with_values(self.parts, words[self.word :][: len(self.parts) - 1].tolist())
+
+
+def with_values(parts: Sequence[str], values: Iterable[int]) -> str:
+    first, *rest = parts
+    return first + "".join(f"{value}{part}" for value, part in zip(values, rest, strict=False))
+
+
 class Check(NamedTuple):
     """Of the inputs' shapes."""
 
-    text: Sequence[str]
-    """Its two sides go between the parts."""
+    message: Message
+    """What follows "but". Its values are in the plan."""
+    holds: int
+    """The word of the plan that says whether it does."""
     inputs: Sequence[int]
     """Those whose shapes the message starts with."""
     axes: Sequence[tuple[int, int]]
     """For a condition, each input and axis that the user could change to meet it."""
-
-
-def with_values(text: Sequence[str], values: Sequence[int]) -> str:
-    return text[0] + "".join(
-        f"{value}{part}" for value, part in zip(values, text[1:], strict=False)
-    )
 
 
 class StateSpec(NamedTuple):
@@ -99,6 +116,7 @@ class Interface(NamedTuple):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     """Both are as the code has them, so both end with the state."""
+    state: tuple[StateSpec, ...]
     symbols: tuple[str, ...]
     definitions: dict[str, str]
     """The symbols that no input gives, each computed from earlier ones."""
@@ -106,19 +124,10 @@ class Interface(NamedTuple):
     arena_bytes: str
     launches: tuple[Launch, ...]
     checks: tuple[Check, ...]
-    failures: tuple[Sequence[str], ...]
-    """The text of each way in which a run can fail."""
-    state: tuple[StateSpec, ...]
+    failure_messages: tuple[Message, ...]
+    """Their values are in the status."""
     plan_words: int
-
-    @property
-    def status_words(self) -> int:
-        return 1 + _SHOWN * len(self.failures)
-
-    def error(self, code: int, status: Array) -> InputError:
-        """For a run that has failed."""
-        shown = status[1 + _SHOWN * (code - 1) :][:_SHOWN].tolist()
-        return InputError(with_values(self.failures[code - 1], shown))
+    status_words: int
 
     @property
     def public_inputs(self) -> tuple[TensorSpec, ...]:
@@ -128,51 +137,78 @@ class Interface(NamedTuple):
     def public_outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(spec for spec in self.outputs if not spec.is_state)
 
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """The ways in which a run can fail, with `?` for each value that the error would show."""
+        return tuple("?".join(message.parts) for message in self.failure_messages)
+
+    def error(self, code: int, status: Array) -> InputError:
+        """For a run that has failed."""
+        return InputError(self.failure_messages[code - 1].format(status))
+
     @staticmethod
     def parse(text: str) -> "Interface":
-        fields = json.loads(text)
+        return _Reader(json.loads(text)).interface()
 
-        names = fields["names"]
-        state = fields.get("state", [])
 
-        def named(size: str) -> str:
-            return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), size) if names else size
+class _Reader:
+    def __init__(self, fields: Any) -> None:
+        self._fields = fields
+        self._names: Mapping[str, str] = fields["names"]
 
-        def specs(entries: Any) -> tuple[TensorSpec, ...]:
-            return tuple(
-                TensorSpec(
-                    e["name"],
-                    named_dtype(e["dtype"]),
-                    tuple(int(s) if s.isdigit() else named(s) for s in e["shape"]),
-                    e.get("is_late", False),
-                    tuple(e.get("squeezed", ())),
-                    number >= len(entries) - len(state),
-                )
-                for number, e in enumerate(entries)
-            )
-
-        inputs = specs(fields["inputs"])
+    def interface(self) -> Interface:
+        fields = self._fields
+        inputs = self._specs(fields["inputs"])
+        state = zip((spec for spec in inputs if spec.is_state), fields["state"], strict=True)
+        definitions = fields["definitions"].items()
         return Interface(
-            inputs,
-            specs(fields["outputs"]),
-            tuple(map(named, fields["symbols"])),
-            {named(symbol): named(size) for symbol, size in fields["definitions"].items()},
-            tuple(
-                Condition(named(e["left"]), e["relation"], named(e["right"]), e["origin"])
-                for e in fields["conditions"]
-            ),
-            named(fields["arena_bytes"]),
-            tuple(
-                Launch(e["kernel"], e["ops"], named(e["flops"]), named(e["bytes"]))
-                for e in fields["launches"]
-            ),
-            tuple(
-                Check(e["text"], e["inputs"], list(map(tuple, e["axes"]))) for e in fields["checks"]
-            ),
-            tuple(fields["failures"]),
-            tuple(
-                StateSpec(spec, tuple(e["shape"]), e["weight"])
-                for spec, e in zip(inputs[len(inputs) - len(state) :], state, strict=True)
-            ),
-            int(fields["plan_words"]),
+            inputs=inputs,
+            outputs=self._specs(fields["outputs"]),
+            state=tuple(StateSpec(spec, tuple(e["shape"]), e["weight"]) for spec, e in state),
+            symbols=tuple(map(self._named, fields["symbols"])),
+            definitions={self._named(symbol): self._named(size) for symbol, size in definitions},
+            conditions=tuple(map(self._condition, fields["conditions"])),
+            arena_bytes=self._named(fields["arena_bytes"]),
+            launches=tuple(map(self._launch, fields["launches"])),
+            checks=tuple(map(_check, fields["checks"])),
+            failure_messages=tuple(map(_message, fields["failures"])),
+            plan_words=int(fields["plan_words"]),
+            status_words=int(fields["status_words"]),
         )
+
+    def _named(self, size: str) -> str:
+        """With the user's names for the symbols."""
+        if not self._names:
+            return size
+        words = ("".join(letters) for _, letters in groupby(size, str.isalnum))
+        return "".join(self._names.get(word, word) for word in words)
+
+    def _specs(self, entries: Any) -> tuple[TensorSpec, ...]:
+        first_state = len(entries) - len(self._fields["state"])
+        return tuple(
+            TensorSpec(
+                entry["name"],
+                named_dtype(entry["dtype"]),
+                tuple(int(s) if s.isdigit() else self._named(s) for s in entry["shape"]),
+                entry.get("is_late", False),
+                tuple(entry.get("squeezed", ())),
+                is_state=number >= first_state,
+            )
+            for number, entry in enumerate(entries)
+        )
+
+    def _condition(self, entry: Any) -> Condition:
+        left, right = self._named(entry["left"]), self._named(entry["right"])
+        return Condition(left, entry["relation"], right, entry["origin"])
+
+    def _launch(self, entry: Any) -> Launch:
+        work = self._named(entry["flops"]), self._named(entry["bytes"])
+        return Launch(entry["kernel"], entry["ops"], *work)
+
+
+def _message(entry: Any) -> Message:
+    return Message(entry["text"], entry["values"])
+
+
+def _check(entry: Any) -> Check:
+    return Check(_message(entry), entry["holds"], entry["inputs"], list(map(tuple, entry["axes"])))

@@ -13,11 +13,11 @@ from apc.runtime.image import Image, LoadedImage
 from apc.runtime.interface import Interface
 from apc.runtime.lifetimes import keep_forever, when_dropped
 from apc.runtime.memory import Array, Recycler, address, aligned
-from apc.runtime.plan import PLAN, Plan, planner_of
+from apc.runtime.plan import PLAN, Plan
 from apc.runtime.signals import SignalWatch
 
 RUN = "apc_run"
-EXPORTS = (PLAN, RUN, layout.START, layout.STOP, layout.NOW)
+EXPORTS = (PLAN, RUN, layout.BYTES, layout.START, layout.STOP, layout.NOW)
 """What the image of a model for a CPU exports."""
 
 _POOL, _WEIGHTS, _ARENA, _PLAN, _STATUS, _TENSORS = range(6)
@@ -29,8 +29,8 @@ class Library:
 
     def __init__(self, image: Image) -> None:
         self.image = LoadedImage(image)
-        self.plan = planner_of(self.image)
         self.run = self.image.function(RUN, ctypes.c_int64, ctypes.c_void_p)
+        self.pool_bytes = self.image.function(layout.BYTES, ctypes.c_int64, ctypes.c_int64)
         self.start = self.image.function(layout.START, None, ctypes.c_void_p, ctypes.c_int64)
         self.stop = self.image.function(layout.STOP, None, ctypes.c_void_p)
         self.now = self.image.function(layout.NOW, ctypes.c_int64)
@@ -42,17 +42,18 @@ class Workspace:
     def __init__(self, library: Library, interface: Interface, weights: int, threads: int) -> None:
         """`weights` is the address of their table."""
         self.recyclers = [Recycler(spec.dtype) for spec in interface.outputs]
-        self.plan = Plan(interface, library.plan, threads)
+        self.plan = Plan(interface, library.image, threads)
         self.status = np.zeros(interface.status_words, np.int64)
-        self.words = aligned((layout.SHARES + threads * layout.SHARE_WORDS) * 8).view("int64")
-        self.words[:] = 0
-        self.pool, self.process = address(self.words), os.getpid()
+        self.pool_words = aligned(library.pool_bytes(threads)).view(np.int64)
+        self.pool_words[:] = 0
+        self.process = os.getpid()
         self._watch = SignalWatch()
-        self.words[layout.POLL] = self._watch.address
-        self.words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
+        self.pool_words[layout.POLL] = self._watch.address
+        self.pool_words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
+        pool = address(self.pool_words)
         self._first_output = _TENSORS + len(interface.inputs)
         self._frame = np.zeros(self._first_output + len(interface.outputs), np.uint64)
-        self._frame[_POOL] = self.pool
+        self._frame[_POOL] = pool
         self._frame[_WEIGHTS] = weights
         self._frame[_PLAN] = self.plan.address
         self._frame[_STATUS] = address(self.status)
@@ -61,13 +62,13 @@ class Workspace:
         self.set_tensors = partial(struct.Struct(f"{tensors.size}Q").pack_into, tensors.data, 0)
         """Takes the addresses of the inputs and the outputs."""
         self.reserve(0)
-        _in_use[self.pool] = library, self.words
-        when_dropped(self, _stop, self.pool, self.process)
-        library.start(self.pool, threads)
+        _in_use[pool] = library, self.pool_words
+        when_dropped(self, _stop, pool, self.process)
+        library.start(pool, threads)
 
     def recover(self) -> BaseException | None:
         """Call it after a failed run. Gives what a signal handler raised to end it, if one did."""
-        self.words[layout.CANCELLED] = 0
+        self.pool_words[layout.CANCELLED] = 0
         return self._watch.raised.pop() if self._watch.raised else None
 
     def collect(self, output: int) -> Array:

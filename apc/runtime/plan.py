@@ -1,7 +1,7 @@
 """The sizes of a run, which a model's own code works out from the shapes of its inputs."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import TypeAlias
 
@@ -10,36 +10,31 @@ import numpy as np
 from apc.runtime.errors import InputError
 from apc.runtime.feeds import too_large
 from apc.runtime.image import LoadedImage
-from apc.runtime.interface import Check, Interface, with_values
+from apc.runtime.interface import Check, Interface
 from apc.runtime.memory import address
 
 Shape: TypeAlias = tuple[int, ...]
-Planner: TypeAlias = Callable[[int], int]
 
 PLAN = "apc_plan"
 
 _THREADS = 0
 _ARENA_BYTES = 1
 _SHAPES = 2
-_CHECK_WORDS = 3
 _SEARCH = 256
 """How far from a wrong size to look for one that would do."""
-
-
-def planner_of(image: LoadedImage) -> Planner:
-    return image.function(PLAN, ctypes.c_int64, ctypes.c_void_p)
 
 
 class Plan:
     """It stays good for as long as the shapes stay the same."""
 
-    def __init__(self, interface: Interface, planner: Planner, threads: int = 1) -> None:
+    def __init__(self, interface: Interface, image: LoadedImage, threads: int = 1) -> None:
         self._interface = interface
-        self._planner = planner
+        self._image = image  # its function is valid for as long as it lives
+        self._planner = image.function(PLAN, ctypes.c_int64, ctypes.c_void_p)
         self._ranks = [len(spec.shape) for spec in interface.inputs]
         ranks = (len(spec.shape) for spec in (*interface.inputs, *interface.outputs))
         self._starts = list(accumulate(ranks, initial=_SHAPES))
-        """Of each input's shape, of each output's, and of the checks."""
+        """Of each input's shape, of each output's, and of what follows them."""
         self.words = np.zeros(interface.plan_words, np.int64)
         self.words[_THREADS] = threads
         self.address = address(self.words)
@@ -52,9 +47,7 @@ class Plan:
         self.input_shapes = None
         if list(map(len, shapes)) != self._ranks:
             raise self._wrong_rank(shapes)
-        first_output = self._starts[len(shapes)]
-        self.words[_SHAPES:first_output] = list(chain.from_iterable(shapes))
-        if status := self._planner(self.address):
+        if status := self._compute(shapes):
             raise self._explain(status, shapes)
         self.arena_bytes = int(self.words[_ARENA_BYTES])
         self.output_shapes = [
@@ -62,6 +55,19 @@ class Plan:
             for number, spec in enumerate(self._interface.outputs)
         ]
         self.input_shapes = shapes
+
+    def accepts(self, shapes: Sequence[Shape]) -> bool:
+        """Quicker than `update` where it does not, since there is nothing to explain."""
+        self.input_shapes = None
+        try:
+            return list(map(len, shapes)) == self._ranks and not self._compute(shapes)
+        except OverflowError:
+            return False
+
+    def _compute(self, shapes: Sequence[Shape]) -> int:
+        first_output = self._starts[len(shapes)]
+        self.words[_SHAPES:first_output] = list(chain.from_iterable(shapes))
+        return self._planner(self.address)
 
     def output_shape(self, number: int) -> Shape:
         """A late output's is there after the run."""
@@ -82,16 +88,9 @@ class Plan:
         if status < 0:
             return too_large(inputs, shapes)
         check = self._interface.checks[status - 1]
-        _, *sides = self._check_words()[status - 1].tolist()
         subjects = " and ".join(f"{inputs[n].label} has shape {shapes[n]}" for n in check.inputs)
-        message = f"{subjects}, but {with_values(check.text, sides)}"
+        message = f"{subjects}, but {check.message.format(self.words)}"
         return InputError(f"{message}.{self._way_out(check, shapes)}" if check.axes else message)
-
-    def _check_words(self) -> np.ndarray[tuple[int, int], np.dtype[np.int64]]:
-        """For each check, whether it holds and its two sides."""
-        start = self._starts[-1]
-        count = len(self._interface.checks)
-        return self.words[start : start + count * _CHECK_WORDS].reshape(count, _CHECK_WORDS)
 
     def _way_out(self, check: Check, shapes: Sequence[Shape]) -> str:
         for number, axis in check.axes:
@@ -104,13 +103,12 @@ class Plan:
     def _nearest(self, number: int, axis: int, given: int) -> list[int]:
         """The closest sizes below and above that meet every condition on an axis."""
         word = self._starts[number] + axis
-        checks = self._interface.checks
-        relevant = [n for n, check in enumerate(checks) if (number, axis) in check.axes]
+        relevant = [check.holds for check in self._interface.checks if (number, axis) in check.axes]
 
         def fits(size: int) -> bool:
             self.words[word] = size
             self._planner(self.address)
-            return bool(self._check_words()[relevant, 0].all())
+            return bool(self.words[relevant].all())
 
         below = range(given - 1, max(given - _SEARCH, 1), -1)
         above = range(given + 1, given + _SEARCH)

@@ -1,12 +1,16 @@
 """The memory of a thread pool, in 8-byte words. The runtime provides it, and native code uses it.
 
-Words that different threads write are on different cache lines.
+A caller may rely only on the functions, and on TRACE, CANCELLED, POLL and POLLER. The rest is
+private to the code, and may differ from one file to another. Words that different threads write
+are on different cache lines.
 """
 
+BYTES = "apc_pool_bytes"
 START = "apc_pool_start"
 STOP = "apc_pool_stop"
 NOW = "apc_now"
-"""The functions that a model exports for its pool. NOW reads the clock, in nanoseconds."""
+"""The functions that a model exports for its pool. BYTES gives its size for a number of threads,
+and NOW reads the clock, in nanoseconds."""
 
 STATE, TASK, FRAME, CHUNK, THREADS = range(5)
 SLEEPERS = 16

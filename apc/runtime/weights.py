@@ -62,8 +62,8 @@ class Weights(NamedTuple):
         return np.array([start + extent.offset for extent in self.extents], np.uint64)
 
     def compact(self) -> "Weights":
-        """In a block that holds no other variant's weights."""
-        return self if self.size >= self.block.size else Weights.pack(self.arrays())
+        """In a block that holds nothing else, such as another variant's weights."""
+        return self if self.size == self.block.size else Weights.pack(self.arrays())
 
 
 def lay_out(arrays: Iterable[Array]) -> tuple[tuple[Extent, ...], dict[Extent, Array]]:

@@ -12,7 +12,7 @@ from apc.model import Model
 from apc.runtime.errors import InputError
 from apc.runtime.interface import Launch, TensorSpec
 from apc.runtime.memory import Array
-from apc.runtime.sizes import Shape, evaluate, symbol_values
+from apc.runtime.plan import Shape
 
 T = TypeVar("T")
 
@@ -55,7 +55,8 @@ def _made_up(spec: TensorSpec, shape: Shape | None) -> Array:
 def _repeat(measure: Callable[[], T], runs: int | None) -> list[T]:
     for _ in range(_WARM_UP_RUNS):
         measure()
-    results, end = list[T](), time.monotonic() + _SECONDS
+    results: list[T] = []
+    end = time.monotonic() + _SECONDS
     while len(results) < (runs or _FEWEST_RUNS) or (runs is None and time.monotonic() < end):
         results.append(measure())
     return results
@@ -84,14 +85,18 @@ class KernelTime:
 
 
 def profile(model: Model, feed: Mapping[str, Array], runs: int | None) -> list[KernelTime]:
+    from apc.tools.sizes import symbol_values, value_of  # it imports xDSL
+
     samples = _repeat(lambda: [seconds for _, seconds in model.profile(feed)], runs)
     medians: list[float] = np.median(samples, axis=0).tolist()
     inputs = {**feed, **model.variant.initial_state()}
-    values = symbol_values(model.interface, [inputs[s.name].shape for s in model.interface.inputs])
-    kernels, nanoseconds = list[KernelTime](), 0.0
+    shapes = [inputs[spec.name].shape for spec in model.interface.inputs]
+    symbols = symbol_values(model.interface, shapes)
+    kernels: list[KernelTime] = []
+    nanoseconds = 0.0
     for launch, seconds in zip(model.interface.launches, medians, strict=True):
         nanoseconds += seconds * 1e9
-        work = [evaluate(amount, values) for amount in (launch.flops, launch.bytes)]
+        work = [value_of(amount, symbols) for amount in (launch.flops, launch.bytes)]
         kernels.append(KernelTime(launch, seconds, *(w / max(nanoseconds, 1) for w in work)))
         if launch.bytes != "0":
             nanoseconds = 0.0
@@ -117,7 +122,8 @@ def _without_output(label: str) -> str:
 
 def chrome_trace(kernels: list[KernelTime]) -> bytes:
     """One run in which each kernel takes its median time."""
-    events, start = list[object](), 0.0
+    events: list[object] = []
+    start = 0.0
     for k in kernels:
         details = {"ops": k.launch.ops, "GFLOP/s": k.gflops, "GB/s": k.gbytes}
         span = {"ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": 1e6 * k.seconds}

@@ -26,7 +26,7 @@ def _kernel_counts(interface: Interface) -> dict[str, int]:
     return dict(Counter(map(kernel_type, interface.launches)).most_common())
 
 
-def _found_sizes(interface: Interface) -> list[str]:
+def _data_dependent_sizes(interface: Interface) -> list[str]:
     """The symbols in the outputs' shapes that depend on the data."""
     sizes = " ".join(str(size) for spec in interface.public_outputs for size in spec.shape)
     names = re.findall(r"\b[^\W\d]\w*\b(?!\()", sizes)
@@ -45,7 +45,7 @@ def as_json(artifact: Artifact) -> dict[str, object]:
         "outputs": list(map(described, interface.public_outputs)),
         "state": [described(spec.input) for spec in interface.state],
         "definitions": interface.definitions,
-        "found_sizes": _found_sizes(interface),
+        "found_sizes": _data_dependent_sizes(interface),
         "conditions": [condition._asdict() for condition in interface.conditions],
         "op_counts": _op_counts(interface),
         "kernel_counts": _kernel_counts(interface),
@@ -74,7 +74,7 @@ def as_lines(artifact: Artifact) -> Iterator[str]:
                 for spec in interface.outputs
                 for axis in spec.squeezed
             ),
-            *(f"{symbol} depends on the data" for symbol in _found_sizes(interface)),
+            *(f"{symbol} depends on the data" for symbol in _data_dependent_sizes(interface)),
         ],
         **({"State": [spec.input for spec in interface.state]} if interface.state else {}),
         "Conditions": [

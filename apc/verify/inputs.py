@@ -1,7 +1,7 @@
 """Inputs to verify a model on, where the user gives none."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from ap_dialects.tensors import Array, DType, kind_of
 from apc.model import Model
 from apc.runtime.errors import InputError
-from apc.runtime.sizes import compile_sizer, evaluate
+from apc.runtime.image import LoadedImage
+from apc.runtime.plan import Plan
+from apc.tools.sizes import value_of
 
 _LENGTHS = (64, 48, 32, 96, 128, 224, 256, 320, *range(1, 513))
 _FEW = 16
@@ -25,9 +27,10 @@ def run_on_some_input(
         if name in given or name not in names:
             raise InputError(f"'{name}' is not an input that still needs a shape")
     choices = list(_choices(model, {**shapes, **{k: _shape(k, x) for k, x in given.items()}}))
-    sizer, refusals = compile_sizer(model.interface, 1), list[InputError]()
+    plan = Plan(model.interface, LoadedImage(model.variant.host_image()))
     state = [spec.initial_shape for spec in model.interface.state]
-    fitting = (choice for choice in choices if sizer(*map(tuple, choice.values()), *state))
+    fitting = (choice for choice in choices if plan.accepts([*map(tuple, choice.values()), *state]))
+    refusals: list[InputError] = []
     for choice in list(islice(fitting, _TRIES)) or choices[:1]:
         rng = np.random.default_rng(0)
         missing = [spec for spec in model.inputs if spec.name not in given]
@@ -61,7 +64,7 @@ def _choices(
         for size, actual in zip(spec.shape, known.get(spec.name, ()), strict=False)
     }
     seen: list[dict[str, Sequence[int]]] = []
-    for batch, length in ((batch, length) for length in _LENGTHS for batch in (2, 1)):
+    for length, batch in product(_LENGTHS, (2, 1)):
         values: dict[str, int] = {}
         for axis, size in (pair for spec in model.inputs for pair in enumerate(spec.shape)):
             if isinstance(size, str) and size.isidentifier():
@@ -69,7 +72,7 @@ def _choices(
         choice = {
             spec.name: known[spec.name]
             if spec.name in known
-            else [evaluate(str(size), values) for size in spec.shape]
+            else [value_of(size, values) for size in spec.shape]
             for spec in model.inputs
         }
         if choice not in seen:

@@ -36,9 +36,9 @@ def export(artifact: Artifact, path: Path, name: str) -> list[Path]:
             f"the C interface is for CPUs on Linux, not for {variant.processor.name}"
         )
     [image] = variant.images
-    weights = variant.weights.compact().block
+    weights = variant.weights.compact()
     digest = hashlib.sha256(variant.interface.encode() + image.code)
-    digest.update(weights.data)
+    digest.update(weights.block.data)
     identity = digest.hexdigest()[:16]
     prefix = f"{name}_{identity}_"
     header_path = path.with_suffix(".h")
@@ -51,5 +51,5 @@ def export(artifact: Artifact, path: Path, name: str) -> list[Path]:
         exports = [export for export in image.exports if export in EXPORTS]
         code_file.write(object_file(image, {export: prefix + export for export in exports}))
         header_file.write(header(variant, weights, name, identity, prefix).encode())
-        weights_file.writelines([weights.data, identity.encode()])
+        weights_file.writelines([weights.block.data, identity.encode()])
     return [path, header_path, weights_path]

@@ -86,6 +86,13 @@ typedef struct {
   size_t capacity;
 } apc_buffer;
 
+/* The first words of the frame and of the plan: see the .apc format's reference. */
+enum {
+  APC_FRAME_POOL, APC_FRAME_WEIGHTS, APC_FRAME_ARENA, APC_FRAME_PLAN, APC_FRAME_STATUS,
+  APC_FRAME_TENSORS
+};
+enum { APC_PLAN_THREADS, APC_PLAN_ARENA_BYTES, APC_PLAN_SHAPES };
+
 /* How a context holds its weights. */
 typedef enum { APC_OWN, APC_SHARED, APC_MAPPED } apc_holding;
 
@@ -94,16 +101,13 @@ struct apc_context {
   int input_count, tensor_count; /* with the state, which ends both the inputs and the outputs */
   void *weights, *pool;
   apc_holding holding;
-  int64_t threads;
-  int64_t *frame;      /* pool, weights, arena, inputs..., outputs..., threads, symbols... */
+  void **frame, **weight_table;
+  int64_t *plan, *status;
   apc_tensor *tensors; /* the inputs, then the outputs */
   apc_buffer *buffers; /* one for each tensor */
   apc_buffer *lent;    /* where the last run left each output */
   apc_buffer arena;
-  /* Of the run in progress: */
-  apc_error *error;
-  int64_t arena_bytes;
-  bool overflowed;
+  apc_error *error; /* of the run in progress */
 };
 
 struct apc_output {
@@ -111,13 +115,16 @@ struct apc_output {
   unsigned squeezed; /* a bit for each axis that it loses where that is 1 */
 };
 
-struct apc_failure {
-  const char *text[3]; /* the message; or what goes before, between and after two values */
-  size_t offset;       /* of those in the arena */
+struct apc_message {
+  const char *const *parts; /* a value goes between each and the next */
+  int part_count;
+  int values;        /* the first of their words, in the plan or in the status */
+  const int *inputs; /* for a check, those whose shapes it starts with */
+  int input_count;
 };
 
 struct apc_state {
-  size_t offset; /* of its initial value in the weights */
+  int weight; /* the one that is its initial value */
   int64_t shape[APC_MAX_RANK];
 };
 
@@ -133,77 +140,55 @@ struct apc_code {
   size_t weight_bytes;
   uint64_t checksum[2][APC_LANES];
   struct apc_shared *shared;
-  int symbol_count, state_count;
+  int weight_count, state_count;
+  size_t plan_words, status_words;
+  const size_t *weight_offsets;
   const struct apc_state *state;
   const struct apc_output *outputs;
-  const struct apc_failure *failures;
+  const struct apc_message *checks, *failures;
   const char *(*missing_feature)(void);
-  bool (*plan)(apc_context *c, const apc_tensor *inputs, apc_tensor *outputs, int64_t *symbols);
+  int64_t (*pool_bytes)(int64_t threads);
   void (*start)(void *pool, int64_t threads);
   void (*stop)(void *pool);
-  int64_t (*main)(int64_t *frame);
+  int64_t (*plan)(int64_t *plan);
+  int64_t (*run)(void **frame);
 };
 
-APC_FORMAT(2, 0)
-static inline void apc_append_list(apc_error *error, const char *format, va_list values) {
-  if (!error) return;
-  size_t used = strlen(error->message);
-  vsnprintf(error->message + used, sizeof error->message - used, format, values);
-}
-
+/* Appends to the message. It gives false, for a caller that fails to return. */
 APC_FORMAT(2, 3) static inline bool apc_say(apc_error *error, const char *format, ...) {
+  if (!error) return false;
+  size_t used = strlen(error->message);
   va_list values;
   va_start(values, format);
-  apc_append_list(error, format, values);
+  vsnprintf(error->message + used, sizeof error->message - used, format, values);
   va_end(values);
   return false;
 }
 
-APC_FORMAT(2, 3) static inline bool apc_refuse(apc_context *c, const char *format, ...) {
-  va_list values;
-  va_start(values, format);
-  if (c->overflowed) apc_say(c->error, "a size in the model would be out of range");
-  else apc_append_list(c->error, format, values);
-  va_end(values);
-  for (int i = 0; i < c->input_count; i++) {
-    const char *role = i < c->model->input_count ? "input" : "state";
-    apc_say(c->error, "%s %s '%s' has shape (", i ? " and" : ";", role, c->model->inputs[i].name);
-    for (int axis = 0; axis < c->tensors[i].rank; axis++)
-      apc_say(c->error, "%s%lld", axis ? ", " : "", (long long)c->tensors[i].shape[axis]);
-    apc_say(c->error, ")");
-  }
+static inline void apc_say_shape(apc_context *c, const char *before, int input) {
+  const apc_tensor *x = &c->tensors[input];
+  const char *role = input < c->model->input_count ? "input" : "state";
+  apc_say(c->error, "%s%s '%s' has shape (", before, role, c->model->inputs[input].name);
+  for (int axis = 0; axis < x->rank; axis++)
+    apc_say(c->error, "%s%lld", axis ? ", " : "", (long long)x->shape[axis]);
+  apc_say(c->error, "%s)", x->rank == 1 ? "," : "");
+}
+
+static inline bool apc_refuse(apc_context *c, const char *reason) {
+  apc_say(c->error, "%s", reason);
+  for (int i = 0; i < c->input_count; i++) apc_say_shape(c, i ? " and " : "; ", i);
   return false;
 }
 
-/* Python's integer arithmetic. A result that it cannot give marks the run, which is then refused. */
-
-static inline int64_t apc_overflow(apc_context *c) {
-  c->overflowed = true;
-  return 0;
+static inline bool apc_explain(apc_context *c, const struct apc_message *message,
+                               const int64_t *words) {
+  for (int i = 0; i < message->input_count; i++)
+    apc_say_shape(c, i ? " and " : "", message->inputs[i]);
+  apc_say(c->error, "%s%s", message->input_count ? ", but " : "", message->parts[0]);
+  for (int i = 1; i < message->part_count; i++)
+    apc_say(c->error, "%lld%s", (long long)words[message->values + i - 1], message->parts[i]);
+  return false;
 }
-
-static inline int64_t apc_add(apc_context *c, int64_t a, int64_t b) {
-  return __builtin_add_overflow(a, b, &a) ? apc_overflow(c) : a;
-}
-
-static inline int64_t apc_subtract(apc_context *c, int64_t a, int64_t b) {
-  return __builtin_sub_overflow(a, b, &a) ? apc_overflow(c) : a;
-}
-
-static inline int64_t apc_multiply(apc_context *c, int64_t a, int64_t b) {
-  return __builtin_mul_overflow(a, b, &a) ? apc_overflow(c) : a;
-}
-
-static inline int64_t apc_divide(apc_context *c, int64_t a, int64_t b) {
-  if (b == 0 || (b == -1 && a == INT64_MIN)) return apc_overflow(c);
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
-static inline int64_t apc_modulo(apc_context *c, int64_t a, int64_t b) {
-  return apc_subtract(c, a, apc_multiply(c, apc_divide(c, a, b), b));
-}
-
-static inline int apc_compare(int64_t a, int64_t b) { return (a > b) - (a < b); }
 
 static inline int64_t apc_element_bytes(apc_dtype dtype) {
   static const int64_t bytes[] = {1, 1, 1, 4, 8, 2, 2, 4, 8};
@@ -216,13 +201,14 @@ APC_API size_t apc_bytes(const apc_tensor *tensor) {
   return bytes;
 }
 
-/* Counting a size of 0 as 1, since strides are computed even for an empty tensor. */
-static inline bool apc_has_at_most(const apc_tensor *tensor, int64_t elements) {
+/* Whether no size is negative, and the bytes can be counted even with 1 in place of each 0. */
+static inline bool apc_is_addressable(const apc_tensor *tensor) {
+  int64_t room = INT64_MAX / apc_element_bytes(tensor->dtype);
   for (int axis = 0; axis < tensor->rank; axis++) {
     if (tensor->shape[axis] < 0) return false;
-    if (tensor->shape[axis] > 0) elements /= tensor->shape[axis];
+    if (tensor->shape[axis] > 0) room /= tensor->shape[axis];
   }
-  return elements > 0;
+  return room > 0;
 }
 
 /* Keeps no content. The old memory is freed first, so that both are never held. */
@@ -325,26 +311,38 @@ APC_API void apc_reset(apc_context *c) {
   for (int i = c->model->input_count; i < c->input_count; i++) {
     const struct apc_state *initial = &c->model->code->state[i - c->model->input_count];
     apc_tensor *x = &c->tensors[i];
-    x->data = (char *)c->weights + initial->offset;
+    x->data = c->weight_table[initial->weight];
     x->dtype = c->model->inputs[i].dtype;
     x->rank = c->model->inputs[i].rank;
     memcpy(x->shape, initial->shape, sizeof x->shape);
   }
 }
 
-static inline bool apc_start(apc_context *c, apc_error *error) {
-  const apc_model *model = c->model;
+static inline bool apc_start(apc_context *c, int threads, apc_error *error) {
+  const struct apc_code *code = c->model->code;
   size_t tensors = (size_t)c->tensor_count;
-  size_t pool_bytes = (size_t)(APC_POOL_BYTES + c->threads * APC_THREAD_BYTES);
+  size_t pool_bytes = (size_t)code->pool_bytes(threads);
   apc_buffer pool = {NULL, 0};
-  c->frame = (int64_t *)calloc(4 + tensors + (size_t)model->code->symbol_count, sizeof(int64_t));
+  /* calloc may give NULL for a count of 0. */
+  c->frame = (void **)calloc(APC_FRAME_TENSORS + tensors, sizeof(void *));
+  c->weight_table = (void **)calloc((size_t)code->weight_count + 1, sizeof(void *));
+  c->plan = (int64_t *)calloc(code->plan_words, sizeof(int64_t));
+  c->status = (int64_t *)calloc(code->status_words, sizeof(int64_t));
   c->tensors = (apc_tensor *)calloc(tensors + 1, sizeof(apc_tensor));
   c->buffers = (apc_buffer *)calloc(tensors + 1, sizeof(apc_buffer));
   c->lent = (apc_buffer *)calloc(tensors + 1, sizeof(apc_buffer));
-  if (!c->frame || !c->tensors || !c->buffers || !c->lent || !apc_reserve(&pool, pool_bytes))
+  if (!c->frame || !c->weight_table || !c->plan || !c->status || !c->tensors || !c->buffers ||
+      !c->lent || !apc_reserve(&pool, pool_bytes))
     return apc_say(error, "there is not enough memory");
   c->pool = memset(pool.data, 0, pool_bytes);
-  model->code->start(c->pool, c->threads);
+  for (int i = 0; i < code->weight_count; i++)
+    c->weight_table[i] = (char *)c->weights + code->weight_offsets[i];
+  c->frame[APC_FRAME_POOL] = c->pool;
+  c->frame[APC_FRAME_WEIGHTS] = c->weight_table;
+  c->frame[APC_FRAME_PLAN] = c->plan;
+  c->frame[APC_FRAME_STATUS] = c->status;
+  c->plan[APC_PLAN_THREADS] = threads;
+  code->start(c->pool, threads);
   apc_reset(c);
   return true;
 }
@@ -365,8 +363,7 @@ static inline apc_context *apc_create(const apc_model *model, const char *weight
     c->input_count = model->input_count + model->code->state_count;
     c->tensor_count = c->input_count + model->output_count + model->code->state_count;
     c->holding = mapped ? APC_MAPPED : APC_OWN;
-    c->threads = threads;
-    if (apc_load_weights(c, weights, error) && apc_start(c, error)) return c;
+    if (apc_load_weights(c, weights, error) && apc_start(c, threads, error)) return c;
   }
   apc_close(c);
   return NULL;
@@ -391,6 +388,9 @@ APC_API void apc_close(apc_context *c) {
   free(c->lent);
   free(c->buffers);
   free(c->tensors);
+  free(c->status);
+  free(c->plan);
+  free(c->weight_table);
   free(c->frame);
   free(c->pool);
   free(c);
@@ -403,11 +403,11 @@ static inline bool apc_accept(apc_context *c, const apc_tensor *inputs, int coun
   for (int i = 0; i < count; i++) {
     const apc_spec *spec = &c->model->inputs[i];
     const apc_tensor *x = &inputs[i];
-    const char *fault = x->dtype != spec->dtype                 ? "another dtype"
-                        : x->rank != spec->rank                 ? "another rank"
-                        : !apc_has_at_most(x, APC_MAX_ELEMENTS) ? "a negative or too large size"
-                        : !x->data && apc_bytes(x)              ? "no data"
-                                                                : NULL;
+    const char *fault = x->dtype != spec->dtype    ? "another dtype"
+                        : x->rank != spec->rank    ? "another rank"
+                        : !apc_is_addressable(x)   ? "a negative or too large size"
+                        : !x->data && apc_bytes(x) ? "no data"
+                                                   : NULL;
     if (fault)
       return apc_say(c->error, "input '%s' has %s; the model takes %s", spec->name, fault,
                      spec->text);
@@ -423,32 +423,57 @@ static inline bool apc_needs_copy(const apc_context *c, const apc_tensor *x) {
   return (uintptr_t)x->data % (uintptr_t)apc_element_bytes(x->dtype) != 0;
 }
 
-/* Gives each tensor its memory, the inputs first. */
-static inline bool apc_place(apc_context *c) {
-  for (int i = 0; i < c->tensor_count; i++) {
-    apc_tensor *x = &c->tensors[i];
-    bool is_input = i < c->input_count;
-    if (!is_input || (i < c->model->input_count && apc_needs_copy(c, x))) {
-      if (!apc_has_at_most(x, INT64_MAX / 8) || !apc_reserve(&c->buffers[i], apc_bytes(x)))
-        return false;
-      if (is_input) memcpy(c->buffers[i].data, x->data, apc_bytes(x));
-      x->data = c->buffers[i].data;
-    }
-    c->frame[3 + i] = (int64_t)(intptr_t)x->data;
+/* The outputs' shapes follow the inputs'. A late one's is there only after the run. */
+static inline void apc_read_output_shapes(apc_context *c) {
+  const int64_t *shape = c->plan + APC_PLAN_SHAPES;
+  for (int i = 0; i < c->input_count; i++) shape += c->tensors[i].rank;
+  for (int i = 0; i < c->tensor_count - c->input_count; i++) {
+    apc_tensor *y = &c->tensors[c->input_count + i];
+    y->dtype = c->model->outputs[i].dtype;
+    y->rank = c->model->outputs[i].rank;
+    for (int axis = 0; axis < y->rank; axis++) y->shape[axis] = *shape++;
   }
-  return apc_reserve(&c->arena, (size_t)c->arena_bytes);
 }
 
-static inline bool apc_prepare(apc_context *c) {
-  int inputs = c->input_count, tensors = c->tensor_count;
-  c->overflowed = false;
-  if (!c->model->code->plan(c, c->tensors, c->tensors + inputs, c->frame + 4 + tensors))
-    return false;
-  if (c->overflowed || !apc_place(c)) return apc_refuse(c, "there is not enough memory");
-  c->frame[0] = (int64_t)(intptr_t)c->pool;
-  c->frame[1] = (int64_t)(intptr_t)c->weights;
-  c->frame[2] = (int64_t)(intptr_t)c->arena.data;
-  c->frame[3 + tensors] = c->threads;
+static inline bool apc_plan_sizes(apc_context *c) {
+  int64_t *shape = c->plan + APC_PLAN_SHAPES;
+  for (int i = 0; i < c->input_count; i++)
+    for (int axis = 0; axis < c->tensors[i].rank; axis++) *shape++ = c->tensors[i].shape[axis];
+  int64_t check = c->model->code->plan(c->plan);
+  if (check < 0) return apc_refuse(c, "a size in the model would be out of range");
+  if (check > 0) return apc_explain(c, &c->model->code->checks[check - 1], c->plan);
+  apc_read_output_shapes(c);
+  return true;
+}
+
+static inline bool apc_place_input(apc_context *c, int i) {
+  apc_tensor *x = &c->tensors[i];
+  if (i >= c->model->input_count || !apc_needs_copy(c, x)) return true;
+  if (!apc_reserve(&c->buffers[i], apc_bytes(x))) return false;
+  x->data = memcpy(c->buffers[i].data, x->data, apc_bytes(x));
+  return true;
+}
+
+/* A late output gets an address too, which it keeps if it turns out to be empty. */
+static inline bool apc_place_output(apc_context *c, int i) {
+  apc_tensor *y = &c->tensors[i];
+  bool is_late = c->model->code->outputs[i - c->input_count].is_late;
+  if (!is_late && !apc_is_addressable(y)) return false;
+  if (!apc_reserve(&c->buffers[i], is_late ? 0 : apc_bytes(y))) return false;
+  y->data = c->buffers[i].data;
+  return true;
+}
+
+/* The inputs come first, since one may be in the memory that an output had. */
+static inline bool apc_fill_frame(apc_context *c) {
+  for (int i = 0; i < c->tensor_count; i++) {
+    if (!(i < c->input_count ? apc_place_input(c, i) : apc_place_output(c, i)))
+      return apc_refuse(c, "there is not enough memory");
+    c->frame[APC_FRAME_TENSORS + i] = (void *)(uintptr_t)c->tensors[i].data;
+  }
+  if (!apc_reserve(&c->arena, (size_t)c->plan[APC_PLAN_ARENA_BYTES]))
+    return apc_refuse(c, "there is not enough memory");
+  c->frame[APC_FRAME_ARENA] = c->arena.data;
   return true;
 }
 
@@ -459,18 +484,13 @@ static inline void apc_squeeze(apc_tensor *y, unsigned axes) {
   y->rank = kept;
 }
 
-/* For a late output, the run has left the number of the cell that holds it, and then its sizes. */
+/* The run has left a late output's shape in the plan, and its address in the frame. */
 static inline void apc_collect(apc_context *c) {
+  apc_read_output_shapes(c);
   for (int i = 0; i < c->tensor_count - c->input_count; i++) {
     apc_tensor *y = &c->tensors[c->input_count + i];
-    if (c->model->code->outputs[i].is_late) {
-      const int64_t *found = (const int64_t *)y->data;
-      const void *cell = ((void **)c->pool)[APC_CELLS + 2 * found[0]];
-      y->dtype = c->model->outputs[i].dtype;
-      y->rank = c->model->outputs[i].rank;
-      memcpy(y->shape, found + 1, (size_t)y->rank * sizeof *found);
-      if (cell) y->data = cell; /* an empty one may have none */
-    }
+    const void *data = c->frame[APC_FRAME_TENSORS + c->input_count + i];
+    if (data) y->data = data;
     apc_squeeze(y, c->model->code->outputs[i].squeezed);
     c->lent[i].data = (void *)(uintptr_t)y->data;
     c->lent[i].capacity = apc_bytes(y);
@@ -483,7 +503,8 @@ static inline bool apc_keep_state(apc_context *c) {
   int first_output = c->tensor_count - count;
   for (int i = first_output; i < c->tensor_count; i++) {
     apc_tensor *y = &c->tensors[i];
-    if (y->data == c->buffers[i].data) continue; /* else it is in a cell, which the next run uses */
+    if (y->data == c->buffers[i].data) continue;
+    /* It is late, and so in a growable buffer that the next run overwrites. */
     if (!apc_reserve(&c->buffers[i], apc_bytes(y)))
       return apc_refuse(c, "there is not enough memory");
     y->data = memcpy(c->buffers[i].data, y->data, apc_bytes(y));
@@ -498,20 +519,14 @@ static inline bool apc_keep_state(apc_context *c) {
   return true;
 }
 
-static inline void apc_explain(apc_context *c, const struct apc_failure *failure) {
-  const int64_t *values = (const int64_t *)c->arena.data + failure->offset / sizeof *values;
-  apc_say(c->error, "%s", failure->text[0]);
-  for (int i = 0; i < 2 && failure->text[i + 1]; i++)
-    apc_say(c->error, "%lld%s", (long long)values[i], failure->text[i + 1]);
-}
-
 APC_API const apc_tensor *apc_run(apc_context *c, const apc_tensor *inputs, int input_count,
                                   apc_error *error) {
-  if ((c->error = error)) error->message[0] = '\0';
-  if (!apc_accept(c, inputs, input_count) || !apc_prepare(c)) return NULL;
-  int64_t failure = c->model->code->main(c->frame);
+  c->error = error;
+  if (error) error->message[0] = '\0';
+  if (!apc_accept(c, inputs, input_count) || !apc_plan_sizes(c) || !apc_fill_frame(c)) return NULL;
+  int64_t failure = c->model->code->run(c->frame);
   if (failure) {
-    apc_explain(c, &c->model->code->failures[failure - 1]);
+    apc_explain(c, &c->model->code->failures[failure - 1], c->status);
     return NULL;
   }
   apc_collect(c);

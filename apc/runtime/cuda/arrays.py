@@ -20,8 +20,10 @@ class DeviceArray:
     def __init__(
         self, memory: Allocation, shape: tuple[int, ...], dtype: np.dtype[Any], ready: Handle | None
     ) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._memory, self._ready = memory, ready
+        self.shape = shape
+        self.dtype = dtype
+        self._memory = memory
+        self._ready = ready
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype} {list(self.shape)} on {self._memory.device.name})"
@@ -36,8 +38,8 @@ class DeviceArray:
     def view_on(self, stream: int) -> dlpack.View:
         """The stream waits until it is ready. Hold the view until the stream's work is done."""
         if self._ready is not None and stream != _NO_ORDERING:
-            with (device := self._memory.device):
-                device.wait(stream, self._ready)
+            with self._memory.device:
+                self._memory.device.wait(stream, self._ready)
         return dlpack.View(self, self._memory.address, self.shape, self.dtype.name)
 
     def __dlpack_device__(self) -> tuple[int, int]:

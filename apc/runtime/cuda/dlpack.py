@@ -10,8 +10,13 @@ import numpy as np
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 """Kinds of device."""
 
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_CODES = {kind: code for code, kind in _KINDS.items()}
+_BOOL = 6
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_TYPES = {
+    "bool": (_BOOL, 8),
+    **{f"{kind}{bits}": (code, bits) for code, kind in _KINDS.items() for bits in (8, 16, 32, 64)},
+}
+"""The code and the bits for each of NumPy's names."""
 _PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
 _VERSIONED_HEADER = 32
 """A version, a context, a deleter and flags come before the tensor. A plain one is first."""
@@ -69,15 +74,19 @@ def borrow(array: Any, stream: int) -> View:
         tensor = _Tensor.from_address(start + _VERSIONED_HEADER)
     else:
         tensor = _Tensor.from_address(_pointer_of(capsule, _PLAIN))
-    rank, kind = tensor.ndim, _KINDS.get(tensor.code, "other")
+    rank = tensor.ndim
     shape = tuple(tensor.shape[:rank])
-    dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
-    dtype += f"x{tensor.lanes}" if tensor.lanes != 1 else ""
-    view = View(capsule, tensor.data + tensor.byte_offset, shape, dtype)
+    view = View(capsule, tensor.data + tensor.byte_offset, shape, _dtype_name(tensor))
     if tensor.strides and 0 not in shape:
         axes = zip(shape, tensor.strides[:rank], _row_major(shape), strict=True)
         view.contiguous = all(size == 1 or given == dense for size, given, dense in axes)
     return view
+
+
+def _dtype_name(tensor: _Tensor) -> str:
+    kind = _KINDS.get(tensor.code, "other")
+    element = "bool" if tensor.code == _BOOL else f"{kind}{tensor.bits}"
+    return element if tensor.lanes == 1 else f"{element}x{tensor.lanes}"
 
 
 class _Carrier(np.ndarray[Any, Any]):
@@ -87,13 +96,18 @@ class _Carrier(np.ndarray[Any, Any]):
 def lend(view: View, device: int) -> object:
     """NumPy makes a capsule for a stand-in that holds the owner, and its tensor is then rewritten.
     So the deleter is NumPy's: one in Python is unsafe during an exception, or at exit."""
-    rank, carrier = len(view.shape), _Carrier(1)
-    shape, strides = ((ctypes.c_int64 * rank)(*s) for s in (view.shape, _row_major(view.shape)))
+    rank = len(view.shape)
+    shape = (ctypes.c_int64 * rank)(*view.shape)
+    strides = (ctypes.c_int64 * rank)(*_row_major(view.shape))
+    carrier = _Carrier(1)
     carrier.held = view.owner, shape, strides
     capsule = carrier.__dlpack__()
-    tensor, kind = _Tensor.from_address(_pointer_of(capsule, _PLAIN)), view.dtype.rstrip("123468")
-    tensor.data, tensor.byte_offset = 0 if 0 in view.shape else view.address, 0
+    tensor = _Tensor.from_address(_pointer_of(capsule, _PLAIN))
+    tensor.data = 0 if 0 in view.shape else view.address
+    tensor.byte_offset = 0
     tensor.device_type, tensor.device_id = CUDA, device
-    tensor.code, tensor.bits = _CODES[kind], int(view.dtype.removeprefix(kind) or 8)
-    tensor.ndim, tensor.shape, tensor.strides = rank, shape, strides
+    tensor.code, tensor.bits = _TYPES[view.dtype]
+    tensor.ndim = rank
+    tensor.shape = shape
+    tensor.strides = strides
     return capsule

@@ -13,6 +13,7 @@ from apc.runtime.lifetimes import when_dropped
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """The default streams' handles, to both the driver and DLPack."""
 _OLDEST = (8, 0)
+_NAME_BYTES = 256
 
 _NO_DRIVER = "no NVIDIA driver was found"
 _OLD_DRIVER = "the NVIDIA driver is too old"
@@ -67,20 +68,23 @@ class Handle:
     """Something of the driver's. If `Device.own` made it, it is destroyed with this object."""
 
     def __init__(self, value: Any, owner: object = None) -> None:
-        self.value, self._owner = value, owner
+        self.value = value
+        self._owner = owner
 
 
 class Device:
     """Its primary context, which PyTorch, CuPy and the rest use too, is current inside `with`."""
 
     def __init__(self, number: int) -> None:
-        self.number, self._process = number, os.getpid()
+        self.number = number
+        self._process = os.getpid()
         self.driver = driver = Driver()
         driver.cuInit(0)
-        if not 0 <= number < (count := driver.cuDeviceGetCount()):
+        count = driver.cuDeviceGetCount()
+        if not 0 <= number < count:
             raise DeviceError(f"there is no CUDA device {number}: this process sees {count}")
         self._handle = driver.cuDeviceGet(number)
-        name = driver.cuDeviceGetName(256, self._handle).partition(b"\0")[0].decode()
+        name = driver.cuDeviceGetName(_NAME_BYTES, self._handle).partition(b"\0")[0].decode()
         self.name = f"CUDA device {number} ({name})"
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         if (major, minor) < _OLDEST:
@@ -116,7 +120,8 @@ class Device:
             action(*held)
 
     def own(self, value: Any, destroy: Callable[[Any], object]) -> Handle:
-        self.when_dropped(handle := Handle(value), destroy, value)
+        handle = Handle(value)
+        self.when_dropped(handle, destroy, value)
         return handle
 
     def stream(self) -> Handle:
@@ -126,7 +131,8 @@ class Device:
 
     def mark(self, stream: Any, timed: bool = False) -> Handle:
         """An event for the work that a stream holds now."""
-        driver, flags = self.driver, self.driver.api.CUevent_flags
+        driver = self.driver
+        flags = driver.api.CUevent_flags
         chosen = flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING
         event = self.own(driver.cuEventCreate(chosen.value), driver.cuEventDestroy)
         driver.cuEventRecord(event.value, stream)

@@ -4,7 +4,7 @@ from apc.runtime.cuda.driver import LEGACY_STREAM, Device, Handle
 from apc.runtime.memory import Array, address
 
 ALIGNMENT = 256
-"""Of every block that a kernel is given, and of all that the driver allocates."""
+"""Of the inputs that kernels are given, and of all that the driver allocates."""
 
 
 class Pool:
@@ -12,7 +12,8 @@ class Pool:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        driver, api = device.driver, device.driver.api
+        driver = device.driver
+        api = driver.api
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -26,7 +27,9 @@ class Allocation:
     """It is made in the order of one stream, and freed in that order when it is dropped."""
 
     def __init__(self, pool: Pool, size: int, stream: Handle) -> None:
-        self.device, self.size, self.stream = pool.device, size, stream
+        self.device = pool.device
+        self.size = size
+        self.stream = stream
         allocate = pool.device.driver.cuMemAllocFromPoolAsync
         self.address = int(allocate(max(size, 1), pool.handle.value, stream.value))
         self.lent_to: set[int] = set()
@@ -40,16 +43,16 @@ class Allocation:
             copy(self.address, address(array), self.size, self.stream.value)
         return self
 
-    def download(self, array: Array, offset: int = 0) -> Array:
+    def download(self, array: Array) -> Array:
         """The array is filled once the stream has been waited for."""
         if array.nbytes:
             copy = self.device.driver.cuMemcpyDtoHAsync
-            copy(address(array), self.address + offset, array.nbytes, self.stream.value)
+            copy(address(array), self.address, array.nbytes, self.stream.value)
         return array
 
-    def read(self, array: Array, offset: int = 0) -> Array:
+    def read(self, array: Array) -> Array:
         """Download, and wait for that."""
-        self.download(array, offset)
+        self.download(array)
         self.device.driver.cuStreamSynchronize(self.stream.value)
         return array
 

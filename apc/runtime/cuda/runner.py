@@ -19,33 +19,40 @@ from apc.runtime.cuda.driver import (
     OutOfMemory,
     open_device,
 )
-from apc.runtime.cuda.launches import Plan, Program
+from apc.runtime.cuda.launches import Launches
 from apc.runtime.cuda.memory import ALIGNMENT, Allocation, Pool
+from apc.runtime.cuda.program import Program
 from apc.runtime.errors import DeviceError, InputError
 from apc.runtime.feeds import as_input, check_names, too_large, wrong_dtype
-from apc.runtime.interface import TensorSpec
+from apc.runtime.image import LoadedImage
+from apc.runtime.interface import Interface, TensorSpec
 from apc.runtime.memory import Array, Recycler
-from apc.runtime.sizes import compile_sizer, explain
+from apc.runtime.plan import Plan, Shape
 from apc.runtime.variant import Variant
 
 MAX_PLANS = 64
-"""The sets of sizes whose launches and graphs a workspace keeps."""
+"""The sets of input shapes whose launches and graphs a workspace keeps."""
 MAX_PENDING = 16
 """The runs that a workspace lets the host get ahead of the GPU, since each holds its inputs."""
 
+_WORD_BYTES = 8
+
 _Input: TypeAlias = Array | dlpack.View
-_Launcher: TypeAlias = Callable[[Plan, list[int], Any], object]
+_Launcher: TypeAlias = Callable[[Launches, list[int], Any], object]
 _Pending: TypeAlias = deque[tuple[Handle, object]]
 
 
 class _Workspace:
     """A stream, an arena that only grows, and graphs, for one calling thread at a time."""
 
-    def __init__(self, program: Program, pool: Pool, outputs: tuple[TensorSpec, ...]) -> None:
-        self._device, self._pool = pool.device, pool
+    def __init__(
+        self, program: Program, pool: Pool, interface: Interface, image: LoadedImage
+    ) -> None:
+        self._device = pool.device
+        self._pool = pool
         self.stream = self._device.stream()
-        self.plan = lru_cache(MAX_PLANS)(partial(Plan, program))
-        self.recyclers = [Recycler(spec.dtype) for spec in outputs]
+        self.launches = lru_cache(MAX_PLANS)(partial(Launches, program, Plan(interface, image)))
+        self.recyclers = [Recycler(spec.dtype) for spec in interface.outputs]
         self._arena: Allocation | None = None
         self._pending: _Pending = deque()
         """Each run that was not waited for: an event at its end, and what it needs until then."""
@@ -70,7 +77,8 @@ class _Workspace:
             self._device.wait(stream.value, pending[-1][0])
 
     def hold(self, stream: Handle, needed: object) -> Handle:
-        self._pending.append((end := self._device.mark(stream.value), needed))
+        end = self._device.mark(stream.value)
+        self._pending.append((end, needed))
         return end
 
     def finish(self, stream: Handle) -> None:
@@ -86,24 +94,30 @@ def _drain(device: Device, pending: _Pending) -> None:
 
 class CudaRunner:
     def __init__(self, variant: Variant, device: int) -> None:
-        self._interface, self._device = variant.signature, open_device(device)
-        self._sizer = compile_sizer(self._interface, 1)
+        self._interface = variant.signature
+        self._device = open_device(device)
+        self._image = LoadedImage(variant.host_image())
         self._dtypes = {spec.name: spec.dtype.name for spec in self._interface.inputs}
         self._idle: list[_Workspace] = []
-        [weights] = variant.weights.arrays()
+        weights = variant.weights.compact()
         with self._device:
-            self._program, self._pool = Program(self._device, variant), Pool(self._device)
-            stream = self._device.stream()
-            try:
-                self._constants = Allocation(self._pool, weights.size, stream).upload(weights)
-            except OutOfMemory:
-                raise DeviceError(
-                    f"{self._device.name} is out of memory: the weights need {weights.size} bytes"
-                ) from None
-            self._device.driver.cuStreamSynchronize(stream.value)
+            self._program = Program(self._device, variant, weights.extents)
+            self._pool = Pool(self._device)
+            self._weights = self._upload_weights(weights.block)
+
+    def _upload_weights(self, block: Array) -> Allocation:
+        stream = self._device.stream()
+        try:
+            weights = Allocation(self._pool, block.size, stream).upload(block)
+        except OutOfMemory:
+            raise DeviceError(
+                f"{self._device.name} is out of memory: the weights need {block.size} bytes"
+            ) from None
+        self._device.driver.cuStreamSynchronize(stream.value)
+        return weights
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        return self._run(feed, None, Plan.launch)
+        return self._run(feed, None, Launches.launch)
 
     def enqueue(self, feed: Mapping[str, Any], stream: Any) -> list[DeviceArray]:
         handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
@@ -112,13 +126,15 @@ class CudaRunner:
                 f"the stream is {stream!r}, but must be a CUDA stream or its handle, "
                 "and not the per-thread default stream"
             )
-        return self._run(feed, Handle(handle or LEGACY_STREAM, stream), Plan.launch)
+        return self._run(feed, Handle(handle or LEGACY_STREAM, stream), Launches.launch)
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
         seconds: list[float] = []
-        self._run(
-            feed, None, lambda plan, blocks, stream: seconds.extend(plan.time(blocks, stream))
-        )
+
+        def time(launches: Launches, blocks: list[int], stream: Any) -> None:
+            seconds.extend(launches.time(blocks, stream))
+
+        self._run(feed, None, time)
         return seconds
 
     def _run(self, feed: Any, theirs: Handle | None, launch: _Launcher) -> list[Any]:
@@ -128,8 +144,9 @@ class CudaRunner:
             try:
                 space = self._idle.pop()
             except IndexError:
-                space = _Workspace(self._program, self._pool, interface.outputs)
-            stream, inputs = theirs or space.stream, list[_Input]()
+                space = _Workspace(self._program, self._pool, interface, self._image)
+            stream = theirs or space.stream
+            inputs: list[_Input] = []
             try:
                 space.follow(stream)
                 for spec in interface.inputs:
@@ -169,44 +186,49 @@ class CudaRunner:
     def _submit(
         self, space: _Workspace, stream: Handle, inputs: list[_Input], launch: _Launcher
     ) -> list[Any]:
-        interface, shapes = self._interface, [x.shape for x in inputs]
-        if (sizes := self._sizer(*shapes)) is None:
-            raise explain(interface, shapes)
-        symbols, output_shapes, arena_bytes = sizes
-        plan, arena = space.plan(symbols), space.arena(arena_bytes)
+        interface = self._interface
+        launches = space.launches(tuple([x.shape for x in inputs]))
+        arena = space.arena(launches.arena_bytes)
         placed = [self._place(*pair, stream) for pair in zip(interface.inputs, inputs, strict=True)]
-        specs = list(zip(interface.outputs, output_shapes, strict=True))
-        results = [self._allocate(spec, shape, stream) for spec, shape in specs]
-        failure, status = np.zeros(1, np.int64), None
-        if interface.failures:
-            status = Allocation(self._pool, failure.nbytes, stream)
-            self._device.driver.cuMemsetD8Async(status.address, 0, status.size, stream.value)
-        blocks = (self._constants, arena, status or arena, *placed, *results)
-        launch(plan, [block.address for block in blocks], stream.value)
+        outputs = list(zip(interface.outputs, launches.output_shapes, strict=True))
+        results = [self._allocate(spec, shape, stream) for spec, shape in outputs]
+        status = self._cleared_status(stream) if interface.failure_messages else None
+        blocks = (self._weights, arena, status or arena, *placed, *results)
+        launch(launches, [block.address for block in blocks], stream.value)
 
         from_host = [isinstance(x, np.ndarray) for x in inputs]
-        is_own, ready, arrays = stream is space.stream, None, list[Array]()
-        if is_own and all(from_host[: len(inputs) - len(interface.state)]):
-            public = results[: len(results) - len(interface.state)]  # the state stays on the GPU
-            for result, recycler, shape in zip(
-                public, space.recyclers, output_shapes, strict=False
-            ):
-                arrays.append(result.download(recycler.empty(shape)[0]))
+        is_own_stream = stream is space.stream
+        arrays: list[Array] = []
+        if is_own_stream and all(from_host[: len(inputs) - len(interface.state)]):
+            for number in range(len(results) - len(interface.state)):  # the state stays on the GPU
+                array, _ = space.recyclers[number].empty(launches.output_shapes[number])
+                arrays.append(results[number].download(array))
+        ready = None
         if status:
-            status.download(failure)
-        if is_own or status or any(from_host):
+            self._check_status(space, stream, status)
+        elif is_own_stream or any(from_host):
             space.finish(stream)
         else:
-            ready = space.hold(stream, (inputs, arena, self._constants, self._program))
-        if number := failure.item():
-            raise interface.failures[int(number) - 1].error(arena.read)
-        rest = list(zip(results, specs, strict=True))[len(arrays) :]
+            ready = space.hold(stream, (inputs, arena, self._weights, self._program))
+        rest = list(zip(results, outputs, strict=True))[len(arrays) :]
         on_device = [
             DeviceArray(result, shape, spec.dtype, ready) for result, (spec, shape) in rest
         ]
         return [*arrays, *on_device]
 
-    def _allocate(self, spec: TensorSpec, shape: tuple[int, ...], stream: Handle) -> Allocation:
+    def _cleared_status(self, stream: Handle) -> Allocation:
+        status = Allocation(self._pool, self._interface.status_words * _WORD_BYTES, stream)
+        self._device.driver.cuMemsetD8Async(status.address, 0, status.size, stream.value)
+        return status
+
+    def _check_status(self, space: _Workspace, stream: Handle, status: Allocation) -> None:
+        """Waits for the run, and raises its failure if it has one."""
+        words = status.download(np.empty(self._interface.status_words, np.int64))
+        space.finish(stream)
+        if code := int(words[0]):
+            raise self._interface.error(code, words)
+
+    def _allocate(self, spec: TensorSpec, shape: Shape, stream: Handle) -> Allocation:
         return Allocation(self._pool, math.prod(shape) * spec.dtype.itemsize, stream)
 
     def _place(self, spec: TensorSpec, x: _Input, stream: Handle) -> Allocation | dlpack.View:

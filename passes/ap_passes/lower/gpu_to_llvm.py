@@ -28,9 +28,10 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ap_dialects import host, kernel, nvvm
 from ap_dialects.errors import InvalidProgram
+from ap_dialects.support.locations import place
 from ap_passes.lower.functions import Declarations, FunctionLowering, define_function
 from ap_passes.lower.instructions import LOWERINGS, POINTER, Lowering, Writer, lower_type
-from ap_passes.lower.interface import is_lowered
+from ap_passes.lower.interface import is_lowered, kernel_name
 from ap_passes.lower.launch_list import list_launches
 from ap_passes.lower.program import ProgramLowering, replace_contents
 
@@ -171,8 +172,18 @@ class GpuToLlvmPass(ModulePass):
         declared: Declarations = {}
         lowered = [_lower_kernel(kernel, declared) for kernel in kernels.values()]
         program = ProgramLowering(op, declared)
-        list_launches(program, kernels)
+        for launch in program.signature.all_of(gpu.LaunchFuncOp):
+            _check_arguments(launch, kernels)
+        list_launches(program)
         replace_contents(op, declared, [*lowered, *program.finish()])
+
+
+def _check_arguments(launch: gpu.LaunchFuncOp, kernels: dict[str, gpu.FuncOp]) -> None:
+    name = kernel_name(launch.kernel)
+    if name not in kernels:
+        raise InvalidProgram(f"{place(launch)}: there is no kernel @{name}")
+    if launch.kernelOperands.types != kernels[name].function_type.inputs.data:
+        raise InvalidProgram(f"{place(launch)}: its arguments are not those of @{name}")
 
 
 def _lower_kernel(kernel: gpu.FuncOp, declared: Declarations) -> llvm.FuncOp:

@@ -17,7 +17,8 @@ from ap_dialects.support.locations import place
 from ap_dialects.support.text import text_of
 from ap_dialects.tensors import Array
 from ap_dialects.weights import StoredAttr
-from ap_passes.lower.signature import Signature
+from ap_passes.lower.plan import Plan
+from ap_passes.lower.signature import Check, Signature
 
 _INTERFACE = "ap.interface"
 _WEIGHTS = "ap.weights"
@@ -57,24 +58,26 @@ class Interface:
         )
         return len(self._launches) - 1
 
-    def attach(self, module: ModuleOp, plan_words: int) -> None:
-        fields = {**self._for_display(), **self._for_running(), "plan_words": plan_words}
+    def attach(self, module: ModuleOp, plan: Plan) -> None:
+        fields = {**self._for_display(), **self._for_running(plan)}
         module.attributes[_INTERFACE] = StringAttr(json.dumps(fields))
         module.attributes[_WEIGHTS] = ArrayAttr(op.properties["value"] for op in self.weights)
 
-    def _for_running(self) -> Fields:
+    def _for_running(self, plan: Plan) -> Fields:
         signature = self._signature
         return {
             "inputs": list(map(_tensor, signature.inputs)),
             "outputs": list(map(_output, signature.outputs)),
             "state": self._state(),
-            "checks": [
-                {"text": check.text, "inputs": check.inputs, "axes": check.axes}
-                for check in signature.checks
-            ],
-            "failures": [texts_of(cast(FailingOp, op).text) for op in self.failures],
+            "checks": list(map(_check, signature.checks, plan.check_words)),
+            "failures": list(map(self._failure, self.failures)),
             "launches": self._launches,
+            "plan_words": plan.length,
+            "status_words": 1 + MAX_SHOWN * len(self.failures),
         }
+
+    def _failure(self, op: FailingOp) -> Fields:
+        return {"text": texts_of(op.text), "values": self.first_shown_word(op)}
 
     def _for_display(self) -> Fields:
         signature = self._signature
@@ -132,6 +135,12 @@ def _tensor(op: TensorOp) -> Fields:
 def _output(op: ResultOp) -> Fields:
     is_late = isinstance(op, host.LateOutputOp)
     return {**_tensor(op), "is_late": is_late, "squeezed": op.squeezed.get_values()}
+
+
+def _check(check: Check, word: int) -> Fields:
+    """Its words say whether it holds, and then have its sides."""
+    message = {"text": check.text, "values": word + 1}
+    return {**message, "holds": word, "inputs": check.inputs, "axes": check.axes}
 
 
 def _condition(op: host.RequireOp) -> Fields:

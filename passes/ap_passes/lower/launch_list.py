@@ -6,10 +6,10 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import SSAValue
 
 from ap_dialects import host, index
-from ap_dialects.errors import InvalidProgram, Unsupported, blamed_on
+from ap_dialects.errors import Unsupported, blamed_on
 from ap_dialects.support.locations import place
 from ap_dialects.tensors import INT64
-from ap_passes.lower.interface import Fields, kernel_name
+from ap_passes.lower.interface import Fields
 from ap_passes.lower.program import ProgramLowering
 
 _WITHOUT_EFFECT = (
@@ -30,23 +30,16 @@ _WITHOUT_EFFECT = (
 )
 
 
-def list_launches(program: ProgramLowering, kernels: dict[str, gpu.FuncOp]) -> None:
+def list_launches(program: ProgramLowering) -> None:
     for op in program.signature.main.body.ops:
         with blamed_on(place(op)):
             if isinstance(op, gpu.LaunchFuncOp):
-                _add_launch(program, op, kernels)
+                _add_launch(program, op)
             elif not isinstance(op, _WITHOUT_EFFECT):
                 raise Unsupported("a GPU's host program cannot have this op")
 
 
-def _add_launch(
-    program: ProgramLowering, op: gpu.LaunchFuncOp, kernels: dict[str, gpu.FuncOp]
-) -> None:
-    name = kernel_name(op.kernel)
-    if name not in kernels:
-        raise InvalidProgram(f"there is no kernel @{name}")
-    if op.kernelOperands.types != kernels[name].function_type.inputs.data:
-        raise InvalidProgram(f"its arguments are not those of @{name}")
+def _add_launch(program: ProgramLowering, op: gpu.LaunchFuncOp) -> None:
     if op.clusterSizeX or op.asyncDependencies or op.asyncObject or op.asyncToken:
         raise Unsupported("clusters and asynchronous launches are not supported")
     shared = op.dynamicSharedMemorySize

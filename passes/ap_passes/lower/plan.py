@@ -35,9 +35,10 @@ class Plan:
         self._words: dict[SSAValue, int] = {}
         ranks = [len(op.shape) for op in signature.outputs]
         first_output_word = _FIRST_SHAPE_WORD + len(signature.axes)
-        *self.output_words, self._check_word = accumulate(ranks, initial=first_output_word)
+        *self.output_words, first_check_word = accumulate(ranks, initial=first_output_word)
         """Where each output's shape starts."""
-        self.length = self._check_word + CHECK_WORDS * len(signature.checks)
+        self.length = first_check_word + CHECK_WORDS * len(signature.checks)
+        self.check_words = range(first_check_word, self.length, CHECK_WORDS)
         self._symbols: dict[str, SSAValue] = {}
         self._sizes = SizeWriter(self._writer, used, self._symbols)
         self._values: dict[SSAValue, SSAValue] = {}
@@ -101,7 +102,7 @@ class Plan:
             sides = [self._sizes.size(check.left), self._sizes.size(check.right)]
             for shown in sides[: len(check.text) - 1]:
                 self._note_overflow(shown)
-            words = self._address(self._check_word + CHECK_WORDS * number)
+            words = self._address(self.check_words[number])
             code = self._writer.integer(number + 1)
             self._status = self._sizes.call(
                 check.relation, self._writer.untyped(words), self._status, code, *sides

@@ -25,7 +25,7 @@ class ProgramLowering:
 
     def finish(self) -> list[llvm.FuncOp]:
         """Gives the plan's functions, and puts the interface and the weights on the module."""
-        self.interface.attach(self._module, self.plan.length)
+        self.interface.attach(self._module, self.plan)
         helpers = [
             lower_function(size_function(name), self._declared) for name in sorted(self.used)
         ]

@@ -28,7 +28,7 @@ SWAP = "apc_swap"
 GOES_ON = "apc_goes_on"
 
 
-class _Word(IntEnum):
+class FrameWord(IntEnum):
     POOL = 0
     WEIGHTS = 1
     ARENA = 2
@@ -58,10 +58,10 @@ class RunLowering(FunctionLowering):
         self._used = used
         w = self.writer
         self._frame = w.entry.args[0]
-        self._pool = self._from_frame(_Word.POOL)
-        self._weights = self._from_frame(_Word.WEIGHTS)
-        self._planned = self._from_frame(_Word.PLAN)
-        self._status = self._from_frame(_Word.STATUS)
+        self._pool = self._from_frame(FrameWord.POOL)
+        self._weights = self._from_frame(FrameWord.WEIGHTS)
+        self._planned = self._from_frame(FrameWord.PLAN)
+        self._status = self._from_frame(FrameWord.STATUS)
         longest = max((len(op.arguments) for op in signature.all_of(host.LaunchOp)), default=0)
         self._arguments = w.alloca(max(longest, 1), i64)
         self._argument_words = [w.untyped(w.word(self._arguments, n)) for n in range(longest)]
@@ -105,7 +105,7 @@ class RunLowering(FunctionLowering):
             case host.SizeOp():
                 return [SizeWriter(w, self._used, self._symbols).size_op(op, operands)]
             case host.InputOp():
-                return [self._from_frame(_Word.FIRST_TENSOR + op.position)]
+                return [self._from_frame(FrameWord.FIRST_TENSOR + op.position)]
             case host.OutputOp():
                 return [self._from_frame(self._output_word(op.position))]
             case host.LateOutputOp():
@@ -113,7 +113,7 @@ class RunLowering(FunctionLowering):
             case host.WeightOp():
                 return [w.load(w.word(self._weights, self._interface.weights[op]), POINTER)]
             case host.ArenaOp():
-                return [self._from_frame(_Word.ARENA)]
+                return [self._from_frame(FrameWord.ARENA)]
             case host.ViewOp():
                 return [w.untyped(w.element(operands[0], operands[1], i8))]
             case host.GrowableOp():
@@ -147,7 +147,7 @@ class RunLowering(FunctionLowering):
                 return super().op(op, operands)
 
     def _output_word(self, position: int) -> int:
-        return _Word.FIRST_TENSOR + len(self._signature.inputs) + position
+        return FrameWord.FIRST_TENSOR + len(self._signature.inputs) + position
 
     def _late_output(self, op: host.LateOutputOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
         w = self.writer

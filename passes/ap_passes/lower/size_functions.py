@@ -64,7 +64,7 @@ _ON_INTEGERS: dict[str, tuple[int, Callable[..., Value]]] = {
     "min": (2, lambda a, b: _bounded(a.minimum(b), a, b)),
     "max": (2, lambda a, b: _bounded(a.maximum(b), a, b)),
     "broadcast": (2, lambda a, b: a.compare("eq", 1).where(b, a)),
-    "varies": (1, lambda a: a.compare("ne", 1).cast(INT64)),
+    "varies": (1, lambda a: _bounded(a.compare("ne", 1).cast(INT64), a)),
     "note_overflow": (2, _note_overflow),
 }
 

@@ -4,30 +4,27 @@ import copy
 import ctypes
 import itertools
 import os
-import random
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from apc.runtime.sizes import evaluate
 
 import apc
 from ap_dialects.program import main_of, set_squeezed_axes
+from ap_dialects.target import CPUS
 from ap_dialects.tensors import MAX_RANK, named_dtype
 from ap_passes.decompose.rules.selection import true_positions
 from apc.backend import c_export
-from apc.backend.c_export.plan import Statements
-from apc.backend.targets import PROCESSORS
+from apc.backend.targets import runs_here
 from apc.cli.options import open_artifact
-from apc.runtime.sizes import evaluate
 from c_programs import Example, call, compile_c
 from graphs import Graph
 from support import DEMO, need, need_program
 from tiny_models import WEIGHT, Pir, X, after, dense_layer, write_pir, write_stateful
 
 DTYPES = "bool uint8 int8 int32 int64 float16 bfloat16 float32 float64".split()
-PLAIN_TARGET = "x86-64-v3" if PROCESSORS["x86-64-v3"].runs_here() else "cpu"
+PLAIN_TARGET = "x86-64-v3" if runs_here(CPUS["x86-64-v3"]) else "cpu"
 """valgrind does not know AVX-512."""
 
 
@@ -157,7 +154,7 @@ def test_files_of_another_build_are_refused(dense, tmp_path):
     assert dense.open("absent") == "cannot read absent: No such file or directory"
     (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return !net_model(); }')
     done = call("cc", "main.c", dense.weights.with_suffix(".o"), folder=tmp_path)
-    assert re.search("undefined reference to `net_.*apc_main", done.stderr)
+    assert re.search("undefined reference to `net_.*apc_run", done.stderr)
 
 
 def test_a_flipped_bit_anywhere_in_the_weights_is_refused(dense, tmp_path):
@@ -230,7 +227,14 @@ TAKES = "; the model takes x: float32 [S0, 3]"
         ([Tensor.of(X, (-2, 3))], f"input 'x' has a negative or too large size{TAKES}"),
         ([Tensor.of(X, (2**62, 3))], f"input 'x' has a negative or too large size{TAKES}"),
         ([Tensor(None, DTYPES.index("float32"), 2, (2, 3))], f"input 'x' has no data{TAKES}"),
-        ([Tensor.of(X, (3, 2))], "axis 1 of input 'x' must be 3; input 'x' has shape (3, 2)"),
+        (
+            [Tensor.of(X, (3, 2))],
+            "input 'x' has shape (3, 2), but the model needs axis 1 to be 3: x: float32 [S0, 3]",
+        ),
+        (
+            [Tensor.of(X, (2**40, 3))],
+            f"input 'x' has shape ({2**40}, 3), but the limit is 2**40 elements",
+        ),
     ],
 )
 def test_a_wrong_input_is_explained_and_the_context_stays_usable(dense, inputs, message):
@@ -274,7 +278,7 @@ def test_c_accepts_the_shapes_that_python_does_and_gives_the_same_results(tmp_pa
             outputs = net.run(*map(Tensor.of, feed.values()))
             if isinstance(outputs, str):
                 refused += 1
-                with pytest.raises(apc.InputError, match=re.escape(outputs.partition(";")[0])):
+                with pytest.raises(apc.InputError, match=f"^{re.escape(outputs)}"):
                     model.run(feed)
             else:
                 np.testing.assert_array_equal(outputs[0].read(), *model.run(feed), strict=True)
@@ -357,43 +361,5 @@ def test_names_stay_text(tmp_path):
     g, name = Pir(), '*/ "图" %s%n ??/\n#error \\'
     graph = g.save(tmp_path, **{name: g.op("relu", g.input(name + "x", -1, 3))})
     with Library(graph, tmp_path, dims={name + "x": ["int", 3]}).open() as net:
-        message = f"axis 1 of input '{name}x' must be 3; input '{name}x' has shape (3, 2)"
-        assert net.run(Tensor.of(X, (3, 2))) == message
-
-
-def test_each_size_is_what_python_computes_unless_a_step_overflows(dense, tmp_path):
-    rng, steps = random.Random(0), []
-    values = {"a": 0, "b": 1, "m": 7, "n": 2**31 + 1, "p": 2**62}
-    forms = "({} + {})|({} - {})|({} * {})|({} // {})|({} % {})|(-{})|varies({})"
-    forms += "|min({}, {})|max({}, {}, {})|broadcast({}, {}, {})"
-
-    def made_up(depth):
-        if depth == 0:
-            return rng.choice([*values, "3", "32"])
-        form = rng.choice(forms.split("|"))
-        steps.append(form.format(*(made_up(rng.randrange(depth)) for _ in range(form.count("{")))))
-        return steps[-1]
-
-    def exact(size):
-        try:
-            results = [evaluate(step, values) for step in (*steps, size)]
-        except ZeroDivisionError:
-            return "refused"
-        return str(results[-1]) if all(-(2**63) <= r < 2**63 for r in results) else "refused"
-
-    body, expected = [], []
-    for size in [*[None] * 300, "(-p - p) // -b", str(2**63), " + ".join(["m"] * 900)]:
-        steps.clear()
-        size, code = size or made_up(4), Statements()
-        code.symbols = {name: str(value) for name, value in values.items()}
-        result = code.value(size)
-        body.append(f"{{ c->overflowed = false; {' '.join(code.lines)} show(c, {result}); }}")
-        expected.append(exact(size))
-    (tmp_path / "sizes.c").write_text(f"""#include "{dense.weights.with_suffix(".h")}"
-        void show(apc_context *c, long long size) {{
-          if (c->overflowed) puts("refused"); else printf("%lld\\n", size);
-        }}
-        int main(void) {{ apc_context c[1]; {" ".join(body)} }}""")
-    compile_c("cc", "sizes.c", folder=tmp_path)
-    assert call("./a.out", folder=tmp_path).stdout.split() == expected
-    assert 20 < expected.count("refused") < 200
+        message = f"input '{name}x' has shape (3, 2), but the model needs axis 1 to be 3"
+        assert net.run(Tensor.of(X, (3, 2))) == f"{message}: {name}x: float32 [int, 3]"

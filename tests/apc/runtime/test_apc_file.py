@@ -87,7 +87,7 @@ import json, sys
 
 class Uninstalled:
     def find_spec(self, name, path, target=None):
-        if name.partition(".")[0] not in {*sys.stdlib_module_names, "apc", "numpy"}:
+        if name.partition(".")[0] not in {*sys.stdlib_module_names, "apc", "numpy", *sys.argv[3:]}:
             raise ModuleNotFoundError(name, name=name)
 
 sys.meta_path.insert(0, Uninstalled())
@@ -96,8 +96,8 @@ print(json.dumps([y.tolist() for y in apc.load(sys.argv[1]).run(json.loads(sys.a
 """
 
 
-def run_with_numpy_alone(path, feed):
-    command = [sys.executable, "-c", NUMPY_ALONE, path, json.dumps(feed)]
+def run_with_numpy_alone(path, feed, *also):
+    command = [sys.executable, "-c", NUMPY_ALONE, path, json.dumps(feed), *also]
     return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
@@ -344,13 +344,14 @@ def test_a_zip64_directory_is_read(path, monkeypatch):
     assert_works(apc.load(path))
 
 
-def test_a_version_1_file_is_saved_as_version_2(tmp_path):
+def test_a_version_1_file_is_saved_as_version_2(tmp_path, monkeypatch):
     apc.Artifact.read(VERSION_1 / f"loop-{NATIVE}.apc").save(path := tmp_path / "new.apc")
     [total, _] = run_with_numpy_alone(path, {"x": X.tolist(), "n": 2})
     assert total == (X + 2).tolist()
+    monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path / "cache"))
     with pytest.raises(subprocess.CalledProcessError) as failure:
-        run_with_numpy_alone(VERSION_1 / f"loop-{NATIVE}.apc", {})
-    assert "has format version 1, which needs llvmlite; install" in failure.value.stderr
+        run_with_numpy_alone(VERSION_1 / f"loop-{NATIVE}.apc", {}, "ap_dialects", "ap_passes")
+    assert "has format version 1, which needs xdsl; install" in failure.value.stderr
 
 
 def test_sizes_stay_in_the_documented_language():

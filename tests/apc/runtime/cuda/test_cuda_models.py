@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 from foreign import Foreign
 from mock_driver import LEGACY
+from xdsl.dialects.gpu import LaunchFuncOp
+from xdsl.rewriter import InsertPoint, Rewriter
 
 import apc
+from ap_dialects import host, index
+from ap_dialects.expr import symbol
+from ap_dialects.program import main_of
 from apc.reference import Reference
 from apc.tools import bench
 from gpu import simulator
+from gpu.checking import scheduled
+from graphs import Graph
 from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
 from version1 import VERSION_1
@@ -90,6 +97,62 @@ def test_a_precision_is_cached_saved_pickled_and_profiled(compile_for_mock, tmp_
     assert sum(kernel.seconds for kernel in bench.profile(model, {"x": x}, 1)) == 1e-3
 
 
+@pytest.fixture
+def difference():
+    """A scheduled module that gives `a - b` and a matmul, in two launches."""
+    g = Graph()
+    rows = g.size()
+    a, b = g.input(rows, 3), g.input(rows, 3)
+    return scheduled(g.module([a - b, g.matmul(a, g.weight(3, 4))]))
+
+
+def launch_of(module, kernel):
+    launches = (op for op in main_of(module).body.ops if isinstance(op, LaunchFuncOp))
+    [launch] = [op for op in launches if kernel in str(op.kernel)]
+    return launch
+
+
+def run_rewritten(module, gpu):
+    """Gives the outputs, and the grid of each kernel that was launched."""
+    grids = {}
+
+    def simulate(kernel, grid, *rest):
+        grids[kernel.rpartition("_")[0]] = grid
+        simulator.launch(module, kernel, grid, *rest)
+
+    model = apc.compile(module.clone(), "cuda")
+    gpu.kernels |= {
+        each.kernel: partial(simulate, each.kernel) for each in model.interface.launches
+    }
+    return model.run({"x0": X, "x1": X[::-1]}), grids
+
+
+def test_a_launch_that_is_removed_does_not_run(difference, gpu):
+    assert set(run_rewritten(difference, gpu)[1]) == {"loop", "matmul"}
+    Rewriter.erase_op(launch_of(difference, "matmul"))
+    outputs, grids = run_rewritten(difference, gpu)
+    assert list(grids) == ["loop"]
+    assert_same(outputs[:1], [X - X[::-1]])
+
+
+def test_a_launch_runs_with_the_grid_that_it_is_given(difference, gpu):
+    launch = launch_of(difference, "loop")
+    sizes = host.SizesAttr.of(2 * symbol("S0") + 1)
+    blocks = host.SizeOp.create(result_types=[index.INDEX], properties={"sizes": sizes})
+    Rewriter.insert_op(blocks, InsertPoint.before(launch))
+    launch.operands[0] = blocks.result
+    outputs, grids = run_rewritten(difference, gpu)
+    assert grids["loop"] == (2 * len(X) + 1, 1, 1)
+    assert_same(outputs[:1], [X - X[::-1]])
+
+
+def test_a_launch_runs_with_the_arguments_that_it_is_given(difference, gpu):
+    launch = launch_of(difference, "loop")
+    a, b = (n for n, value in enumerate(launch.operands) if isinstance(value.owner, host.InputOp))
+    launch.operands[a], launch.operands[b] = launch.operands[b], launch.operands[a]
+    assert_same(run_rewritten(difference, gpu)[0][:1], [X[::-1] - X])
+
+
 def test_a_version_1_file_still_loads_and_launches(gpu):
     """The simulator cannot run PTX, so its kernels do nothing here."""
     model = apc.load(VERSION_1 / "dense-cuda.apc")
@@ -97,6 +160,11 @@ def test_a_version_1_file_still_loads_and_launches(gpu):
     for _ in range(2):
         assert [y.shape for y in model.run({"ids": [0, 1], "x": X})] == [(2, 4), (2, 4)]
     assert len(gpu.launched) == 2 * gpu.calls["cuGraphAddKernelNode"] > 0
+    [(_, lookup), (_, matmul), (_, softmax)] = gpu.launched[:3]
+    assert (lookup[0], matmul[0], matmul[2]) == (2, 2, 1)  # S0, broadcast(S0, S1), varies(S1)
+    weights = lookup[2]
+    assert (matmul[3], softmax[2]) == (weights + 64, weights + 128)
+    assert (softmax[1], softmax[3]) == (matmul[4], lookup[4])  # the arena, and an output
 
 
 def test_an_unknown_precision_is_refused(tmp_path):

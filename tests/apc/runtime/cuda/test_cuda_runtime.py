@@ -1,11 +1,11 @@
 """The CUDA runtime on the mock driver, with two kernels that are written in NumPy."""
 
-import json
 import os
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import ml_dtypes
@@ -13,12 +13,21 @@ import numpy as np
 import pytest
 from foreign import Borrowed, Foreign, OldForeign
 from mock_driver import LEGACY
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.dialects.gpu import LaunchFuncOp
 
 import apc
-from apc.backend.targets import CUDA
+from ap_dialects import host
+from ap_dialects.expr import ceil_div, symbol
+from ap_dialects.host.attributes import texts_attr
+from ap_dialects.index import INDEX
+from ap_dialects.target import CUDA
+from ap_dialects.tensors import FLOAT32, INT32, INT64
+from ap_passes.host.builder import HostBuilder
+from ap_passes.host.signature import declare_weight
+from ap_passes.kernel.builder import memory_type
 from apc.runtime.cuda import runner
-from apc.runtime.variant import Variant
-from apc.runtime.weights import Weights
+from host_programs import declare_symbol, declare_tensor, gpu_variant
 from support import DEMO, ROOT, assert_same
 
 SCALE = np.array([1, 2, 3], np.float32)
@@ -46,39 +55,42 @@ def expected(x):
     return [x * SCALE - len(x), x * SCALE + 7]
 
 
+@cache
 def artifact(checks=False, dtype="float32"):
+    k = HostBuilder(CUDA, ["S0"])
+    rows = symbol("S0")
+
     def launch(kernel, shared, *arguments):
-        described = [
-            {"size": a} if isinstance(a, str) else {"memory": a[0], "offset": a[1]}
-            for a in arguments
-        ]
-        geometry = {"grid": ["1", "(S0 + 3) // 4", "1"], "block": [32, 4, 1], "shared": shared}
-        work = {"ops": [], "flops": "0", "bytes": "0"}
-        return {"kernel": kernel, "arguments": described, **geometry, **work}
+        k.place(
+            LaunchFuncOp(
+                SymbolRefAttr(kernel),
+                list(map(k.index, [1, ceil_div(rows, 4), 1])),
+                list(map(k.index, [32, 4, 1])),
+                kernelOperands=[k.index(rows), *arguments],
+                dynamicSharedMemorySize=k.constant(shared, INT32).ssa,
+            )
+        )
 
-    def tensor(name):
-        return {"name": name, "dtype": dtype, "shape": ["S0", "3"]}
-
-    scaled, status = ("arena", "256 * S0"), ("status", "0") if checks else "0"
-    interface = {
-        "inputs": [tensor("x")],
-        "outputs": [tensor("y"), tensor("z")],
-        "symbols": {"S0": 0},
-        "definitions": {},
-        "names": {"S0": "rows"},
-        "conditions": [],
-        "arena_bytes": "268 * S0",
-        "launches": [
-            launch("scale", 65536, "S0", ("input0", "0"), ("constants", "256"), scaled, status),
-            launch("shift", 0, "S0", "-S0", scaled, ("output0", "0")),
-            launch("shift", 0, "S0", "7", scaled, ("output1", "0")),
-        ],
-        "failures": ["x is infinite"] * checks,
-    }
-    code = f".entry scale({'.param ' * 5}) .entry shift({'.param ' * 4})"
-    weights = np.concatenate([np.zeros(256, np.uint8), SCALE.view(np.uint8)])
-    variant = Variant(CUDA.processor, json.dumps(interface), Weights.pack([weights]), ptx=code)
-    return apc.Artifact([variant])
+    declare_symbol(k, "S0", label=StringAttr("rows"))
+    x = declare_tensor(k, host.InputOp, "x", 0, [rows, 3], dtype)
+    y = declare_tensor(k, host.OutputOp, "y", 0, [rows, 3], dtype)
+    z = declare_tensor(k, host.OutputOp, "z", 1, [rows, 3], dtype)
+    declare_weight(k, np.zeros(256, np.uint8))  # so that the next is not at the block's start
+    weight = declare_weight(k, SCALE)
+    [arena] = k.declare(
+        host.ArenaOp, (), [memory_type(FLOAT32)], sizes=host.SizesAttr.of(268 * rows)
+    )
+    scaled = k.view(arena, k.index(256 * rows), FLOAT32)
+    status = k.index(0)
+    if checks:
+        [status] = k.declare(host.StatusOp, (), [memory_type(INT64)])
+        text = texts_attr(["x is infinite"])
+        k.declare(host.FailureOp, (), [INDEX, memory_type(INT64)], text=text)
+    launch("scale", 65536, x, weight, scaled, status)
+    launch("shift", 0, k.index(-rows), scaled, y)
+    launch("shift", 0, k.index(7), scaled, z)
+    ptx = f".entry scale({'.param ' * 5}) .entry shift({'.param ' * 4})"
+    return apc.Artifact([gpu_variant(k, ptx)])
 
 
 @pytest.fixture
@@ -266,13 +278,13 @@ def test_inputs_that_do_not_fit_leave_the_model_usable(load, gpu):
 
 
 def test_ctrl_c_does_not_give_inputs_back_while_kernels_read_them(load, gpu, monkeypatch):
-    def interrupted(*arguments, launch=runner.Plan.launch):
+    def interrupted(*arguments, launch=runner.Launches.launch):
         launch(*arguments)
         raise KeyboardInterrupt
 
     model, x = load(), Foreign(gpu, data(4), LEGACY)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runner.Plan, "launch", interrupted)
+        patch.setattr(runner.Launches, "launch", interrupted)
         model.run({"x": x})
     x.overwrite(data(4, 1))
     assert_same(on_host(model.run({"x": x})), expected(data(4, 1)))
@@ -316,7 +328,7 @@ def test_a_profile_times_each_launch(load):
         ("attributes", {75: 7, 76: 5}, r"\(Mock\) is too old: it has compute capability 7.5"),
         ("attributes", {115: 0}, "has no stream-ordered memory pools"),
         ("attributes", {97: 49152}, "scale needs 65536 bytes of shared memory, and CUDA device"),
-        ("capacity", 100, "is out of memory: the weights need 268 bytes"),
+        ("capacity", 100, "is out of memory: the weights need 320 bytes"),
         ("faults", {"cuModuleLoadData": UNSUPPORTED_PTX}, "the NVIDIA driver is too old"),
         ("faults", {"cuDevicePrimaryCtxRetain": 2}, "the GPU is out of memory"),
     ],
