@@ -9,6 +9,7 @@ import apc
 from apc.artifact import SUFFIX
 from apc.cli.options import PATH, model_options, open_artifact
 from apc.cli.terminal import show
+from apc.driver.cache import storing_meanwhile
 
 
 @click.command()
@@ -27,15 +28,19 @@ def build(output: Path, **options: Any) -> None:
         raise apc.UnsupportedError(f"{output} must end in {SUFFIX}, or in .o for the C interface")
     if not output.parent.is_dir():  # known before the long part
         raise apc.Error(f"cannot write {output}: there is no folder {output.parent}")
+    with storing_meanwhile():
+        artifact, written = _write(output, options)
+    targets = ", ".join(variant.processor.name for variant in artifact.variants)
+    show(f"Built for {targets}: {', '.join(map(str, written))}")
+
+
+def _write(output: Path, options: dict[str, Any]) -> tuple[apc.Artifact, list[Path]]:
     if output.suffix.lower() == SUFFIX:
         artifact = open_artifact(**options)
         artifact.save(output)
-        written = [output]
-    else:
-        from apc.backend import c_export  # it imports LLVM, which a cached model does not need
+        return artifact, [output]
+    from apc.backend import c_export  # it imports LLVM, which a cached model does not need
 
-        name = c_export.name_for(output)
-        artifact = open_artifact(**options)
-        written = c_export.export(artifact, output, name)
-    targets = ", ".join(variant.processor.name for variant in artifact.variants)
-    show(f"Built for {targets}: {', '.join(map(str, written))}")
+    name = c_export.name_for(output)
+    artifact = open_artifact(**options)
+    return artifact, c_export.export(artifact, output, name)

@@ -6,9 +6,11 @@ An entry is an `.apc` file. What a killed writer leaves counts as one, and is ev
 
 import hashlib
 import os
+import threading
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +30,7 @@ _PATIENCE_SECONDS = 600
 """How long to wait for another process that compiles the same model. It may have been stopped."""
 
 _has_warned = False
+_writers = ContextVar[list[threading.Thread] | None]("writers", default=None)
 
 
 @dataclass(frozen=True)
@@ -66,24 +69,51 @@ def cached(key: Key, build: Callable[[], Artifact]) -> Artifact:
     artifact = load(key)
     if artifact is not None:
         return artifact
-    with _turn(key):
+    with ExitStack() as turn:
+        _wait_for_turn(key, turn)
         artifact = load(key)
-        if artifact is None:
-            artifact = build()
+        if artifact is not None:
+            return artifact
+        artifact = build()
+        writers = _writers.get()
+        if writers is None:
             store(key, artifact)
+        else:
+            writers.append(_start_storing(key, artifact, turn.pop_all()))
     return artifact
 
 
-@contextmanager
-def _turn(key: Key) -> Generator[None]:
+def _wait_for_turn(key: Key, turn: ExitStack) -> None:
     """The system frees the lock of a process that is killed. Without a lock, all build."""
     from filelock import FileLock  # a hit does without it
 
-    with ExitStack() as stack:
-        with suppress(OSError, RuntimeError):
-            path = private_cache_folder("locks") / Path(key.name).stem
-            stack.enter_context(FileLock(path, timeout=_PATIENCE_SECONDS))
+    with suppress(OSError, RuntimeError):
+        path = private_cache_folder("locks") / Path(key.name).stem
+        turn.enter_context(FileLock(path, timeout=_PATIENCE_SECONDS, thread_local=False))
+
+
+@contextmanager
+def storing_meanwhile() -> Generator[None]:
+    """A model that is built inside is stored beside whatever follows, and before the end. Writing
+    large weights takes seconds."""
+    writers: list[threading.Thread] = []
+    token = _writers.set(writers)
+    try:
         yield
+    finally:
+        _writers.reset(token)
+        for writer in writers:
+            writer.join()
+
+
+def _start_storing(key: Key, artifact: Artifact, turn: ExitStack) -> threading.Thread:
+    def finish() -> None:
+        with turn:
+            store(key, artifact)
+
+    writer = threading.Thread(target=finish)
+    writer.start()
+    return writer
 
 
 def load(key: Key) -> Artifact | None:

@@ -27,6 +27,10 @@ from ap_passes.kernel.values import Value
 
 Source: TypeAlias = Value | Callable[["Point"], Value]
 
+_COSTLY_INSTRUCTIONS = 14
+"""For a function such as exp."""
+_CACHE_LINE_BYTES = 64
+
 
 @dataclass
 class Body:
@@ -42,8 +46,8 @@ class Body:
 
     def expression(self, op: Operation) -> Expr:
         if op not in self._expressions:
-            found = op.element if isinstance(op, ap.IotaOp) else cast(ap.IndexedOp, op).expression
-            self._expressions[op] = found
+            is_iota = isinstance(op, ap.IotaOp)
+            self._expressions[op] = op.element if is_iota else cast(ap.IndexedOp, op).expression
         return self._expressions[op]
 
     def fail(
@@ -67,14 +71,14 @@ class Body:
 
     def cone(self, values: Iterable[SSAValue]) -> list[Operation]:
         """The trivial ops that compute these values."""
-        found: dict[Operation, None] = {}
+        ops: dict[Operation, None] = {}
         pending = list(values)
         while pending:
             op = pending.pop().owner
-            if isinstance(op, ap.Primitive) and not isinstance(op, ap.AnchorOp) and op not in found:
-                found[op] = None
+            if isinstance(op, ap.Primitive) and not isinstance(op, ap.AnchorOp) and op not in ops:
+                ops[op] = None
                 pending += op.operands
-        return list(found)
+        return list(ops)
 
     def accesses(self, values: Iterable[SSAValue]) -> list[Expr]:
         """Every expression in the coordinates that computing these values involves."""
@@ -90,7 +94,8 @@ class Body:
     def cost(self, values: Iterable[SSAValue]) -> int:
         """About how many vector instructions computing these values takes."""
         ops = [op for op in self.cone(values) if not isinstance(op, ap.SplatOp)]
-        return sum(14 if isinstance(op, ap.ElementwiseOp) and op.IS_COSTLY else 1 for op in ops)
+        costly = [op for op in ops if isinstance(op, ap.ElementwiseOp) and op.IS_COSTLY]
+        return len(ops) - len(costly) + _COSTLY_INSTRUCTIONS * len(costly)
 
     def plain_load(self, value: SSAValue) -> ap.LoadOp | None:
         op = value.owner
@@ -150,8 +155,9 @@ class Point:
 
     def read(self, value: SSAValue) -> Value:
         """A scalar if the value is the same in every lane, and float32 for a half type."""
-        found = self.known.get(value) or self._compute(cast(ap.Primitive, value.owner))
-        result = self.known[value] = (found if isinstance(found, Value) else found(self)).widened()
+        source = self.known.get(value) or self._compute(cast(ap.Primitive, value.owner))
+        result = (source if isinstance(source, Value) else source(self)).widened()
+        self.known[value] = result
         return result
 
     def vector(self, value: SSAValue) -> Value:
@@ -174,7 +180,7 @@ class Point:
         for op in self.body.cone(values):
             access = op if isinstance(op, ap.StoreOp) else self.body.plain_load(op.results[0])
             if access and not _reads_anchor(op) and wide <= self.body.expression(op).symbols:
-                for first in range(0, self.lanes.width, 64 // access.dtype.itemsize):
+                for first in range(0, self.lanes.width, _CACHE_LINE_BYTES // access.dtype.itemsize):
                     self.lanes.k.prefetch(self.address(access) + first)
 
     def _here(self, op: Operation, *more: Expr) -> Expr:
@@ -214,7 +220,8 @@ class Point:
             shared |= {vector: pick(lane) for vector, pick in pickers.items()}
             return Point(self.body, Lanes(k), index, shared).read(value)
 
-        k, pickers = self.lanes.k, dict[SSAValue, Callable[[Expr], Value]]()
+        k = self.lanes.k
+        pickers: dict[SSAValue, Callable[[Expr], Value]] = {}
         needed = {operand for op in self.body.cone([value]) for operand in op.operands}
         for vector, source in self.known.items():
             if vector in needed and isinstance(source, Value) and source.width > 1:
@@ -222,10 +229,12 @@ class Point:
         return self.lanes.assemble(dtype_of(value), element)
 
     def _load(self, op: ap.LoadOp) -> Value:
-        k, memory = self.lanes.k, self.body.memory(op.source)
+        k = self.lanes.k
+        memory = self.body.memory(op.source)
         if op.positions is None or op.limit is None:
             return self.lanes.read(memory, self._here(op))
-        position, limit = self.read(op.positions), op.limit.data[0]
+        position = self.read(op.positions)
+        [limit] = op.limit.data
         if position.width > 1:
             return self._by_lane(op.result)
 
@@ -243,7 +252,8 @@ class Point:
     def _check_index(self, op: ap.CheckIndexOp) -> Value:
         """Lanes are looked at singly only if one may fail. A failed index goes on as it is, which
         is safe, since each load and scatter checks its own position."""
-        k, (index, size) = self.lanes.k, map(self.read, op.operands)
+        k = self.lanes.k
+        index, size = map(self.read, op.operands)
         resolved = index + index.compare("lt", 0).where(size, 0)
         # Once LLVM sees that the size is not negative, these are one unsigned comparison.
         outside = resolved.compare("lt", 0) | resolved.compare("ge", size.maximum(0))
@@ -258,7 +268,8 @@ class Point:
         return resolved
 
     def _floor_divide(self, op: ap.FloorDivOp) -> Value:
-        k, (a, b) = self.lanes.k, map(self.read, op.operands)
+        k = self.lanes.k
+        a, b = map(self.read, op.operands)
         if b.width > 1:
             return self._by_lane(op.result)
         if not b.number:
@@ -266,14 +277,17 @@ class Point:
         return floor_divide(a, b)
 
     def _choose(self, op: ap.ChooseOp) -> Value:
-        k, lanes, guard = self.lanes.k, self.lanes, self._here(op)
+        lanes = self.lanes
+        k = lanes.k
+        guard = self._here(op)
 
         def side(value: SSAValue) -> Callable[[], list[Value]]:
             return lambda: [self._fork().vector(value)]
 
         if k.ranges.proves(guard, -1) or k.ranges.proves(0, guard):
             return self.read(op.above if k.ranges.proves(0, guard) else op.below)
-        if lanes.name not in (coarse := k.ranges.simplify(guard // lanes.width)).symbols:
+        coarse = k.ranges.simplify(guard // lanes.width)
+        if lanes.name not in coarse.symbols:
             guard = coarse
         if lanes.name not in guard.symbols:
             return k.branch(k.at_most((guard, -1)), side(op.below), side(op.above))[0]
@@ -285,9 +299,8 @@ class Point:
             return self.read(op.below if below else op.above)
         if len(below + above) == len(each) and lanes.count is None:
             low = self._fork(replace(lanes, only=below)).read(op.below)
-            return low.merged(
-                self._fork(replace(lanes, only=above)).read(op.above), above, lanes.width
-            )
+            high = self._fork(replace(lanes, only=above)).read(op.above)
+            return low.merged(high, above, lanes.width)
         if guard.stride(lanes.name) is None:
             return self._by_lane(op.result)
         ends = each[lanes.active[0]], each[lanes.active[-1]]

@@ -73,11 +73,8 @@ class Builder(ValueEmitter, Translator):
 
     def positive(self, divisor: Expr) -> Expr:
         """Divisions are hoisted above the loops that would have been empty."""
-        return (
-            divisor
-            if Ranges().interval(divisor)[0] >= 1 and self._is_size(divisor)
-            else maximum(divisor, 1)
-        )
+        is_safe = self._is_size(divisor) and Ranges().interval(divisor)[0] >= 1
+        return divisor if is_safe else maximum(divisor, 1)
 
     def _is_size(self, value: Expr) -> bool:
         return self.ranges.bounds.keys().isdisjoint(value.symbols)
@@ -96,7 +93,8 @@ class Builder(ValueEmitter, Translator):
     def name(self, value: SSAValue, first: Int, last: Int) -> Expr:
         """A symbol for an index that is known to lie from `first` to `last`."""
         name = Role.LOOP_INDEX.name_of(len(self._symbols))
-        self._symbols[name], self.ranges.bounds[name] = value, (expr(first), expr(last))
+        self._symbols[name] = value
+        self.ranges.bounds[name] = expr(first), expr(last)
         return symbol(name)
 
     def let(self, value: Int, first: Int, last: Int) -> Expr:
@@ -168,14 +166,19 @@ class Builder(ValueEmitter, Translator):
     ) -> Iterator[tuple[Expr, list[Value]]]:
         count = self.ranges.simplify(stop - start).static
         if count is not None and count <= 1:
-            yield from [(start, carried)] * count
+            if count == 1:
+                yield start, carried
             return
         limits = self.index(start), self.index(stop), self.index_constant(1)
         with self.nested([INDEX, *(value.ssa.type for value in carried)]) as body:
             values = _standing_for(carried, body.args[1:])
             yield self.name(body.args[0], start, stop - 1), values
             self._yield([new.spread(old.width) for new, old in zip(values, carried, strict=True)])
-        loop = scf.ForOp(*limits, [value.ssa for value in carried], Region(body))
+        initial = [value.ssa for value in carried]
+        types = [value.type for value in initial]
+        loop = scf.ForOp.create(
+            operands=[*limits, *initial], result_types=types, regions=[Region(body)]
+        )
         carried[:] = _standing_for(carried, self.place(loop))
 
     def repeat(
@@ -203,15 +206,16 @@ class Builder(ValueEmitter, Translator):
         """Both sides must give values of the same types and widths."""
         if isinstance(condition, bool):
             return list((then if condition else otherwise)() or ())
-        regions, values = list[Region](), list[Value]()
+        regions: list[Region] = []
+        values: list[Value] = []
         for side in (then, otherwise):
             with self.nested() as block:
-                self._yield(values := list(side() or ()))
+                values = list(side() or ())
+                self._yield(values)
             regions.append(Region(block))
         types = [value.ssa.type for value in values]
-        return _standing_for(
-            values, self.place(scf.IfOp(condition.ssa, types, regions[0], regions[1]))
-        )
+        op = scf.IfOp.create(operands=[condition.ssa], result_types=types, regions=regions)
+        return _standing_for(values, self.place(op))
 
     def _yield(self, values: Sequence[Value]) -> None:
         self.place(scf.YieldOp.create(operands=[value.ssa for value in values]))
@@ -235,16 +239,19 @@ class Builder(ValueEmitter, Translator):
 
     def load(self, memory: Memory, width: int = 1, count: Expr | None = None) -> Value:
         """`width` neighbours, of which only the first `count` are touched. The rest are 0."""
-        dtype, operands = _stored(memory.dtype), self._address(memory)
+        dtype = _stored(memory.dtype)
+        operands = self._address(memory)
         kind: type[Operation] = memref.LoadOp if width == 1 else vector.LoadOp
         if count is not None and width > 1:
-            kind, zero = vector.MaskedLoadOp, self.constant(0, dtype).spread(width)
+            kind = vector.MaskedLoadOp
+            zero = self.constant(0, dtype).spread(width)
             operands += [self.first_lanes(count, width).ssa, zero.ssa]
         op = kind.create(operands=operands, result_types=[value_type(dtype, width)])
         return Value(self, self.place(op)[0], dtype, width).cast(memory.dtype)
 
     def store(self, memory: Memory, value: Value, count: Expr | None = None) -> None:
-        address, data = self._address(memory), value.cast(_stored(memory.dtype)).ssa
+        address = self._address(memory)
+        data = value.cast(_stored(memory.dtype)).ssa
         if count is not None and value.width > 1:
             mask = self.first_lanes(count, value.width).ssa
             self.place(vector.MaskedStoreOp.create(operands=[*address, mask, data]))

@@ -46,7 +46,10 @@ class ValueEmitter(Emitter, ABC):
 
 @cache
 def value_type(dtype: DType, width: int = 1) -> Attribute:
-    element = i8 if dtype.kind == "u" else i16 if is_half(dtype) else element_type(dtype)
+    if is_half(dtype):
+        element = i16
+    else:
+        element = i8 if dtype.kind == "u" else element_type(dtype)  # arith has no unsigned types
     return element if width == 1 else VectorType(element, [width])
 
 
@@ -72,11 +75,10 @@ def _literal(data: bytes, dtype: DType) -> dict[str, Attribute]:
 
 def constant(emitter: ValueEmitter, numbers: float | Sequence[float], dtype: DType) -> Value:
     array = np.asarray(numbers).astype(dtype)
-    type, literal = value_type(dtype, array.size), _literal(array.tobytes(), dtype)
+    literal = _literal(array.tobytes(), dtype)
+    ssa = emitter.pure(arith.ConstantOp, (), value_type(dtype, array.size), literal)
     number = array.item() if array.size == 1 else None
-    return Value(
-        emitter, emitter.pure(arith.ConstantOp, (), type, literal), dtype, array.size, number
-    )
+    return Value(emitter, ssa, dtype, array.size, number)
 
 
 def _arithmetic(
@@ -141,6 +143,7 @@ class Value:
         return Value(self.emitter, ssa, dtype, width)
 
     def spread(self, width: int) -> Value:
+        """A splat of a scalar. A vector of that width stays as it is."""
         return self if width == self.width else self._make(vector.BroadcastOp, [self], None, width)
 
     def fma(self, factor: Operand, addend: Operand) -> Value:
@@ -153,9 +156,10 @@ class Value:
         """By eq, ne, lt, le, gt or ge. Only ne holds for NaN."""
         if self.dtype.kind == "f":
             predicate = "une" if relation == "ne" else f"o{relation}"
+        elif relation in ("eq", "ne"):
+            predicate = relation
         else:
-            sign = "" if relation in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
-            predicate = sign + relation
+            predicate = f"s{relation}" if self.dtype.kind == "i" else f"u{relation}"
         return self.apply(
             kernel.CompareOp, other, dtype=BOOL, properties=_named("predicate", predicate)
         )
@@ -208,8 +212,9 @@ class Value:
             return self.convert("fptosi", wide).cast(dtype)
         if source != BOOL and dtype.itemsize == source.itemsize:
             return Value(self.emitter, self.ssa, dtype, self.width)
-        grows = source == BOOL or dtype.itemsize > source.itemsize
-        return self.convert(("sext" if source.kind == "i" else "zext") if grows else "trunc", dtype)
+        if source != BOOL and dtype.itemsize < source.itemsize:
+            return self.convert("trunc", dtype)
+        return self.convert("sext" if source.kind == "i" else "zext", dtype)
 
     def widened(self) -> Value:
         """float32 in the place of a half type. Casting it back costs nothing."""
@@ -241,7 +246,7 @@ class Value:
         """This value, with the given lanes taken from `other`."""
         if other.width == 1 and len(lanes) == 1:
             return self.spread(width).with_lane(lanes[0], other)
-        picks = [lane + width * (lane in lanes) for lane in range(width)]
+        picks = [width + lane if lane in lanes else lane for lane in range(width)]
         return self.spread(width).lanes(picks, other.spread(width))
 
     def combine(self, combiner: ap.Combiner, other: Value) -> Value:

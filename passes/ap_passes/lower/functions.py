@@ -9,12 +9,10 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ap_dialects.errors import Unsupported
-from ap_passes.lower.instructions import LOWERINGS, POINTER, Writer, lower_type
+from ap_passes.lower.instructions import LOWERINGS, POINTER, Edge, Writer, lower_type
 
 Declarations: TypeAlias = dict[str, llvm.LLVMFunctionType]
 """The functions that a module calls and does not define."""
-
-_NO_SIGNED_WRAP = llvm.OverflowAttr([llvm.OverflowFlag.NO_SIGNED_WRAP])
 
 
 class FunctionLowering:
@@ -70,13 +68,13 @@ class FunctionLowering:
         start, stop, step, *initial = operands
         body = _block_like(op.body.block.args)
         done = _block_like(op.results)
-        w.add(llvm.CondBrOp(w.compare("slt", start, stop), body, [start, *initial], done, initial))
+        w.branch(w.compare("slt", start, stop), Edge(body, [start, *initial]), Edge(done, initial))
         self.enter(body)
         self.values.update(zip(op.body.block.args, body.args, strict=True))
         carried = self.block(op.body.block)
-        following = w.add(llvm.AddOp(body.args[0], step, overflow=_NO_SIGNED_WRAP))
+        following = w.increment(body.args[0], step)
         goes_on = w.compare("slt", following, stop)
-        w.add(llvm.CondBrOp(goes_on, body, [following, *carried], done, carried))
+        w.branch(goes_on, Edge(body, [following, *carried]), Edge(done, carried))
         self.enter(done)
         return done.args
 
@@ -84,26 +82,26 @@ class FunctionLowering:
         before = op.before_region.block
         after = op.after_region.block
         test, body, done = map(_block_like, (before.args, after.args, op.results))
-        self.writer.add(llvm.BrOp(test, *initial))
+        self.writer.jump(test, initial)
         self.enter(test)
         self.values.update(zip(before.args, test.args, strict=True))
         holds, *passed = self.block(before)
-        self.writer.add(llvm.CondBrOp(holds, body, passed, done, passed))
+        self.writer.branch(holds, Edge(body, passed), Edge(done, passed))
         self.enter(body)
         self.values.update(zip(after.args, body.args, strict=True))
         carried = self.block(after)
-        self.writer.add(llvm.BrOp(test, *carried))
+        self.writer.jump(test, carried)
         self.enter(done)
         return done.args
 
     def branch(self, op: scf.IfOp, condition: SSAValue) -> Sequence[SSAValue]:
         sides = Block(), Block()
         done = _block_like(op.results)
-        self.writer.add(llvm.CondBrOp(condition, sides[0], [], sides[1], []))
+        self.writer.branch(condition, Edge(sides[0]), Edge(sides[1]))
         for side, region in zip(sides, op.regions, strict=True):
             self.enter(side)
             results = self.block(region.block) if region.blocks else []
-            self.writer.add(llvm.BrOp(done, *results))
+            self.writer.jump(done, results)
         self.enter(done)
         return done.args
 
@@ -112,7 +110,7 @@ class FunctionLowering:
         """For code that runs if the condition is false, and ends in a return."""
         goes_on = Block()
         stops = Block()
-        self.writer.add(llvm.CondBrOp(holds, goes_on, [], stops, []))
+        self.writer.branch(holds, Edge(goes_on), Edge(stops))
         self.enter(stops)
         yield
         self.enter(goes_on)

@@ -37,8 +37,7 @@ from ap_passes.lower.program import ProgramLowering, replace_contents
 
 
 def _nvvm(w: Writer, name: str, operands: Sequence[SSAValue], type: Attribute | None) -> SSAValue:
-    types = [] if type is None else [type]
-    return w.add(llvm.CallIntrinsicOp(f"llvm.nvvm.{name}", operands, types))
+    return w.call(f"llvm.nvvm.{name}", operands, type, is_intrinsic=True)
 
 
 def _register(name: str) -> Lowering:
@@ -50,8 +49,10 @@ def _register(name: str) -> Lowering:
 
 
 def _element_and_size(type: Any) -> tuple[Attribute, int]:
-    element = getattr(type, "element_type", type)
-    return element, element.size * (1 if element is type else type.get_shape()[0])
+    if isinstance(type, VectorType):
+        vector_type = cast(Any, type)
+        return vector_type.element_type, vector_type.element_type.size * vector_type.get_shape()[0]
+    return type, type.size
 
 
 def _load(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
@@ -79,7 +80,8 @@ def _copy(w: Writer, op: nvvm.CopyAsyncOp, operands: list[SSAValue], _: Attribut
 def _load_matrix(
     w: Writer, op: nvvm.LoadMatrixOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    form = f"x{op.num.value.data}{'.trans' * (op.layout.data == 'col')}"
+    count = f"x{op.num.value.data}"
+    form = f"{count}.trans" if op.layout.data == "col" else count
     row = _in_space(w, operands[0], nvvm.SHARED)
     return _nvvm(w, f"ldmatrix.sync.aligned.m8n8.{form}.b16.p3", [row], type)
 
@@ -99,7 +101,7 @@ def _divide(w: Writer, op: arith.DivfOp, operands: list[SSAValue], type: Attribu
 def _convert(
     w: Writer, op: kernel.ConvertOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    """The exporter has no bfloat16, so such a value is its bits."""
+    """xDSL's exporter has no bfloat16, so such a value is its bits."""
     if get_element_type_or_self(type) != bf16:
         return LOWERINGS[kernel.ConvertOp](w, op, operands, type)
     bits = i16 if type == bf16 else VectorType(i16, cast(Any, type).shape)

@@ -6,7 +6,7 @@ call to a declared function `ap.<instruction>.<types>`, which the back end repla
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from xdsl.dialects import arith, llvm, math, memref, vector
 from xdsl.dialects.builtin import (
@@ -32,7 +32,9 @@ POINTER = llvm.LLVMPointerType()
 
 
 def lower_type(type: Attribute) -> Attribute:
-    return i64 if isinstance(type, IndexType) else POINTER if isinstance(type, MemRefType) else type
+    if isinstance(type, IndexType):
+        return i64
+    return POINTER if isinstance(type, MemRefType) else type
 
 
 def missing_instruction(function: str) -> str | None:
@@ -41,6 +43,7 @@ def missing_instruction(function: str) -> str | None:
     return rest.partition(".")[0] if dialect == "ap" else None
 
 
+@cache
 def _mangled(type: Attribute) -> str:
     if isinstance(type, VectorType):
         vector_type = cast(VectorType[Attribute], type)
@@ -60,16 +63,34 @@ def _indices(*values: int) -> Attribute:
     return DenseArrayBase.from_list(i32, values)
 
 
+@cache
+def _call_properties(name: str, count: int, is_intrinsic: bool) -> Mapping[str, Attribute]:
+    """xDSL's constructors take several times as long as `create` does with these."""
+    arguments = Block(arg_types=[i64] * count).args
+    op = (
+        llvm.CallIntrinsicOp(name, arguments, []) if is_intrinsic else llvm.CallOp(name, *arguments)
+    )
+    return op.properties
+
+
 _WRAPS = {"overflowFlags": _integer(0, 32)}
+_NO_SIGNED_WRAP = {"overflowFlags": _integer(1, 32)}
+
+
+class Edge(NamedTuple):
+    target: Block
+    passed: Sequence[SSAValue] = ()
 
 
 class Writer:
     """Appends `llvm` ops to a block. Constants go to the function's entry block, once each."""
 
     def __init__(self, entry: Block, declared: dict[str, llvm.LLVMFunctionType]) -> None:
-        self.entry = self.block = entry
+        self.entry = entry
+        self.block = entry
         self._declared = declared
         self._constants: dict[tuple[Attribute | None, Attribute], SSAValue] = {}
+        self._integers: dict[tuple[int, int], SSAValue] = {}
 
     def add(self, op: Operation) -> SSAValue:
         self.block.add_op(op)
@@ -86,29 +107,63 @@ class Writer:
         return self.add(kind.create(operands=operands, result_types=types, properties=properties))
 
     def at_entry(self, op: Operation) -> SSAValue:
-        first = self.entry.first_op
-        self.entry.insert_op_before(op, first) if first else self.entry.add_op(op)
+        if self.entry.first_op is None:
+            self.entry.add_op(op)
+        else:
+            self.entry.insert_op_before(op, self.entry.first_op)
         return op.results[0]
 
     def constant(self, value: Attribute | None, type: Attribute) -> SSAValue:
         """None is an undefined value."""
-        if (value, type) not in self._constants:
-            made = llvm.UndefOp(type) if value is None else llvm.ConstantOp(value, type)
-            self._constants[value, type] = self.at_entry(made)
-        return self._constants[value, type]
+        known = self._constants.get((value, type))
+        if known is None:
+            if value is None:
+                op = llvm.UndefOp(type)
+            else:
+                op = llvm.ConstantOp.create(result_types=[type], properties={"value": value})
+            known = self._constants[value, type] = self.at_entry(op)
+        return known
 
     def integer(self, value: int, bits: int = 64) -> SSAValue:
-        return self.constant(_integer(value, bits), i64 if bits == 64 else i32)
+        if (value, bits) not in self._integers:
+            type = i64 if bits == 64 else i32
+            self._integers[value, bits] = self.constant(_integer(value, bits), type)
+        return self._integers[value, bits]
 
     def alloca(self, count: int, element: Attribute) -> SSAValue:
         size = self.integer(count)
-        self.entry.insert_op_after(
-            array := llvm.AllocaOp(size, element, 64), cast(Operation, size.owner)
-        )
+        array = llvm.AllocaOp(size, element, 64)
+        self.entry.insert_op_after(array, cast(Operation, size.owner))
         return array.res
 
-    def call(self, name: str, arguments: Sequence[SSAValue], type: Attribute | None) -> SSAValue:
-        return self.add(llvm.CallOp(name, *arguments, return_type=type))
+    def increment(self, counter: SSAValue, step: SSAValue) -> SSAValue:
+        """LLVM can count a loop's trips only if it knows that this does not wrap."""
+        return self.emit(llvm.AddOp, [counter, step], counter.type, _NO_SIGNED_WRAP)
+
+    def jump(self, target: Block, passed: Sequence[SSAValue] = ()) -> None:
+        self.block.add_op(llvm.BrOp.create(operands=passed, successors=[target]))
+
+    def branch(self, condition: SSAValue, taken: Edge, not_taken: Edge) -> None:
+        counts = _indices(1, len(taken.passed), len(not_taken.passed))
+        op = llvm.CondBrOp.create(
+            operands=[condition, *taken.passed, *not_taken.passed],
+            properties={"operandSegmentSizes": counts},
+            successors=[taken.target, not_taken.target],
+        )
+        self.block.add_op(op)
+
+    def call(
+        self,
+        name: str,
+        arguments: Sequence[SSAValue],
+        type: Attribute | None,
+        *,
+        is_intrinsic: bool = False,
+    ) -> SSAValue:
+        kind = llvm.CallIntrinsicOp if is_intrinsic else llvm.CallOp
+        return self.emit(
+            kind, arguments, type, _call_properties(name, len(arguments), is_intrinsic)
+        )
 
     def external(
         self, name: str, arguments: Sequence[SSAValue], type: Attribute | None
@@ -130,7 +185,7 @@ class Writer:
         *overloads: Attribute,
     ) -> SSAValue:
         full = ".".join(["llvm", name, *map(_mangled, overloads or [arguments[0].type])])
-        return self.add(llvm.CallIntrinsicOp(full, arguments, [] if type is None else [type]))
+        return self.call(full, arguments, type, is_intrinsic=True)
 
     def element(self, base: SSAValue, offset: SSAValue, element: Attribute) -> SSAValue:
         properties = {
@@ -178,18 +233,16 @@ def _intrinsic(name: str) -> Lowering:
 def _constant(
     w: Writer, op: arith.ConstantOp | index.ConstantOp, _: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    value = op.properties["value"]
-    return (
-        w.integer(op.value.value.data)
-        if isinstance(op, index.ConstantOp)
-        else w.constant(value, type)
-    )
+    if isinstance(op, index.ConstantOp):
+        return w.integer(op.value.value.data)
+    return w.constant(op.properties["value"], type)
 
 
 def _floor_divide(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
     """a / b, less one where there is a remainder and its sign is not b's."""
     a, b = operands
-    zero, remainder = w.emit(llvm.XOrOp, [b, b], type), w.emit(llvm.SRemOp, operands, type)
+    zero = w.emit(llvm.XOrOp, [b, b], type)
+    remainder = w.emit(llvm.SRemOp, operands, type)
     inexact = w.compare("ne", remainder, zero)
     opposed = w.compare("slt", w.emit(llvm.XOrOp, [remainder, b], type), zero)
     less = w.emit(llvm.SExtOp, [w.emit(llvm.AndOp, [inexact, opposed], inexact.type)], type)
@@ -209,11 +262,9 @@ def _compare(
 
 
 def _blend(w: Writer, op: Operation, operands: list[SSAValue], type: Attribute) -> SSAValue:
-    return (
-        w.emit(llvm.SelectOp, operands, type)
-        if operands[0].type == i1
-        else w.missing("select", operands, type)
-    )
+    if operands[0].type == i1:
+        return w.emit(llvm.SelectOp, operands, type)
+    return w.missing("select", operands, type)
 
 
 _CONVERSIONS: dict[str, type[Operation]] = {
@@ -243,15 +294,15 @@ def _insert(w: Writer, op: vector.InsertOp, operands: list[SSAValue], type: Attr
 def _extract(
     w: Writer, op: vector.ExtractOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    return w.missing(
-        "extractelement", [*operands, w.integer(op.static_position.get_values()[0])], type
-    )
+    lane = w.integer(op.static_position.get_values()[0])
+    return w.missing("extractelement", [*operands, lane], type)
 
 
 def _broadcast(
     w: Writer, op: vector.BroadcastOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    width, scalar = op.vector.type.get_shape()[0], operands[0].owner
+    width = op.vector.type.get_shape()[0]
+    scalar = operands[0].owner
     value = scalar.value if isinstance(scalar, llvm.ConstantOp) else None
     if isinstance(value, FloatAttr | IntegerAttr) and can_be_dense(value.value.data):
         numbers = [cast(Any, value).value.data] * width
@@ -263,7 +314,7 @@ def _broadcast(
 def _shuffle(
     w: Writer, op: vector.ShuffleOp, operands: list[SSAValue], type: Attribute
 ) -> SSAValue:
-    # The exporter cannot write an undefined lane, so such a lane repeats a defined one.
+    # xDSL's exporter cannot write an undefined lane, so such a lane repeats a defined one.
     picks = op.mask.get_values()
     mask = _indices(*(pick if pick >= 0 else max(picks) for pick in picks))
     return w.emit(llvm.ShuffleVectorOp, operands, type, {"mask": mask})
@@ -289,19 +340,13 @@ def _masked_load(w: Writer, op: Operation, operands: list[SSAValue], type: Attri
 
 def _masked_store(w: Writer, op: Operation, operands: list[SSAValue], _: Attribute) -> SSAValue:
     base, offset, mask, value = operands
-    return w.intrinsic(
-        "masked.store",
-        [value, _address(w, base, offset, value.type), mask],
-        None,
-        value.type,
-        POINTER,
-    )
+    address = _address(w, base, offset, value.type)
+    return w.intrinsic("masked.store", [value, address, mask], None, value.type, POINTER)
 
 
 def _prefetch(w: Writer, op: kernel.PrefetchOp, operands: list[SSAValue], _: Attribute) -> SSAValue:
-    address = w.element(
-        operands[0], operands[1], cast(MemRefType[Attribute], op.operands[0].type).element_type
-    )
+    element = cast(MemRefType[Attribute], op.buffer.type).element_type
+    address = w.element(operands[0], operands[1], element)
     for_reading, into_second_level, of_data = (w.integer(code, 32) for code in (0, 2, 1))
     return w.intrinsic("prefetch", [address, for_reading, into_second_level, of_data], None)
 
