@@ -37,10 +37,7 @@ def _look_inside(graph: Path | None, dump: Path | None, model: Path, **options: 
         raise apc.UnsupportedError("an .apc file holds no IR: give --graph and --dump its source")
     if graph:
         pictures.check_drawable(graph)
-    from apc.tools import (
-        drawing,  # they import xDSL
-        observers,  # they import xDSL
-    )
+    from apc.tools import drawing, observers  # they import xDSL
 
     artifact = open_artifact(model, **options, observe=dump and observers.dump_into(dump))
     if graph:

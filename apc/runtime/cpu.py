@@ -87,11 +87,12 @@ class CpuRunner:
         return error
 
     def _workspace(self) -> Workspace:
+        """A forked child drops those of its parent, since it has none of their threads."""
         try:
-            while (space := self._idle.pop()).process != os.getpid():
-                pass
+            space = self._idle.pop()
+            while space.process != os.getpid():
+                space = self._idle.pop()
         except IndexError:
-            return Workspace(
-                self._library, self.interface, address(self._weight_table), self.threads
-            )
+            weights = address(self._weight_table)
+            return Workspace(self._library, self.interface, weights, self.threads)
         return space

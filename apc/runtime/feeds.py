@@ -60,6 +60,9 @@ def as_input(spec: TensorSpec, value: Any) -> Array:
 
 
 def _same_kind(given: np.dtype[Any], needed: np.dtype[Any]) -> bool:
+    return np.can_cast(_known_to_numpy(given), _known_to_numpy(needed), "same_kind")
+
+
+def _known_to_numpy(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """NumPy does not count bfloat16 among the floats."""
-    given, needed = (np.dtype("float32") if d.name == "bfloat16" else d for d in (given, needed))
-    return np.can_cast(given, needed, "same_kind")
+    return np.dtype("float32") if dtype.name == "bfloat16" else dtype

@@ -5,9 +5,9 @@ They are only for display: a run gets its sizes from the model's own code.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +71,11 @@ class Launch(NamedTuple):
     flops: str
     bytes: str
     """Of the operands and results. A fusion's last launch has its work, and the others have 0."""
+
+    @property
+    def ends_fusion(self) -> bool:
+        """False too where the work depends on the data, and so is not stated."""
+        return self.bytes != "0"
 
 
 class Message(NamedTuple):
@@ -154,12 +159,13 @@ class Interface(NamedTuple):
 class _Reader:
     def __init__(self, fields: Any) -> None:
         self._fields = fields
+        self._state = fields.get("state", ())
         self._names: Mapping[str, str] = fields["names"]
 
     def interface(self) -> Interface:
         fields = self._fields
         inputs = self._specs(fields["inputs"])
-        state = zip((spec for spec in inputs if spec.is_state), fields["state"], strict=True)
+        state = zip((spec for spec in inputs if spec.is_state), self._state, strict=True)
         definitions = fields["definitions"].items()
         return Interface(
             inputs=inputs,
@@ -180,11 +186,10 @@ class _Reader:
         """With the user's names for the symbols."""
         if not self._names:
             return size
-        words = ("".join(letters) for _, letters in groupby(size, str.isalnum))
-        return "".join(self._names.get(word, word) for word in words)
+        return re.sub(r"\w+", lambda word: self._names.get(word[0], word[0]), size)
 
     def _specs(self, entries: Any) -> tuple[TensorSpec, ...]:
-        first_state = len(entries) - len(self._fields["state"])
+        first_state = len(entries) - len(self._state)
         return tuple(
             TensorSpec(
                 entry["name"],

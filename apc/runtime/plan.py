@@ -89,7 +89,8 @@ class Plan:
             return too_large(inputs, shapes)
         check = self._interface.checks[status - 1]
         subjects = " and ".join(f"{inputs[n].label} has shape {shapes[n]}" for n in check.inputs)
-        message = f"{subjects}, but {check.message.format(self.words)}"
+        reason = check.message.format(self.words)
+        message = f"{subjects}, but {reason}" if subjects else reason
         return InputError(f"{message}.{self._way_out(check, shapes)}" if check.axes else message)
 
     def _way_out(self, check: Check, shapes: Sequence[Shape]) -> str:

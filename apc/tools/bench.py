@@ -96,9 +96,10 @@ def profile(model: Model, feed: Mapping[str, Array], runs: int | None) -> list[K
     nanoseconds = 0.0
     for launch, seconds in zip(model.interface.launches, medians, strict=True):
         nanoseconds += seconds * 1e9
-        work = [value_of(amount, symbols) for amount in (launch.flops, launch.bytes)]
-        kernels.append(KernelTime(launch, seconds, *(w / max(nanoseconds, 1) for w in work)))
-        if launch.bytes != "0":
+        gflops = value_of(launch.flops, symbols) / max(nanoseconds, 1)
+        gbytes = value_of(launch.bytes, symbols) / max(nanoseconds, 1)
+        kernels.append(KernelTime(launch, seconds, gflops, gbytes))
+        if launch.ends_fusion:
             nanoseconds = 0.0
     return kernels
 

@@ -20,8 +20,10 @@ from apc.tools.names import printable
 from apc.tools.summary import kernel_type, op_type
 
 _COLOURS = ["#cfe2f3", "#d9ead3", "#fce5cd", "#e4d7f0", "#fff2cc", "#f4cccc", "#d0ece8", "#e6e0d4"]
-_EDGE_OF_MODEL, _PLAIN = "#444444", "#e4e4e4"
-_LINE_LENGTH, _MOST_LINES = 44, 5
+_EDGE_OF_MODEL = "#444444"
+_PLAIN = "#e4e4e4"
+_LINE_LENGTH = 44
+_MOST_LINES = 5
 _LONGEST_SIZE = 6
 """A longer expression gets a number, which the legend explains."""
 
@@ -46,7 +48,8 @@ def _text(text: str) -> str:
 def _box(title: str, colour: str, body: str, notes: Iterable[str]) -> str:
     ink = "white" if colour == _EDGE_OF_MODEL else "black"
     rows = [f'<td bgcolor="{colour}"><font color="{ink}"><b>{_text(title)}</b></font></td>']
-    rows += [f"<td>{_text(body)}</td>"] * bool(body)
+    if body:
+        rows.append(f"<td>{_text(body)}</td>")
     rows += [f'<td><font point-size="9" color="#555555">{_text(n)}</font></td>' for n in notes]
     cells = "".join(f"<tr>{row}</tr>" for row in rows)
     return f"[label=<<table {_TABLE}>{cells}</table>>]"
@@ -61,21 +64,22 @@ def _launches(main: Operation, interface: Interface) -> dict[ap.FusionOp, list[L
             fusions[tuple(origins(op.location))].append(op)
     for launch in interface.launches:
         launches[tuple(launch.ops)].append(launch)
-    found: dict[ap.FusionOp, list[Launch]] = {}
+    matched: dict[ap.FusionOp, list[Launch]] = {}
     for ops, sharing in fusions.items():
         shared = launches[ops]
-        ends = [end for end, launch in enumerate(shared, 1) if launch.bytes != "0"]
+        ends = [end for end, launch in enumerate(shared, 1) if launch.ends_fusion]
         if len(ends) != len(sharing):  # the work is 0 where it depends on data
             ends = [len(shared)] if len(sharing) == 1 else range(1, len(shared) + 1)
         if len(ends) == len(sharing):
             parts = (shared[start:end] for start, end in pairwise([0, *ends]))
-            found.update(zip(sharing, parts, strict=True))
-    return found
+            matched.update(zip(sharing, parts, strict=True))
+    return matched
 
 
 class _Drawing:
     def __init__(self, module: ModuleOp, interface: Interface) -> None:
-        self.main, self.names = main_of(module), ShapeManager.load(module).names
+        self.main = main_of(module)
+        self.names = ShapeManager.load(module).names
         self.launches = _launches(self.main, interface)
         kinds = Counter(map(kernel_type, interface.launches)).most_common(len(_COLOURS))
         self.colours = {kind: colour for (kind, _), colour in zip(kinds, _COLOURS, strict=False)}
@@ -116,7 +120,8 @@ class _Drawing:
         What a block only reads comes straight from where it is made."""
         yield f'subgraph cluster{self.count} {{ style=rounded; color="#888888"; label=""'
         yield self.node(op.name, _PLAIN, reads=op.operands[: op.TESTS + op.carried])
-        start, titles = f"n{self.count}", ["then", "else"] if len(op.blocks) > 1 else ["body"]
+        start = f"n{self.count}"
+        titles = ["then", "else"] if len(op.blocks) > 1 else ["body"]
         for title, block in zip(titles, op.blocks, strict=True):
             self.sources |= dict.fromkeys(block.args[: op.carried], start)
             self.sources |= {a: self.sources[v] for a, v in op.captures(block) if v in self.sources}
@@ -157,4 +162,5 @@ class _Drawing:
 
 def _ops(op: Operation) -> str:
     counts = Counter(map(op_type, origins(op.location)))
-    return ", ".join(kind + f"\N{MULTIPLICATION SIGN}{n}" * (n > 1) for kind, n in counts.items())
+    times = "\N{MULTIPLICATION SIGN}"
+    return ", ".join(f"{kind}{times}{n}" if n > 1 else kind for kind, n in counts.items())

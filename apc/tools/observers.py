@@ -22,7 +22,8 @@ def dump_into(folder: Path) -> Observer:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
-        Printer(text := io.StringIO(), print_debuginfo=True).print_op(module)
+        text = io.StringIO()
+        Printer(text, print_debuginfo=True).print_op(module)
         with output_file(folder / f"{next(numbers):02}-{step}.mlir") as file:
             file.write(f"{text.getvalue()}\n".encode())
 

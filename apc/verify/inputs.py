@@ -66,9 +66,10 @@ def _choices(
     seen: list[dict[str, Sequence[int]]] = []
     for length, batch in product(_LENGTHS, (2, 1)):
         values: dict[str, int] = {}
-        for axis, size in (pair for spec in model.inputs for pair in enumerate(spec.shape)):
-            if isinstance(size, str) and size.isidentifier():
-                values.setdefault(size, fixed.get(size, length if axis else batch))
+        for spec in model.inputs:
+            for axis, size in enumerate(spec.shape):
+                if isinstance(size, str) and size.isidentifier():
+                    values.setdefault(size, fixed.get(size, length if axis else batch))
         choice = {
             spec.name: known[spec.name]
             if spec.name in known

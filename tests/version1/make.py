@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import apc
-from tiny_models import BIAS, WEIGHT, Pir
+from tiny_models import BIAS, WEIGHT, Pir, write_stateful
 from version1 import FOREIGN, NATIVE, VERSION_1
 
 CPUS = NATIVE, FOREIGN
@@ -28,5 +28,8 @@ if __name__ == "__main__":
         for target in (*CPUS, "cuda"):
             built = apc.build(graph, target, dims={"x": ["batch", 3]})
             built.save(VERSION_1 / f"dense-{target}.apc")
+        stateful = write_stateful(Path(folder) / "stateful")
+        for target in CPUS:
+            apc.build(stateful, target).save(VERSION_1 / f"stateful-{target}.apc")
     for target in CPUS:
         apc.build(VERSION_1 / "loop.mlir", target).save(VERSION_1 / f"loop-{target}.apc")

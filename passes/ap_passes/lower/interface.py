@@ -65,10 +65,11 @@ class Interface:
 
     def _for_running(self, plan: Plan) -> Fields:
         signature = self._signature
+        state = self._state()
         return {
             "inputs": list(map(_tensor, signature.inputs)),
             "outputs": list(map(_output, signature.outputs)),
-            "state": self._state(),
+            **({"state": state} if state else {}),
             "checks": list(map(_check, signature.checks, plan.check_words)),
             "failures": list(map(self._failure, self.failures)),
             "launches": self._launches,

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 import apc
+from ap_passes.host.buffers import MAX_GROWABLE
 from apc.backend.c_export.object_file import object_file
 from apc.backend.linker import link
 from apc.backend.machine import function_attributes, llvm, optimise, target_machine
@@ -193,9 +194,7 @@ def test_this_system_has_the_whole_c_library():
 
 
 def test_the_pool_has_room_for_every_growable_buffer():
-    from ap_passes.cpu.host import MAX_CELLS
-
-    assert MAX_CELLS <= pool_layout.MAX_BUFFERS
+    assert MAX_GROWABLE <= pool_layout.MAX_BUFFERS
 
 
 @pytest.mark.skipif(HOST_ARCHITECTURE != X86_64, reason="it needs an x86-64 processor")

@@ -23,6 +23,8 @@ from support import DEMO, assert_same
 from tiny_models import WEIGHT, Pir, X, dense_layer, write_pir
 from version1 import VERSION_1
 
+A, B = WEIGHT, 3 * WEIGHT[::-1]
+
 
 @pytest.fixture
 def compile_for_mock(gpu):
@@ -102,8 +104,8 @@ def difference():
     """A scheduled module that gives `a - b` and a matmul, in two launches."""
     g = Graph()
     rows = g.size()
-    a, b = g.input(rows, 3), g.input(rows, 3)
-    return scheduled(g.module([a - b, g.matmul(a, g.weight(3, 4))]))
+    a, b = g.input(rows, 4), g.input(rows, 4)
+    return scheduled(g.module([a - b, g.matmul(a, g.weight(4, 4))]))
 
 
 def launch_of(module, kernel):
@@ -124,7 +126,7 @@ def run_rewritten(module, gpu):
     gpu.kernels |= {
         each.kernel: partial(simulate, each.kernel) for each in model.interface.launches
     }
-    return model.run({"x0": X, "x1": X[::-1]}), grids
+    return model.run({"x0": A, "x1": B}), grids
 
 
 def test_a_launch_that_is_removed_does_not_run(difference, gpu):
@@ -132,7 +134,7 @@ def test_a_launch_that_is_removed_does_not_run(difference, gpu):
     Rewriter.erase_op(launch_of(difference, "matmul"))
     outputs, grids = run_rewritten(difference, gpu)
     assert list(grids) == ["loop"]
-    assert_same(outputs[:1], [X - X[::-1]])
+    assert_same(outputs[:1], [A - B])
 
 
 def test_a_launch_runs_with_the_grid_that_it_is_given(difference, gpu):
@@ -142,15 +144,15 @@ def test_a_launch_runs_with_the_grid_that_it_is_given(difference, gpu):
     Rewriter.insert_op(blocks, InsertPoint.before(launch))
     launch.operands[0] = blocks.result
     outputs, grids = run_rewritten(difference, gpu)
-    assert grids["loop"] == (2 * len(X) + 1, 1, 1)
-    assert_same(outputs[:1], [X - X[::-1]])
+    assert grids["loop"] == (2 * len(A) + 1, 1, 1)
+    assert_same(outputs[:1], [A - B])
 
 
 def test_a_launch_runs_with_the_arguments_that_it_is_given(difference, gpu):
     launch = launch_of(difference, "loop")
     a, b = (n for n, value in enumerate(launch.operands) if isinstance(value.owner, host.InputOp))
     launch.operands[a], launch.operands[b] = launch.operands[b], launch.operands[a]
-    assert_same(run_rewritten(difference, gpu)[0][:1], [X[::-1] - X])
+    assert_same(run_rewritten(difference, gpu)[0][:1], [B - A])
 
 
 def test_a_version_1_file_still_loads_and_launches(gpu):
