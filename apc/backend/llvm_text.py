@@ -21,6 +21,7 @@ from xdsl.dialects.builtin import (
     VectorType,
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ap_dialects.errors import Unsupported
 from ap_passes.lower.instructions import missing_instruction
@@ -55,8 +56,7 @@ def _type(type: Attribute) -> str:
         case IntegerType():
             return f"i{type.bitwidth}"
         case VectorType():
-            vector = cast(VectorType[Attribute], type)
-            return f"<{vector.get_shape()[0]} x {_type(vector.element_type)}>"
+            return f"<{type.get_shape()[0]} x {_type(type.element_type)}>"
         case llvm.LLVMPointerType():
             space = getattr(type.addr_space, "data", 0)
             return f"ptr addrspace({space})" if space else "ptr"
@@ -204,7 +204,7 @@ class _FunctionPrinter:
         return ", ".join([self.plain(op), *map(str, op.position.get_values())])
 
     def alloca(self, op: llvm.AllocaOp) -> str:
-        return f"alloca {_type(cast(Attribute, op.elem_type))}, {self._typed(op.size)}{_align(op)}"
+        return f"alloca {_type(op.elem_type)}, {self._typed(op.size)}{_align(op)}"
 
     def element(self, op: llvm.GEPOp) -> str:
         given = iter(op.ssa_indices)
@@ -285,9 +285,9 @@ class _FunctionPrinter:
     def _lane_by_lane(self, function: str, op: Operation) -> str:
         """A function of the C library, or a scalar intrinsic."""
         [value] = op.operands
-        if not isinstance(value.type, VectorType):
+        vector = value.type
+        if not isa(vector, VectorType[Attribute]):
             return self._call_op(function, op)
-        vector = cast(VectorType[Attribute], value.type)
         scalar = _type(vector.element_type)
         whole = self._type(value)
         text = f"freeze {self._typed(value)}"

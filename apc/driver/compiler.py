@@ -1,6 +1,6 @@
 """Runs the frontend, the passes and the back end, as `xdsl-opt` would."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ class _Build:
         self._done = 0
         self._steps = 0
 
-    def run(self, source: Path | ModuleOp, pipelines: dict[Target, Pipeline]) -> list[Variant]:
+    def run(self, source: Path | ModuleOp, pipelines: Mapping[Target, Pipeline]) -> list[Variant]:
         # Listing the passes runs the rule files, whose mappers the import may need.
         self._steps = 1 + sum(len(_passes(pipeline)) + 1 for pipeline in pipelines.values())
         self._announce("import")

@@ -46,10 +46,10 @@ class ValueEmitter(Emitter, ABC):
 
 @cache
 def value_type(dtype: DType, width: int = 1) -> Attribute:
+    # arith has no unsigned types, and a half is only its bits.
+    element = i8 if dtype.kind == "u" else element_type(dtype)
     if is_half(dtype):
         element = i16
-    else:
-        element = i8 if dtype.kind == "u" else element_type(dtype)  # arith has no unsigned types
     return element if width == 1 else VectorType(element, [width])
 
 

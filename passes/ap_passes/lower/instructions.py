@@ -67,10 +67,9 @@ def _indices(*values: int) -> Attribute:
 def _call_properties(name: str, count: int, is_intrinsic: bool) -> Mapping[str, Attribute]:
     """xDSL's constructors take several times as long as `create` does with these."""
     arguments = Block(arg_types=[i64] * count).args
-    op = (
-        llvm.CallIntrinsicOp(name, arguments, []) if is_intrinsic else llvm.CallOp(name, *arguments)
-    )
-    return op.properties
+    if is_intrinsic:
+        return llvm.CallIntrinsicOp(name, arguments, []).properties
+    return llvm.CallOp(name, *arguments).properties
 
 
 _WRAPS = {"overflowFlags": _integer(0, 32)}
@@ -161,9 +160,8 @@ class Writer:
         is_intrinsic: bool = False,
     ) -> SSAValue:
         kind = llvm.CallIntrinsicOp if is_intrinsic else llvm.CallOp
-        return self.emit(
-            kind, arguments, type, _call_properties(name, len(arguments), is_intrinsic)
-        )
+        properties = _call_properties(name, len(arguments), is_intrinsic)
+        return self.emit(kind, arguments, type, properties)
 
     def external(
         self, name: str, arguments: Sequence[SSAValue], type: Attribute | None

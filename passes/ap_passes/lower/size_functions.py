@@ -4,7 +4,6 @@ A result past 2**62 either way is TOO_LARGE, which spreads as a NaN does. So no 
 comparison at the end finds an overflow anywhere in it.
 """
 
-import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import cast, get_args
@@ -33,7 +32,7 @@ _FLOAT64: DType = np.dtype("float64")
 
 def _bounded(result: Value, *operands: Value) -> Value:
     too_large = [value.compare("ge", TOO_LARGE) for value in (result, *operands)]
-    is_lost = reduce(operator.or_, too_large, result.compare("le", -TOO_LARGE))
+    is_lost = reduce(Value.__or__, too_large, result.compare("le", -TOO_LARGE))
     return is_lost.where(result.like(TOO_LARGE), result)
 
 
@@ -56,16 +55,15 @@ def _note_overflow(status: Value, size: Value) -> Value:
     return _first_failure(status, size.compare("lt", TOO_LARGE), size.like(OVERFLOW))
 
 
-_ON_INTEGERS: dict[str, tuple[int, Callable[..., Value]]] = {
-    "add": (2, lambda a, b: _bounded(a + b, a, b)),
-    "multiply": (2, _multiply),
-    "floordiv": (2, lambda a, b: _bounded(a / b.maximum(1), a, b)),
-    "mod": (2, _modulo),
-    "min": (2, lambda a, b: _bounded(a.minimum(b), a, b)),
-    "max": (2, lambda a, b: _bounded(a.maximum(b), a, b)),
-    "broadcast": (2, lambda a, b: a.compare("eq", 1).where(b, a)),
-    "varies": (1, lambda a: _bounded(a.compare("ne", 1).cast(INT64), a)),
-    "note_overflow": (2, _note_overflow),
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "add": lambda a, b: _bounded(a + b, a, b),
+    "multiply": _multiply,
+    "floordiv": lambda a, b: _bounded(a / b.maximum(1), a, b),
+    "mod": _modulo,
+    "min": lambda a, b: _bounded(a.minimum(b), a, b),
+    "max": lambda a, b: _bounded(a.maximum(b), a, b),
+    "broadcast": lambda a, b: a.compare("eq", 1).where(b, a),
+    "note_overflow": _note_overflow,
 }
 
 
@@ -92,7 +90,9 @@ def size_function(operation: str) -> FuncOp:
     k = Builder(CPUS["x86-64"])  # scalar integers are the same on any
     if operation in get_args(Relation):
         result = _check(k, cast(Relation, operation))
+    elif operation == "varies":
+        [size] = _integers(k, 1)
+        result = size.compare("ne", 1).cast(INT64)
     else:
-        count, formula = _ON_INTEGERS[operation]
-        result = formula(*_integers(k, count))
+        result = _BINARY[operation](*_integers(k, 2))
     return k.finish(function_name(operation), result.ssa)
