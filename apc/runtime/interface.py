@@ -216,4 +216,5 @@ def _message(entry: Any) -> Message:
 
 
 def _check(entry: Any) -> Check:
-    return Check(_message(entry), entry["holds"], entry["inputs"], list(map(tuple, entry["axes"])))
+    axes = [(number, axis) for number, axis in entry["axes"]]
+    return Check(_message(entry), entry["holds"], entry["inputs"], axes)

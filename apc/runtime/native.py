@@ -49,7 +49,8 @@ class Workspace:
         self.process = os.getpid()
         self._watch = SignalWatch()
         self.pool_words[layout.POLL] = self._watch.address
-        self.pool_words[layout.POLLER] = threading.main_thread().ident  # only it handles signals
+        main_thread = threading.main_thread().ident or 0  # only it handles signals
+        self.pool_words[layout.POLLER] = main_thread
         pool = address(self.pool_words)
         self._first_output = _TENSORS + len(interface.inputs)
         self._frame = np.zeros(self._first_output + len(interface.outputs), np.uint64)

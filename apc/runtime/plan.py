@@ -1,8 +1,9 @@
 """The sizes of a run, which a model's own code works out from the shapes of its inputs."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -38,22 +39,31 @@ class Plan:
         self.words = np.zeros(interface.plan_words, np.int64)
         self.words[_THREADS] = threads
         self.address = address(self.words)
+        self._bytes = self.words.data
+        output_starts = self._starts[len(self._ranks) :]
+        self._input_words = struct.Struct(f"{output_starts[0] - _SHAPES}q")
+        self._leading_words = struct.Struct(f"{output_starts[-1]}q")
+        self._output_words = [slice(*ends) for ends in pairwise(output_starts)]
+        self._irregular = [n for n, y in enumerate(interface.outputs) if y.is_late or y.squeezed]
+        """The outputs whose shapes are not just their words."""
         self.input_shapes: list[Shape] | None = None
         self.output_shapes: list[Shape] = []
         """A late output's is empty."""
         self.arena_bytes = 0
 
     def update(self, shapes: list[Shape]) -> None:
+        """Shapes may change with every run of a tiny model, so this makes few calls."""
         self.input_shapes = None
         if list(map(len, shapes)) != self._ranks:
             raise self._wrong_rank(shapes)
         if status := self._compute(shapes):
             raise self._explain(status, shapes)
-        self.arena_bytes = int(self.words[_ARENA_BYTES])
-        self.output_shapes = [
-            () if spec.is_late else self.output_shape(number)
-            for number, spec in enumerate(self._interface.outputs)
-        ]
+        sizes = self._leading_words.unpack_from(self._bytes)
+        self.arena_bytes = sizes[_ARENA_BYTES]
+        self.output_shapes = [sizes[words] for words in self._output_words]
+        for number in self._irregular:
+            spec = self._interface.outputs[number]
+            self.output_shapes[number] = () if spec.is_late else self.output_shape(number)
         self.input_shapes = shapes
 
     def accepts(self, shapes: Sequence[Shape]) -> bool:
@@ -61,18 +71,16 @@ class Plan:
         self.input_shapes = None
         try:
             return list(map(len, shapes)) == self._ranks and not self._compute(shapes)
-        except OverflowError:
+        except struct.error:  # a size has over 64 bits
             return False
 
     def _compute(self, shapes: Sequence[Shape]) -> int:
-        first_output = self._starts[len(shapes)]
-        self.words[_SHAPES:first_output] = list(chain.from_iterable(shapes))
+        self._input_words.pack_into(self._bytes, _SHAPES * self.words.itemsize, *chain(*shapes))
         return self._planner(self.address)
 
     def output_shape(self, number: int) -> Shape:
         """A late output's is there after the run."""
-        tensor = len(self._ranks) + number
-        shape = self.words[self._starts[tensor] : self._starts[tensor + 1]].tolist()
+        shape = self.words[self._output_words[number]].tolist()
         return self._interface.outputs[number].squeeze(shape)
 
     # Messages

@@ -16,6 +16,7 @@ from apc.runtime.plan import PLAN
 from apc.runtime.variant import Variant
 from apc.runtime.weights import Weights
 
+_SOURCES = ("api.h", "context.h", "runtime.h")
 _LANES = 2
 """Of the checksum: 16 bytes, which every target holds in a register."""
 _LIMITS = {
@@ -106,7 +107,8 @@ APC_API const apc_model *{name}_model(void) {{
 def _runtime() -> str:
     """Once in each C file, however many models that includes."""
     limits = "".join(f"#define APC_{name} {value}\n" for name, value in _LIMITS.items())
-    text = f"{limits}\n{files('apc.backend.c_export').joinpath('runtime.h').read_text('ascii')}"
+    sources = (files("apc.backend.c_export").joinpath(name) for name in _SOURCES)
+    text = "\n".join([limits, *(source.read_text("ascii") for source in sources)])
     version = f"0x{zlib.crc32(text.encode()):08x}"
     return f"""\
 #ifndef APC_RUNTIME

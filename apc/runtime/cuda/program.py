@@ -92,4 +92,4 @@ class Program:
 
 
 def _start_of(argument: Any, weights: Sequence[Extent]) -> int:
-    return weights[argument["number"]].offset if argument.get("memory") == "weight" else 0
+    return weights[int(argument["number"])].offset if argument.get("memory") == "weight" else 0
