@@ -92,7 +92,7 @@ def size_function(operation: str) -> FuncOp:
         result = _check(k, cast(Relation, operation))
     elif operation == "varies":
         [size] = _integers(k, 1)
-        result = size.compare("ne", 1).cast(INT64)
+        result = _bounded(size.compare("ne", 1).cast(INT64), size)
     else:
         result = _BINARY[operation](*_integers(k, 2))
     return k.finish(function_name(operation), result.ssa)
