@@ -4,7 +4,6 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from apc.runtime.sizes import evaluate
 from xdsl.context import Context
 from xdsl.ir import Block
 
@@ -20,6 +19,7 @@ from ap_dialects.shape_manager.resizing import sizes_in
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.pipelines import CpuPipeline
 from apc.modules import parse_module
+from apc.tools.sizes import value_of
 
 ROWS = np.arange(7 * 60, dtype=np.float32).reshape(7, 60)
 LENGTHS = dict.fromkeys(growth.STEPS, 8) | {growth.shuffle: 16, growth.concat_halves: 4}
@@ -104,8 +104,8 @@ def test_a_definition_never_divides_by_zero():
     shapes = ShapeManager()
     quotient = shapes.define(shapes.fresh() // shapes.fresh())
     definition = shapes.definitions[str(quotient)].python()
-    assert evaluate(definition, {"S0": 7, "S1": 2}) == 3
-    assert evaluate(definition, {"S0": 0, "S1": 0}) == 0
+    assert value_of(definition, {"S0": 7, "S1": 2}) == 3
+    assert value_of(definition, {"S0": 0, "S1": 0}) == 0
 
 
 class Counter(Translator):

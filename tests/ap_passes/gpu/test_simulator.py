@@ -50,10 +50,11 @@ def mirror(k, source, target, fault):
 def run(fault, counts=None):
     @schedules(None)
     def schedule(site, _):
-        fusion = site.body.fusion
+        body = site.body
+        source, target = map(body.memory, [*body.fusion.body.block.args, *body.fusion.yielded])
         for k in site.kernels("mirror", 64):
             k.grid(1)
-            mirror(k, site.host.memory(*fusion.inputs), site.host.memory(*fusion.results), fault)
+            mirror(k, source, target, fault)
 
     g = Graph()
     return simulate(scheduled(g.module([g.input(64).apply(ap.AbsOp)])), [X], counts=counts)
