@@ -1,4 +1,7 @@
-"""From a graph file to a module of `pd_op` ops."""
+"""From a graph file to a module of `pd_op` ops.
+
+Importing the packages `legacy`, `pir` and `control` registers their mappers.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,29 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 
 from ap_dialects.errors import InvalidProgram, Unsupported
-from apc.frontend import legacy as legacy_mappers
-from apc.frontend.control import arrays as array_mappers
-from apc.frontend.control import blocks as control_mappers
-from apc.frontend.control import output_ranks
-from apc.frontend.control import variadic as sequence_mappers
 from apc.frontend.control.aliases import with_shared_writes
 from apc.frontend.control.state import map_with_state
 from apc.frontend.files.non_models import refuse_non_model
 from apc.frontend.files.weight_files import locate_weights
 from apc.frontend.legacy.reader import read_legacy
 from apc.frontend.mappers import MAPPERS
-from apc.frontend.pir import mappers as pir_mappers
 from apc.frontend.pir.reader import read_pir
 from apc.frontend.source import MAX_OPS, SourceOp, SourceProgram, every_op
-
-_REGISTERING_MODULES = (
-    legacy_mappers,
-    pir_mappers,
-    array_mappers,
-    control_mappers,
-    output_ranks,
-    sequence_mappers,
-)
 
 
 def import_model(graph: Path, data: bytes | None = None) -> ModuleOp:
