@@ -26,6 +26,9 @@ class Target:
     narrows_to_bfloat16: bool = False
     has_extrema: bool = False
     """Whether it has a maximum and a minimum of float32 that give NaN for NaN."""
+    cache_line_bytes: int = 64
+    fmas_in_flight: int = 8
+    """Independent multiply-adds that keep a core busy: two units with a latency of four cycles."""
 
     @property
     def is_gpu(self) -> bool:
@@ -33,6 +36,18 @@ class Target:
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def per_cache_line(self, dtype: np.dtype[Any]) -> int:
+        return self.cache_line_bytes // dtype.itemsize
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuTarget(Target):
+    warp_threads: int
+    block_threads: int
+    """The most that a block may have."""
+    bank_row_bytes: int
+    """Neighbouring bytes of shared memory that have one word in each bank."""
 
 
 _V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
@@ -69,7 +84,7 @@ CPUS = {
 }
 """The most capable first."""
 
-CUDA = Target(
+CUDA = GpuTarget(
     "cuda",
     "nvptx64",
     "sm_80",
@@ -79,6 +94,10 @@ CUDA = Target(
     cache_bytes=96 * _KIB,
     narrows_to_bfloat16=True,
     has_extrema=True,
+    cache_line_bytes=128,
+    warp_threads=32,
+    block_threads=1024,
+    bank_row_bytes=128,
 )
 
 TARGETS = {**CPUS, CUDA.name: CUDA}

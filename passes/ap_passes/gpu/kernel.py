@@ -10,10 +10,11 @@ from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, UnitAttr, i32
 from xdsl.ir import Region, SSAValue
 
 from ap_dialects import ap, nvvm
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import Expr, Int, expr, maximum, minimum
 from ap_dialects.ranges import Ranges
 from ap_dialects.tensors import dtype_of
-from ap_passes.gpu.threads import VECTOR_BYTES, Thread
+from ap_passes.gpu.threads import VECTOR_BYTES, WORD_BYTES, Thread
 from ap_passes.kernel.axes import Loops, Place
 from ap_passes.kernel.body import Body, Point
 from ap_passes.kernel.builder import Condition
@@ -28,9 +29,11 @@ elements together, in front of any branch."""
 class Kernel(Thread):
     def __init__(self, site: "Site", threads: int, may_assume: bool) -> None:
         super().__init__(threads, may_assume)
-        self.site, self.body = site, site.body
+        self.site = site
+        self.body = site.body
 
     def write_where(self, writes: Iterable[tuple[Condition, Write]]) -> None:
+        """Computes all the values first, and then makes each write under its condition."""
         for condition, write in list(writes):
             self.branch(condition, write)
 
@@ -65,6 +68,11 @@ class Site:
 
     def _launch(self, name: str, k: Kernel, when: Expr, resident: int) -> None:
         """The grid is empty unless `when` is 1."""
+        if k.shared_bytes > k.target.cache_bytes:
+            raise Unsupported(
+                f"the kernel {name} needs {k.shared_bytes} bytes of shared memory, but a block has "
+                f"{k.target.cache_bytes}; give it smaller tiles"
+            )
         k.place(gpu.ReturnOp([]))
         function = gpu.FuncOp(name, (k.entry.arg_types, ()), Region(k.entry))
         function.attributes |= {
@@ -76,20 +84,23 @@ class Site:
         grid = Grid(blocks, k.threads, k.shared_bytes)
         self.host.launch(Launch(name, function, k.entry.arg_types, tuple(k.captures), grid))
 
-    def widest(self, roots: Iterable[SSAValue], axis: int | None = None) -> int:
+    def vector_width(self, roots: Iterable[SSAValue], axis: int | None = None) -> int:
         """The elements in a full vector of the narrowest floats that computing these values
         moves. Along an axis, no vector straddles two parts of a concat."""
         roots = list(roots)
         moved = [op for op in self.body.cone(roots) if isinstance(op, ap.LoadOp | ap.StoreOp)]
         sizes = [dtype_of(op.results[0]).itemsize for op in moved]
-        most = VECTOR_BYTES // min([4, *(size for size in sizes if size > 1)])
-        return math.gcd(most, *(() if axis is None else self.body.cuts(roots, axis)))
+        narrowest = min([WORD_BYTES, *(size for size in sizes if size > 1)])
+        cuts = [] if axis is None else self.body.cuts(roots, axis)
+        return math.gcd(VECTOR_BYTES // narrowest, *cuts)
 
 
 def all_of(*flags: Int) -> Expr:
-    """Of sizes that are 0 or 1."""
-    open = [flag for flag in flags if flag != 1]
-    return expr(0) if 0 in open else minimum(*open or [1])
+    """The conjunction of sizes that are 0 or 1."""
+    undecided = [flag for flag in flags if flag != 1]
+    if 0 in undecided:
+        return expr(0)
+    return minimum(*undecided) if undecided else expr(1)
 
 
 def reaches(size: Expr, least: int) -> Expr:
@@ -100,8 +111,8 @@ def reaches(size: Expr, least: int) -> Expr:
     return minimum(size // least, 1)
 
 
-def prepared(point: Point, stores: Sequence[ap.StoreOp] | None = None) -> Write:
-    """Compute the fusion's results at a point."""
+def deferred_store(point: Point, stores: Sequence[ap.StoreOp] | None = None) -> Write:
+    """Computes the fusion's results at a point, and leaves storing them for later."""
     for store in point.body.stores if stores is None else stores:
         point.read(store.value)
     return lambda: point.store(stores)
@@ -112,19 +123,25 @@ class Vectors:
 
     def __init__(self, k: Kernel, loops: Loops, roots: Iterable[SSAValue] | None) -> None:
         """With no `roots`, a vector is one element."""
-        most = 1 if roots is None or not loops.axes else k.site.widest(roots, loops.axes[-1])
-        width = k.width_for(loops.split()[1].count, most)
-        self.k, self.lanes = k, k.lanes(width)
-        sizes = (*loops.sizes[:-1], *(size // width for size in loops.sizes[-1:]))
-        self._steps = Loops(loops.axes, sizes)
+        axis = loops.innermost
+        most = 1 if roots is None or axis is None else k.site.vector_width(roots, axis)
+        outer, inner = loops.split()
+        width = k.width_for(inner.count, most)
+        self.k = k
+        self.lanes = k.lanes(width)
+        self._steps = outer + Loops(inner.axes, tuple(size // width for size in inner.sizes))
         self.count = self._steps.count
 
     def locate(self, number: Expr) -> tuple[Place, Condition]:
-        """The coordinates of a vector, or of the last if there is no such; and whether there is."""
+        """The coordinates of a vector, and whether it exists. If not, they are the last one's."""
         place = self._steps.locate(self.k, self.k.clamped(number, self.count))
-        for axis in self._steps.axes[-1:]:
+        if (axis := self._steps.innermost) is not None:
             place[axis] = place[axis] * self.lanes.width + self.lanes.index
-        return place, self.k.at_most((number + 1, self.count))
+        return place, self.k.below(number, self.count)
+
+    def per_thread(self) -> int:
+        """How many vectors a thread takes at a time, to keep enough loads in flight."""
+        return 2 if self.lanes.width >= 4 else 4
 
 
 ScheduleT = TypeVar("ScheduleT", bound=Callable[[Site, Any], bool | None])

@@ -1,8 +1,7 @@
-"""Matrix products and convolutions as products of operands. A convolution's left operand is its
-windows, which are never copied out: a row is an output pixel, and a depth a tap and a channel."""
+"""Matmuls and convolutions as GEMMs. A convolution's is implicit: its left operand is the im2col
+matrix, which is never written out."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -10,175 +9,241 @@ from xdsl.ir import SSAValue
 
 from ap_dialects import ap
 from ap_dialects.expr import Expr, Int, expr, minimum, product, round_up
-from ap_dialects.expr.indexing import axis_name, unflatten
+from ap_dialects.expr.indexing import axis_name
 from ap_dialects.tensors import Array, DType, dtype_of, shape_of
-from ap_passes.gpu.kernel import Kernel, Site, Write, prepared
+from ap_passes.gpu.gemm import Epilogue, Gemm, Loading, Matrices
+from ap_passes.gpu.kernel import Kernel, Site, Write, deferred_store
 from ap_passes.gpu.loops import CHEAP
-from ap_passes.gpu.operands import Fused, Operand, Stored, contiguous
-from ap_passes.gpu.products import Loading, Product, Result, multiply
-from ap_passes.gpu.threads import VECTOR_BYTES
+from ap_passes.gpu.operands import Fused, Operand, Stored, VectorAxis, contiguous_accesses
+from ap_passes.gpu.threads import WORD_BYTES, full_vector
 from ap_passes.gpu.warps import Arithmetic
+from ap_passes.kernel.anchors import Im2col, matmul_loops, window_positions
 from ap_passes.kernel.axes import Loops, Place, index_of
-from ap_passes.kernel.body import Weights
-from ap_passes.kernel.filters import filter_by_group
+from ap_passes.kernel.body import Body, Weights
+from ap_passes.kernel.filters import filter_by_group, pad_columns
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 
 
 def left_operand(k: Kernel, value: SSAValue, batch: Place, rows: Loops) -> Operand:
-    *_, depth = shape = shape_of(value)
-    last, axis = len(shape) - 1, rows.axes[-1] if rows.axes else None
+    shape = shape_of(value)
+    last = len(shape) - 1
 
-    def index(row: Expr, position: Expr) -> list[Expr]:
-        return index_of(len(shape), batch, rows.locate(k, row), {last: position})
+    def index(row: Expr, depth: Expr) -> list[Expr]:
+        return index_of(len(shape), batch, rows.locate(k, row), {last: depth})
 
-    is_deep = contiguous(k.body, [value], last) >= contiguous(k.body, [value], axis)
-    axes = axis if len(rows.axes) == 1 else None, last
-    return Fused(rows.count, depth, is_deep, k.body, value, index, axes, (rows.count, depth))
+    along = partial(contiguous_accesses, k.body, [value])
+    return Fused(
+        lines=rows.count,
+        depth=shape[last],
+        is_k_major=along(last) >= along(rows.innermost),
+        body=k.body,
+        value=value,
+        index=index,
+        line_axis=VectorAxis(rows.axes[0], rows.count) if len(rows.axes) == 1 else None,
+        depth_axis=VectorAxis(last, shape[last]),
+    )
 
 
 def right_operand(k: Kernel, value: SSAValue, batch: Place) -> Operand:
-    *leading, depth, columns = shape_of(value)
-    first, last = len(leading), len(leading) + 1
+    shape = shape_of(value)
+    depth_axis, column_axis = len(shape) - 2, len(shape) - 1
 
-    def index(column: Expr, position: Expr) -> list[Expr]:
-        return index_of(last + 1, batch if leading else {}, {first: position, last: column})
+    def index(column: Expr, depth: Expr) -> list[Expr]:
+        return index_of(len(shape), batch, {depth_axis: depth, column_axis: column})
 
-    is_deep = contiguous(k.body, [value], first) > contiguous(k.body, [value], last)
-    return Fused(columns, depth, is_deep, k.body, value, index, (last, first), (columns, depth))
+    along = partial(contiguous_accesses, k.body, [value])
+    return Fused(
+        lines=shape[column_axis],
+        depth=shape[depth_axis],
+        is_k_major=along(depth_axis) > along(column_axis),
+        body=k.body,
+        value=value,
+        index=index,
+        line_axis=VectorAxis(column_axis, shape[column_axis]),
+        depth_axis=VectorAxis(depth_axis, shape[depth_axis]),
+    )
 
 
-def epilogue(
+def fused_epilogue(
     k: Kernel, op: ap.AnchorOp, batch: Place, rows: Loops, columns: Expr, first_column: Int = 0
-) -> Result:
-    body, last, roots = k.body, len(op.shape) - 1, k.body.fusion.yielded
+) -> Epilogue:
+    """The ops that follow the anchor in its fusion, and their stores."""
+    body = k.body
+    results = body.fusion.yielded
+    last = len(op.shape) - 1
 
     def consume(row: Expr, column: Expr, lanes: Lanes, sums: Value) -> Write:
-        index = index_of(last + 1, batch, rows.locate(k, row), {last: column + first_column})
-        return prepared(body.at(lanes, index, {op.result: sums}))
+        index = index_of(len(op.shape), batch, rows.locate(k, row), {last: first_column + column})
+        return deferred_store(body.at(lanes, index, {op.result: sums}))
 
-    down = contiguous(body, roots, rows.axes[-1] if rows.axes else None)
-    is_transposed = down > 0 and columns != 1 and not contiguous(body, roots[-1:], last)
-    is_cheap = body.cost(roots) <= CHEAP
-    return Result(rows.count, columns, consume, k.site.widest(roots, last), is_transposed, is_cheap)
+    along_rows = contiguous_accesses(body, results, rows.innermost) > 0
+    along_columns = columns == 1 or contiguous_accesses(body, results[-1:], last) > 0
+    return Epilogue(
+        rows.count,
+        columns,
+        consume,
+        k.site.vector_width(results, last),
+        is_transposed=along_rows and not along_columns,
+        is_cheap=body.cost(results) <= CHEAP,
+    )
 
 
-def _in_vectors(weights: Array, groups: int | None, is_deep: bool, dtype: DType) -> Array:
+def _pack(weights: Array, groups: int | None, is_k_major: bool, dtype: DType) -> Array:
     """A matmul's weights, or a filter of some `groups`, in rows of whole vectors."""
     matrices = weights if groups is None else filter_by_group(weights, groups)
-    if is_deep:
+    if is_k_major:
         matrices = matrices.swapaxes(-1, -2)
-    if spare := -matrices.shape[-1] % (VECTOR_BYTES // dtype.itemsize):
-        matrices = np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, spare)])
     with np.errstate(over="ignore"):
-        return matrices.astype(dtype, copy=False)
+        return pad_columns(matrices, full_vector(dtype)).astype(dtype, copy=False)
 
 
-def _packed(
-    weights: Weights, depth: Expr, columns: Expr, arithmetic: Arithmetic, groups: int | None = None
-) -> Callable[[Expr], Operand]:
+def _packed_operand(
+    weights: Weights | None,
+    depth: Expr,
+    columns: Expr,
+    arithmetic: Arithmetic,
+    groups: int | None = None,
+) -> Callable[[Expr], Operand] | None:
     """For each batch or group, the weights [depth, columns] as the warps read them."""
-    is_deep = arithmetic.mma_type is not None
+    if weights is None:
+        return None
+    is_k_major = arithmetic.mma_type is not None
     dtype = arithmetic.operands
-    pack = partial(_in_vectors, groups=groups, is_deep=is_deep, dtype=dtype)
+    pack = partial(_pack, groups=groups, is_k_major=is_k_major, dtype=dtype)
     memory = weights.packed(pack, dtype)
-    vector = VECTOR_BYTES // dtype.itemsize
-    if is_deep:
-        depth = round_up(depth, vector)
+    if is_k_major:
+        depth = round_up(depth, full_vector(dtype))
     else:
-        columns = round_up(columns, vector)
-    return lambda batch: Stored(columns, depth, is_deep, memory + batch * columns * depth)
+        columns = round_up(columns, full_vector(dtype))
+    return lambda batch: Stored(columns, depth, is_k_major, memory + batch * columns * depth)
 
 
-def _loading(site: Site, value: SSAValue, arithmetic: Arithmetic) -> Loading:
-    load, dtype = site.body.plain_load(value), arithmetic.operands
+def _loading(body: Body, value: SSAValue, dtype: DType) -> Loading:
+    """What it takes to bring an operand into tiles of `dtype`."""
+    load = body.plain_load(value)
     if load is None or dtype_of(value) != dtype:
         return Loading.COMPUTED
-    offset, axes = site.body.expression(load), range(len(shape_of(value)))
-    strides = [offset.stride(axis_name(axis)) for axis in axes]
-    vector = VECTOR_BYTES // dtype.itemsize
-    if 1 in strides and all(s is not None and (s == 1 or s.offset % vector == 0) for s in strides):
+
+    def keeps_alignment(stride: Expr | None) -> bool:
+        return stride is not None and (stride == 1 or stride.offset % full_vector(dtype) == 0)
+
+    offset = body.expression(load)
+    strides = [offset.stride(axis_name(axis)) for axis in range(len(shape_of(value)))]
+    if 1 in strides and all(map(keeps_alignment, strides)):
         return Loading.SIMPLE
-    return Loading.SCATTERED if dtype.itemsize >= 4 else Loading.COMPUTED
+    return Loading.SCATTERED if dtype.itemsize >= WORD_BYTES else Loading.COMPUTED
 
 
-def matrix_product(
+def _hardest_loading(body: Body, operands: Sequence[SSAValue], dtype: DType) -> Loading:
+    """Weights do not count, since they are packed to suit."""
+    left, right = operands
+    unpacked = [left] if body.weights(right) else [left, right]
+    return max(_loading(body, value, dtype) for value in unpacked)
+
+
+def matmul(
     site: Site,
     op: ap.MatmulOp,
     left: Callable[[Kernel, Expr], Operand] | None = None,
-    result: Callable[[Kernel, Expr], Result] | None = None,
+    epilogue: Callable[[Kernel, Expr], Epilogue] | None = None,
 ) -> None:
-    """For a batch, `left` and `result` replace the fusion's own operand and epilogue."""
-    body, shape, (*leading, depth, columns) = site.body, op.shape, shape_of(op.rhs)
-    batches = Loops.separate(shape, range(len(leading)))
-    accesses = body.accesses([op.lhs, *body.fusion.yielded])
-    rows = Loops.over(shape, range(len(leading), len(shape) - 1), accesses)
-    arithmetic, packed = Arithmetic.of(op.dtype, site.precision), None
-    if (weights := body.weights(op.rhs)) is not None:
-        packed = _packed(weights, depth, columns, arithmetic)
+    """`left` and `epilogue` take a batch, and replace the fusion's own."""
+    body = site.body
+    depth, columns = shape_of(op.rhs)[-2:]
+    batches, rows = matmul_loops(body, op)
+    arithmetic = Arithmetic.of(op.dtype, site.precision)
+    packed = _packed_operand(body.weights(op.rhs), depth, columns, arithmetic)
 
-    def parts(k: Kernel, batch: Expr) -> tuple[Operand, Operand, Result]:
+    def matrices(k: Kernel, batch: Expr) -> Matrices:
         place = batches.locate(k, batch)
-        return (
+        return Matrices(
             left(k, batch) if left else left_operand(k, op.lhs, place, rows),
             packed(batch) if packed else right_operand(k, op.rhs, place),
-            result(k, batch) if result else epilogue(k, op, place, rows, columns),
+            epilogue(k, batch) if epilogue else fused_epilogue(k, op, place, rows, columns),
         )
 
-    operands = [op.lhs] if packed else op.operands
-    loading = max(_loading(site, value, arithmetic) for value in operands)
-    loading = max(loading, Loading.SCATTERED) if len(rows.axes) > 1 else loading
-    sizes = rows.count, columns, depth, batches.count
-    multiply(site, "matmul", Product(*sizes, arithmetic, parts, loading, depth))
+    loading = _hardest_loading(body, op.operands, arithmetic.operands)
+    if len(rows.axes) > 1:
+        loading = max(loading, Loading.SCATTERED)
+    Gemm(
+        batches=batches.count,
+        rows=rows.count,
+        columns=columns,
+        depth=depth,
+        arithmetic=arithmetic,
+        matrices=matrices,
+        loading=loading,
+        has_data=depth,
+    ).schedule(site, "matmul")
 
 
-def matmul(site: Site, op: ap.MatmulOp) -> None:
-    matrix_product(site, op)
+def _window_operand(k: Kernel, op: ap.ConvOp, im2col: Im2col, group: Expr) -> Operand:
+    """The im2col matrix of one group."""
+    source = shape_of(op.source)
+    channel_axis = len(source) - 1
+
+    @cache
+    def pixel_of(row: Expr) -> list[Expr]:
+        return index_of(channel_axis, im2col.pixels.locate(k, row))
+
+    def index(row: Expr, depth: Expr) -> list[Expr]:
+        image, *pixel = pixel_of(row)
+        *taps, channel = im2col.taps_and_channel(depth)
+        return [image, *window_positions(op.slides, pixel, taps), group * im2col.channels + channel]
+
+    along = partial(contiguous_accesses, k.body, [op.source])
+    return Fused(
+        lines=im2col.pixels.count,
+        depth=im2col.depth,
+        is_k_major=along(channel_axis) >= along(channel_axis - 1),
+        body=k.body,
+        value=op.source,
+        index=index,
+        depth_axis=VectorAxis(channel_axis, expr(im2col.channels)),
+        padded=[
+            axis
+            for axis, slide in enumerate(op.slides, start=1)
+            if not slide.stays_inside(source[axis], op.shape[axis])
+        ],
+    )
+
+
+def _filter_operand(k: Kernel, op: ap.ConvOp, im2col: Im2col, group: Expr) -> Operand:
+    """One group of a filter that is not a constant."""
+    return Fused(
+        lines=im2col.columns,
+        depth=im2col.depth,
+        is_k_major=False,
+        body=k.body,
+        value=op.filter,
+        index=partial(im2col.filter_index, group),
+        line_axis=VectorAxis(len(op.shape) - 1, im2col.columns),
+    )
 
 
 def convolution(site: Site, op: ap.ConvOp) -> None:
-    body, rank, source = site.body, len(op.shape), shape_of(op.source)
-    *window, inputs, outputs = map(int, shape_of(op.filter))
-    depth, columns = expr(math.prod(window) * inputs), expr(outputs // op.groups)
-    pixels = Loops.separate(op.shape, range(rank - 1))
-    rows = Loops.over(op.shape, range(rank - 1), body.accesses(body.fusion.yielded))
-    padded = [
-        axis
-        for axis, slide in enumerate(op.slides, 1)
-        if not slide.stays_inside(source[axis], op.shape[axis])
-    ]
-    is_deep = contiguous(body, [op.source], rank - 1) >= contiguous(body, [op.source], rank - 2)
-    arithmetic, packed = Arithmetic.of(op.dtype, site.precision), None
-    if (weights := body.weights(op.filter)) is not None:
-        packed = _packed(weights, depth, columns, arithmetic, op.groups)
+    body = site.body
+    im2col = Im2col.of(op)
+    columns = im2col.columns
+    rows = Loops.over(op.shape, im2col.pixels.axes, body.accesses(body.fusion.yielded))
+    arithmetic = Arithmetic.of(op.dtype, site.precision)
+    packed = _packed_operand(body.weights(op.filter), im2col.depth, columns, arithmetic, op.groups)
 
-    def parts(k: Kernel, group: Expr) -> tuple[Operand, Operand, Result]:
-        @cache
-        def pixel_of(row: Expr) -> list[Expr]:
-            return index_of(rank - 1, pixels.locate(k, row))
-
-        def in_source(row: Expr, position: Expr) -> list[Expr]:
-            (batch, *pixel), (*taps, channel) = (
-                pixel_of(row),
-                unflatten(position, [*window, inputs]),
-            )
-            places = (s.position(p, t) for s, p, t in zip(op.slides, pixel, taps, strict=True))
-            return [batch, *places, group * inputs + channel]
-
-        def in_filter(column: Expr, position: Expr) -> list[Expr]:
-            return [*unflatten(position, [*window, inputs]), group * columns + column]
-
-        runs, axes = (columns, expr(inputs)), (None, rank - 1)
-        return (
-            Fused(pixels.count, depth, is_deep, body, op.source, in_source, axes, runs, padded),
-            packed(group)
-            if packed
-            else Fused(columns, depth, False, body, op.filter, in_filter, (rank - 1, None), runs),
-            epilogue(k, op, {}, rows, columns, group * columns),
+    def matrices(k: Kernel, group: Expr) -> Matrices:
+        return Matrices(
+            _window_operand(k, op, im2col, group),
+            packed(group) if packed else _filter_operand(k, op, im2col, group),
+            fused_epilogue(k, op, {}, rows, columns, group * columns),
         )
 
-    operands = [op.source] if packed else op.operands
-    loading = max(Loading.SCATTERED, *(_loading(site, value, arithmetic) for value in operands))
-    has_data = minimum(product(source[1:]), 1)
-    sizes = pixels.count, columns, depth, expr(op.groups)
-    multiply(site, "conv", Product(*sizes, arithmetic, parts, loading, has_data))
+    Gemm(
+        batches=expr(op.groups),
+        rows=im2col.pixels.count,
+        columns=columns,
+        depth=im2col.depth,
+        arithmetic=arithmetic,
+        matrices=matrices,
+        loading=max(Loading.SCATTERED, _hardest_loading(body, op.operands, arithmetic.operands)),
+        has_data=minimum(product(shape_of(op.source)[1:]), 1),
+    ).schedule(site, "conv")

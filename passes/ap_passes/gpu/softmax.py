@@ -11,6 +11,9 @@ from ap_dialects.expr.indexing import axis_name
 from ap_dialects.tensors import FLOAT32, dtype_of, is_half
 from ap_passes.kernel.body import Body
 
+_NEGLIGIBLE_EXPONENT = -64
+"""A clip this low changes the weighted sum by far less than rounding does."""
+
 
 @dataclass(frozen=True)
 class Softmax:
@@ -19,6 +22,7 @@ class Softmax:
 
     greatest: ap.ReduceOp
     total: ap.ReduceOp
+    """The sum of the exponentials."""
     weights: SSAValue
     shift: SSAValue
 
@@ -27,7 +31,8 @@ class Softmax:
         if [(op.combiner, op.dtype) for op in reductions] != [("max", FLOAT32), ("add", FLOAT32)]:
             return None
         greatest, total = reductions
-        if not isinstance(power := total.source.owner, ap.ExpOp):
+        power = total.source.owner
+        if not isinstance(power, ap.ExpOp):
             return None
         exponent = _without_clip(power.operands[0])
         difference = exponent.owner
@@ -41,16 +46,21 @@ class Softmax:
         keys = axis_name(len(total.shape) - 1)
 
         def is_uniform(value: SSAValue) -> bool:
-            used = [value, *(v for op in body.cone([value]) for v in op.operands)]
-            return not any(isinstance(v.owner, ap.MatmulOp) for v in used) and not any(
-                keys in access.symbols for access in body.accesses([value])
-            )
+            """Whether it is the same for all the keys of a row."""
+            inputs = [value, *(operand for op in body.cone([value]) for operand in op.operands)]
+            reads_scores = any(isinstance(source.owner, ap.MatmulOp) for source in inputs)
+            varies = any(keys in access.symbols for access in body.accesses([value]))
+            return not (reads_scores or varies)
 
         def is_proportional(value: SSAValue) -> bool:
-            if not isinstance(op := value.owner, ap.MulOp | ap.DivOp):
+            """Whether it is the exponential times factors that are uniform."""
+            op = value.owner
+            if not isinstance(op, ap.MulOp | ap.DivOp):
                 return value is total.source
-            orders = [op.operands, op.operands[::-1]][: 1 + isinstance(op, ap.MulOp)]
-            return any(is_uniform(b) and is_proportional(a) for a, b in orders)
+            a, b = op.operands
+            if is_uniform(b) and is_proportional(a):
+                return True
+            return isinstance(op, ap.MulOp) and is_uniform(a) and is_proportional(b)
 
         if isinstance(weights.owner, ap.CastOp) and is_half(dtype_of(weights)):
             weights = weights.owner.operands[0]
@@ -60,20 +70,22 @@ class Softmax:
 
 
 def _without_clip(value: SSAValue) -> SSAValue:
-    """A clip this low changes the weighted sum by far less than rounding does."""
-    if isinstance(op := value.owner, ap.MaxOp):
+    op = value.owner
+    if isinstance(op, ap.MaxOp):
         bound = op.operands[1].owner
-        if isinstance(bound, ap.SplatOp) and bound.number <= -64:
+        if isinstance(bound, ap.SplatOp) and bound.number <= _NEGLIGIBLE_EXPONENT:
             return op.operands[0]
     return value
 
 
 def _without_floor(value: SSAValue) -> SSAValue:
+    """Sees through a maximum with the lowest float, which keeps a masked row's shift finite."""
     op = value.owner
     return op.operands[0] if isinstance(op, ap.MaxOp) and _is_lowest(op.operands[1]) else value
 
 
 def _is_lowest(value: SSAValue) -> bool:
-    if isinstance(op := value.owner, ap.SelectOp):
+    op = value.owner
+    if isinstance(op, ap.SelectOp):
         return all(map(_is_lowest, op.data_operands()))
     return isinstance(op, ap.SplatOp) and op.number <= float(np.finfo(FLOAT32).min)

@@ -33,11 +33,13 @@ from ap_dialects.tensors import BOOL, INT32, INT64, DType
 from ap_passes.gpu.math import FUNCTIONS
 from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.builder import Builder, Condition, memory_type
-from ap_passes.kernel.lanes import Lanes
+from ap_passes.kernel.lanes import Lanes, floor_power_of_two
 from ap_passes.kernel.values import Value
 
-WARP = 32
+WARP = CUDA.warp_threads
 VECTOR_BYTES = CUDA.vector_bytes
+WORD_BYTES = 4
+"""A register, and the least that an asynchronous copy moves."""
 SHARED_NAME = "shared"
 _SHARED_SPACE = IntegerAttr(nvvm.SHARED, 64)
 SHARED_TYPE = MemRefType(i8, [0], NoneAttr(), _SHARED_SPACE)
@@ -45,7 +47,7 @@ SHARED_TYPE = MemRefType(i8, [0], NoneAttr(), _SHARED_SPACE)
 
 _X: dict[str, Attribute] = {"dimension": gpu.DimensionAttr(gpu.DimensionEnum.X)}
 _SHARED: dict[str, Attribute] = {"name": SymbolRefAttr(SHARED_NAME)}
-_BELOW: dict[str, Attribute] = {"predicate": StringAttr("ult")}
+_UNSIGNED_LESS: dict[str, Attribute] = {"predicate": StringAttr("ult")}
 _BUTTERFLY = {"kind": nvvm.ShuffleKindAttr(nvvm.ShuffleKind.BFLY)}
 
 
@@ -60,7 +62,7 @@ def _pointer_type(space: int) -> Attribute:
 
 
 @cache
-def _steps_of(dtype: DType) -> dict[str, Attribute]:
+def _gep_properties(dtype: DType) -> dict[str, Attribute]:
     return {
         "rawConstantIndices": DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL]),
         "elem_type": memory_type(dtype).element_type,
@@ -68,13 +70,21 @@ def _steps_of(dtype: DType) -> dict[str, Attribute]:
     }
 
 
-def joined(parts: Sequence[Value]) -> Value:
+def full_vector(dtype: DType) -> int:
+    """The elements that the widest access moves."""
+    return VECTOR_BYTES // dtype.itemsize
+
+
+def concat_lanes(parts: Sequence[Value]) -> Value:
     """One vector of the lanes of all the parts."""
-    width, start, result = sum(part.width for part in parts), 0, None
+    width = sum(part.width for part in parts)
+    result: Value | None = None
+    start = 0
     for part in parts:
-        lanes = range(start, start := start + part.width)
-        placed = part.lanes([lane - lanes[0] if lane in lanes else -1 for lane in range(width)])
+        lanes = range(start, start + part.width)
+        placed = part.lanes([lane - start if lane in lanes else -1 for lane in range(width)])
         result = placed if result is None else result.merged(placed, lanes, width)
+        start = lanes.stop
     assert result is not None
     return result
 
@@ -97,7 +107,9 @@ class Registers(Lanes):
 
     def assemble(self, dtype: DType, element: Callable[[Expr], Value]) -> Value:
         zero = self.k.constant(0, dtype).widened()
-        return joined([element(expr(i)) if i in self.active else zero for i in range(self.width)])
+        return concat_lanes(
+            [element(expr(i)) if i in self.active else zero for i in range(self.width)]
+        )
 
     def picker(self, vector: Value) -> Callable[[Expr], Value]:
         return lambda lane: vector.lanes([int(lane)])
@@ -111,11 +123,13 @@ class Thread(Builder):
 
     def __init__(self, threads: int, may_assume: bool) -> None:
         super().__init__(CUDA)
-        self.threads, self.may_assume = threads, may_assume
+        self.threads = threads
+        self.may_assume = may_assume
         self.thread = self.name(self.pure(gpu.ThreadIdOp, (), INDEX, _X), 0, threads - 1)
         self.assumed: set[Expr] = set()
         self.blocks = expr(0)
-        self.shared_bytes = self._shared_in_use = 0
+        self.shared_bytes = 0
+        self._shared_in_use = 0
 
     def grid(self, blocks: Int) -> Expr:
         """Set the number of blocks, and give this block's."""
@@ -126,9 +140,13 @@ class Thread(Builder):
         return Registers(self, width)
 
     def clamped(self, position: Expr, size: Int, width: int = 1) -> Expr:
-        """The nearest position from which `width` are below `size`. All are multiples of it."""
+        """The position, or the last at which a vector of `width` ends within `size`. Both the
+        position and the size are multiples of the width."""
         last = expr(size) // width - 1
         return self.let(minimum(position // width, last), 0, last) * width
+
+    def below(self, position: Int, size: Int) -> Condition:
+        return self.at_most((position + 1, size))
 
     def inside(self, positions: Sequence[Expr], sizes: Sequence[Expr]) -> Condition:
         """One unsigned comparison tests both ends."""
@@ -136,7 +154,8 @@ class Thread(Builder):
         for position, size in zip(positions, sizes, strict=True):
             if not self.ranges.within(position, size):
                 a, b = self.integer(position), self.integer(size)
-                result = both(result, a.apply(kernel.CompareOp, b, dtype=BOOL, properties=_BELOW))
+                is_inside = a.apply(kernel.CompareOp, b, dtype=BOOL, properties=_UNSIGNED_LESS)
+                result = both(result, is_inside)
         return result
 
     # Alignment
@@ -150,16 +169,15 @@ class Thread(Builder):
         return most
 
     def alignment(self, offset: Expr, most: int) -> int:
-        """The same for an offset, whatever its indices are."""
+        """The greatest power of two up to `most` that divides an offset at all of its indices."""
         strides: dict[Monomial, Expr] = {}
         for monomial, factor in (offset - offset.offset).terms.items():
             indices = tuple(atom for atom in monomial if self._is_index(atom.symbols))
             sizes = Expr({tuple(atom for atom in monomial if atom not in indices): factor})
             strides[indices] = strides.get(indices, expr(0)) + sizes
         # What is known comes first, so that no more is assumed than can be used.
-        for stride in sorted(
-            [expr(offset.offset), *strides.values()], key=lambda s: len(s.symbols)
-        ):
+        parts = [expr(offset.offset), *strides.values()]
+        for stride in sorted(parts, key=lambda part: len(part.symbols)):
             most = self.width_for(stride, most)
         return most
 
@@ -168,15 +186,20 @@ class Thread(Builder):
             name in self.ranges.bounds or Role.of(name) is Role.COORDINATE for name in symbols
         )
 
-    def _pieces(self, memory: Memory, width: int) -> Iterator[range]:
-        start, base = 0, self.ranges.simplify(memory.base)
+    def _aligned_pieces(self, memory: Memory, width: int) -> Iterator[range]:
+        """The lanes of a vector, cut into as few aligned accesses as possible."""
+        base = self.ranges.simplify(memory.base)
+        start = 0
         while start < width:
-            most = min(1 << (width - start).bit_length() - 1, VECTOR_BYTES // memory.dtype.itemsize)
-            yield range(start, start := start + self.alignment(base + start, most))
+            most = min(floor_power_of_two(width - start), full_vector(memory.dtype))
+            stop = start + self.alignment(base + start, most)
+            yield range(start, stop)
+            start = stop
 
     def load(self, memory: Memory, width: int = 1, count: Expr | None = None) -> Value:
         load = super().load
-        return joined([load(memory + p.start, len(p)) for p in self._pieces(memory, width)])
+        pieces = self._aligned_pieces(memory, width)
+        return concat_lanes([load(memory + piece.start, len(piece)) for piece in pieces])
 
     def load_where(self, condition: Condition, memory: Memory, width: int) -> Value:
         zeros = self.constant(0, memory.dtype).spread(width)
@@ -184,7 +207,7 @@ class Thread(Builder):
 
     def store(self, memory: Memory, value: Value, count: Expr | None = None) -> None:
         value = value.cast(memory.dtype)
-        for piece in self._pieces(memory, value.width):
+        for piece in self._aligned_pieces(memory, value.width):
             super().store(memory + piece.start, value.lanes(piece))
 
     # The block
@@ -193,7 +216,7 @@ class Thread(Builder):
         """An array in the block's shared memory."""
         whole = self.pure(memref.GetGlobalOp, (), SHARED_TYPE, _SHARED)
         operands = whole, self.index(self._shared_in_use), self.index(count)
-        self._shared_in_use += int(round_up(count * dtype.itemsize, 128))
+        self._shared_in_use += int(round_up(count * dtype.itemsize, CUDA.bank_row_bytes))
         self.shared_bytes = max(self.shared_bytes, self._shared_in_use)
         return Memory(self.pure(memref.ViewOp, operands, _shared_type(dtype)), dtype, expr(0))
 
@@ -205,15 +228,15 @@ class Thread(Builder):
     def barrier(self, copies_left: int | None = None) -> None:
         """Wait for the block, and first for all but the latest groups of copies."""
         if copies_left is not None:
-            wait = nvvm.WaitGroupOp.create(properties={"n": IntegerAttr(copies_left, 32)})
-            self.place(wait)
+            self.place(nvvm.WaitGroupOp.create(properties={"n": IntegerAttr(copies_left, 32)}))
         self.place(gpu.BarrierOp())
 
     def pointer(self, memory: Memory, space: int) -> SSAValue:
         type = _pointer_type(space)
-        start = self.pure(UnrealizedConversionCastOp, self._address(memory)[:1], type)
+        array, _ = self._address(memory)
+        start = self.pure(UnrealizedConversionCastOp, [array], type)
         operands = start, self.integer(memory.base).ssa
-        return self.pure(llvm.GEPOp, operands, type, _steps_of(memory.dtype))
+        return self.pure(llvm.GEPOp, operands, type, _gep_properties(memory.dtype))
 
     def copy(self, target: Memory, source: Memory, width: int, wanted: Condition) -> None:
         """Start to copy 4, 8 or 16 bytes into shared memory, or zeros where they are not wanted."""
@@ -232,14 +255,19 @@ class Thread(Builder):
         """The value in the thread of the warp whose number differs in this bit."""
         dtype = value.dtype
         if value.width > 1:
-            return joined([self.exchange(value.lanes([i]), distance) for i in range(value.width)])
+            return concat_lanes(
+                [self.exchange(value.lanes([i]), distance) for i in range(value.width)]
+            )
         if dtype.kind == "f":
-            bits = value.convert("bitcast", INT32 if dtype.itemsize == 4 else INT64)
+            bits = value.convert("bitcast", INT32 if dtype.itemsize == WORD_BYTES else INT64)
             return self.exchange(bits, distance).convert("bitcast", dtype)
         if dtype == INT64:
-            low, high = (self.exchange(v.cast(INT32), distance) for v in (value, value >> 32))
-            return high.cast(INT64) << 32 | low.convert("zext", INT64)
-        everyone, offset, last = (self.constant(n, INT32).ssa for n in (-1, distance, WARP - 1))
-        operands = everyone, value.cast(INT32).ssa, offset, last
+            words = value, value >> 32
+            low, high = (self.exchange(word.cast(INT32), distance) for word in words)
+            return (high.cast(INT64) << 32) | low.convert("zext", INT64)
+        all_lanes = self.constant(-1, INT32)
+        bit = self.constant(distance, INT32)
+        last_lane = self.constant(WARP - 1, INT32)
+        operands = all_lanes.ssa, value.cast(INT32).ssa, bit.ssa, last_lane.ssa
         op = nvvm.ShuffleOp.create(operands=operands, result_types=[i32], properties=_BUTTERFLY)
         return Value(self, self.place(op)[0], INT32).cast(dtype)

@@ -5,12 +5,16 @@ An access is uniform, contiguous, a fixed pattern that shuffles serve, or else l
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ap_dialects.expr import Expr, Int, ceil_div, expr, minimum, symbol
 from ap_dialects.tensors import DType
 from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.builder import Builder
 from ap_passes.kernel.values import Value
+
+_NEARBY = 4
+"""Elements up to this far apart are read by one load and a shuffle."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,14 @@ class Lanes:
         return self.only or range(self.width)
 
     def at(self, value: Expr, lane: Int) -> Expr:
+        """An index expression in one of the lanes."""
         return self.k.ranges.simplify(value.substitute({self.name: lane}))
 
     def each(self) -> Iterator[Expr]:
         """The lanes in use, one at a time."""
-        return map(expr, self.only) if self.only else self.k.loop(self.count or self.width)
+        if self.only:
+            return map(expr, self.only)
+        return self.k.loop(self.width if self.count is None else self.count)
 
     def assemble(self, dtype: DType, element: Callable[[Expr], Value]) -> Value:
         """A vector from scalar code for each lane in use."""
@@ -55,8 +62,9 @@ class Lanes:
         return self.k.load(staged, self.width)
 
     def picker(self, vector: Value) -> Callable[[Expr], Value]:
-        """The reverse: a vector's element for a lane that `assemble` gives."""
-        self.k.store(staged := self.k.stack(vector.width, vector.dtype), vector)
+        """The reverse of `assemble`: a function that gives a vector's element in a lane."""
+        staged = self.k.stack(vector.width, vector.dtype)
+        self.k.store(staged, vector)
         return lambda lane: self.k.load(staged + lane)
 
     def _clusters(self, offset: Expr) -> list[dict[int, Expr]]:
@@ -65,8 +73,7 @@ class Lanes:
         for lane in self.active:
             here = self.at(offset, lane)
             for cluster in clusters:
-                distances = [(here - other).static for other in cluster.values()]
-                if None not in distances and min(abs(d or 0) for d in distances) <= 4:
+                if any(_are_near(here, other) for other in cluster.values()):
                     cluster[lane] = here
                     break
             else:
@@ -74,54 +81,67 @@ class Lanes:
         return clusters
 
     def read(self, memory: Memory, offset: Expr) -> Value:
-        k, offset = self.k, self.k.ranges.simplify(offset)
+        """A scalar if the offset is the same in every lane."""
+        k = self.k
+        offset = k.ranges.simplify(offset)
         if self.name not in offset.symbols:
             return k.load(memory + offset)
-        stride, first = offset.stride(self.name), memory + self.at(offset, 0)
+        stride = offset.stride(self.name)
         if stride is not None and self.only is None and k.ranges.within(stride, 2):
-            return k.branch(  # a stride that may be 0 is a broadcast that may happen
+            # The stride is 1, or 0 where a size turns out to be broadcast at run time.
+            first = memory + self.at(offset, 0)
+            return k.branch(
                 k.at_most((1, stride)),
                 lambda: [k.load(first, self.width, self.count)],
                 lambda: [k.load(first).spread(self.width)],
             )[0]
         if self.count is not None:
             return self.assemble(memory.dtype, lambda lane: k.load(memory + self.at(offset, lane)))
-        result = None
-        for cluster in self._clusters(offset):
-            # What lies between two elements of a buffer is in it too.
-            low, high = (pick(cluster.values(), key=lambda e: e.offset) for pick in (min, max))
-            picks = [
-                int(cluster[lane] - low) if lane in cluster else -1 for lane in range(self.width)
-            ]
-            part = k.load(memory + low, int(high - low) + 1).lanes(picks)
-            result = part if result is None else result.merged(part, list(cluster), self.width)
-        assert result is not None
+        first_cluster, *clusters = self._clusters(offset)
+        result = self._read_cluster(memory, first_cluster)
+        for cluster in clusters:
+            result = result.merged(self._read_cluster(memory, cluster), list(cluster), self.width)
         return result
 
+    def _read_cluster(self, memory: Memory, cluster: dict[int, Expr]) -> Value:
+        """One load spans it. That is safe: what lies between two elements is in their buffer."""
+        ordered = sorted(cluster.values(), key=lambda place: place.offset)
+        low, high = ordered[0], ordered[-1]
+        picks = [int(cluster[lane] - low) if lane in cluster else -1 for lane in range(self.width)]
+        return self.k.load(memory + low, int(high - low) + 1).lanes(picks)
+
     def write(self, memory: Memory, offset: Expr, value: Value) -> None:
-        k, offset, value = self.k, self.k.ranges.simplify(offset), value.spread(self.width)
+        k = self.k
+        offset = k.ranges.simplify(offset)
+        value = value.spread(self.width)
         if self.width == 1 or offset.stride(self.name) == 1:
             k.store(memory + self.at(offset, 0), value, self.count)
         elif self.count is not None:
-            k.store(staged := k.stack(self.width, memory.dtype), value)
+            staged = k.stack(self.width, memory.dtype)
+            k.store(staged, value)
             for lane in self.each():
                 k.store(memory + self.at(offset, lane), k.load(staged + lane))
         else:
-            offsets, start = [self.at(offset, lane) for lane in range(self.width)], 0
-            for end in range(1, self.width + 1):
-                if end == self.width or offsets[end] != offsets[end - 1] + 1:
-                    k.store(memory + offsets[start], value.lanes(range(start, end)))
-                    start = end
+            offsets = [self.at(offset, lane) for lane in range(self.width)]
+            gaps = [i for i in range(1, self.width) if offsets[i] != offsets[i - 1] + 1]
+            for start, stop in pairwise([0, *gaps, self.width]):
+                k.store(memory + offsets[start], value.lanes(range(start, stop)))
 
     def tabulate(self, value: Expr) -> Value:
         """An index expression as int64 data."""
-        k, value = self.k, self.k.ranges.simplify(value)
+        k = self.k
+        value = k.ranges.simplify(value)
         first = k.integer(self.at(value, 0))
         if self.name not in value.symbols:
             return first
         if (stride := value.stride(self.name)) is not None:
             return first + k.constant(range(self.width), first.dtype) * k.integer(stride)
         return self.assemble(first.dtype, lambda lane: k.integer(self.at(value, lane)))
+
+
+def _are_near(a: Expr, b: Expr) -> bool:
+    distance = (a - b).static
+    return distance is not None and abs(distance) <= _NEARBY
 
 
 @dataclass(frozen=True)
@@ -138,8 +158,10 @@ class Run:
     def at(self, step: Expr) -> tuple[Expr, Lanes]:
         """The position of each lane, and the lanes."""
         first = self.start + step * self.width
-        left = self.stop and self.k.let(minimum(self.stop - first, self.width), 1, self.width)
-        lanes = Lanes(self.k, self.width, left)
+        count = None
+        if self.stop is not None:
+            count = self.k.let(minimum(self.stop - first, self.width), 1, self.width)
+        lanes = Lanes(self.k, self.width, count)
         return first + lanes.index, lanes
 
 
@@ -156,30 +178,46 @@ def runs(
     of the `native` width. Widths are powers of two, since LLVM takes any other vector apart where
     it crosses a block. No vector straddles one of the `cuts`. With `overlap`, the last one may
     repeat some positions."""
-    start, stop = expr(start), k.ranges.simplify(expr(stop))
-    inner = sorted(
-        cut for cut in set(cuts) if k.ranges.within(expr(cut - 1) - start, stop - start - 1)
-    )
-    if inner:
-        ends = zip([start, *inner], [*inner, stop], strict=True)
-        return [run for low, high in ends for run in runs(k, low, high, width, native, (), overlap)]
-    width = _power_below(width)
-    whole = k.ranges.simplify((stop - start) // width)
-    position, found = start + whole * width, [Run(k, start, whole, width)] if whole != 0 else []
-    if (rest := k.ranges.simplify((stop - start) % width).static) is None:
+    start = expr(start)
+    stop = k.ranges.simplify(expr(stop))
+    length = stop - start
+    inside = sorted(cut for cut in set(cuts) if k.ranges.within(cut - 1 - start, length - 1))
+    if inside:
+        parts = pairwise([start, *inside, stop])
+        return [
+            run for low, high in parts for run in runs(k, low, high, width, native, (), overlap)
+        ]
+
+    width = floor_power_of_two(width)
+    steps = k.ranges.simplify(length // width)
+    result = [Run(k, start, steps, width)] if steps != 0 else []
+    position = start + steps * width
+    rest = k.ranges.simplify(length % width).static
+    if rest is None:
         native = min(native, width)
-        return [*found, Run(k, position, ceil_div(stop - position, native), native, stop)]
+        return [*result, Run(k, position, ceil_div(stop - position, native), native, stop)]
     while rest:
-        width, above = _power_below(rest), _power_below(2 * rest - 1)
-        if overlap and above - rest < native and k.ranges.proves(above, stop - start):
-            return [*found, Run(k, stop - above, expr(1), above)]
-        found.append(Run(k, position, expr(1), width))
-        position, rest = position + width, rest - width
-    return found
+        covering = ceil_power_of_two(rest)
+        if overlap and covering - rest < native and k.ranges.proves(covering, length):
+            return [*result, Run(k, stop - covering, expr(1), covering)]
+        width = floor_power_of_two(rest)
+        result.append(Run(k, position, expr(1), width))
+        position += width
+        rest -= width
+    return result
 
 
-def _power_below(number: int) -> int:
-    return 1 << number.bit_length() - 1
+def floor_power_of_two(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
+def ceil_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def powers_of_two(start: int, stop: int) -> list[int]:
+    """Those from `start` up to but not including `stop`, which are both powers of two."""
+    return [1 << bit for bit in range(start.bit_length() - 1, stop.bit_length() - 1)]
 
 
 def sweep(

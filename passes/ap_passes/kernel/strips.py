@@ -9,7 +9,8 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div, maximum, minimum
 from ap_dialects.expr.indexing import exprs
 from ap_dialects.tensors import shape_of
-from ap_passes.kernel.body import Body, Point
+from ap_passes.kernel.anchors import window_positions
+from ap_passes.kernel.body import Body
 from ap_passes.kernel.builder import Builder
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
@@ -24,7 +25,7 @@ class Strip:
     op: ap.ConvOp | ap.WindowOp
     lanes: Lanes
     index: Sequence[Expr]
-    """Of the first output."""
+    """The coordinates of the first output."""
     length: int
 
     @property
@@ -32,52 +33,74 @@ class Strip:
         return self.lanes.k
 
     @property
-    def start(self) -> Value:
+    def _neutral(self) -> Value:
+        """What a sum starts from, and what padding reads as."""
         combiner = self.op.combiner if isinstance(self.op, ap.WindowOp) else "add"
         neutral = self.k.constant(ap.neutral(combiner, self.op.dtype), self.op.dtype)
         return neutral.widened().spread(self.lanes.width)
 
-    def compute(
-        self, checked: bool, taps: tuple[Expr, ...] = (), sums: Sequence[Value] = ()
+    def compute(self, checked: bool) -> list[Value]:
+        """The outputs. Unless `checked`, their windows must lie inside along the last axis."""
+        return self._over_taps(checked, (), [self._neutral] * self.length)
+
+    def _over_taps(
+        self, checked: bool, outer_taps: tuple[Expr, ...], sums: Sequence[Value]
     ) -> list[Value]:
-        """Loops over the taps that are inside the input along all but the last axis."""
-        k, sums, axis = self.k, sums or [self.start] * self.length, len(taps)
-        slide, size = self.op.slides[axis], shape_of(self.op.source)[axis + 1]
+        """Adds the taps of the axes that `outer_taps` has not reached."""
+        k = self.k
+        axis = len(outer_taps)
+        slide = self.op.slides[axis]
         if axis < len(self.op.slides) - 1:
-            first = slide.position(self.index[axis + 1], 0)
-            low = k.let(maximum(ceil_div(-first, slide.dilation), 0), 0, slide.size)
-            high = k.let(minimum(ceil_div(size - first, slide.dilation), slide.size), 0, slide.size)
-            return k.fold(
-                high, sums, lambda tap, sums: self.compute(checked, (*taps, tap), sums), low
-            )
+            start, stop = self._taps_inside(axis)
+
+            def step(tap: Expr, sums: list[Value]) -> list[Value]:
+                return self._over_taps(checked, (*outer_taps, tap), sums)
+
+            return k.fold(stop, sums, step, start)
+        add_line = partial(self._add_line, checked, outer_taps)
         if slide.size <= MAX_UNROLLED:
-            return self._slide(checked, taps, exprs(range(slide.size)), sums)
-        return k.fold(slide.size, sums, lambda tap, sums: self._slide(checked, taps, [tap], sums))
+            return add_line(exprs(range(slide.size)), sums)
+        return k.fold(slide.size, sums, lambda tap, sums: add_line([tap], sums))
 
-    def _input(self, point: Point) -> list[Value]:
-        return [point.vector(self.op.source)]
+    def _taps_inside(self, axis: int) -> tuple[Expr, Expr]:
+        """The start and stop of the taps that do not fall in the padding."""
+        slide = self.op.slides[axis]
+        size = shape_of(self.op.source)[axis + 1]
+        first = slide.position(self.index[axis + 1], 0)
+        start = maximum(ceil_div(-first, slide.dilation), 0)
+        stop = minimum(ceil_div(size - first, slide.dilation), slide.size)
+        return self.k.let(start, 0, slide.size), self.k.let(stop, 0, slide.size)
 
-    def _slide(
-        self, checked: bool, outer: Sequence[Expr], taps: Sequence[Expr], sums: Sequence[Value]
+    def _input(self, checked: bool, index: Sequence[Expr]) -> Value:
+        source = self.op.source
+        point = self.body.at(self.lanes, index)
+        inside = self.k.inside([index[-2]], [shape_of(source)[-2]]) if checked else True
+        return self.k.branch(inside, lambda: [point.vector(source)], lambda: [self._neutral])[0]
+
+    def _add_line(
+        self, checked: bool, outer_taps: Sequence[Expr], taps: Sequence[Expr], sums: Sequence[Value]
     ) -> list[Value]:
-        k, op, body, sums = self.k, self.op, self.body, list(sums)
-        batch, *line, first, channel = self.index
-        *slides, slide = op.slides
-        line = [s.position(p, t) for s, p, t in zip(slides, line, outer, strict=True)]
+        """Adds some taps along the last axis, which all read one line of the input."""
+        op = self.op
+        batch, *outputs, first, channel = self.index
+        *outer_slides, slide = op.slides
+        line = window_positions(outer_slides, outputs, outer_taps)
+
         readers: dict[Expr, list[tuple[int, Expr]]] = {}
         for output in range(self.length):
             for tap in taps:
                 readers.setdefault(slide.position(first + output, tap), []).append((output, tap))
+
+        sums = list(sums)
         weights: dict[Expr, Value] = {}
         for column, uses in readers.items():
-            point = body.at(self.lanes, [batch, *line, column, channel])
-            inside = k.inside([column], shape_of(op.source)[-2:-1]) if checked else True
-            [value] = k.branch(inside, partial(self._input, point), lambda: [self.start])
+            value = self._input(checked, [batch, *line, column, channel])
             for output, tap in uses:
                 if isinstance(op, ap.WindowOp):
                     sums[output] = sums[output].combine(op.combiner, value)
                     continue
                 if tap not in weights:
-                    weights[tap] = body.at(self.lanes, [*outer, tap, 0, channel]).read(op.filter)
+                    point = self.body.at(self.lanes, [*outer_taps, tap, 0, channel])
+                    weights[tap] = point.read(op.filter)
                 sums[output] = value.fma(weights[tap], sums[output])
         return sums

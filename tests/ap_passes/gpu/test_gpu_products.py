@@ -9,7 +9,7 @@ import pytest
 from ap_dialects import ap
 from ap_dialects.expr import expr
 from ap_dialects.tensors import named_dtype
-from ap_passes.gpu import products
+from ap_passes.gpu import gemm
 from ap_passes.gpu.warps import PRECISIONS
 from ap_passes.tracing.tensor import concat
 from gpu.checking import ARCHITECTURES, assert_assembles, check, kinds, scheduled
@@ -32,7 +32,7 @@ class ExactGraph(Graph):
 @pytest.fixture
 def few_blocks(monkeypatch):
     """So that small products reach the large tiles."""
-    monkeypatch.setattr(products, "ENOUGH_BLOCKS", 3)
+    monkeypatch.setattr(gemm, "ENOUGH_BLOCKS", 3)
 
 
 @every_precision

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from ap_passes.gpu import products
+from ap_passes.gpu import gemm
 from gpu.checking import check
 from random_graphs import RandomGraph
 from support import slow_after
@@ -28,7 +28,7 @@ class RandomGpuGraph(RandomGraph):
     "seed", slow_after(10, range(*map(int, os.environ.get("APC_RANDOM_GRAPHS", "0:40").split(":"))))
 )
 def test_random_graph(seed, monkeypatch):
-    monkeypatch.setattr(products, "ENOUGH_BLOCKS", 4)
+    monkeypatch.setattr(gemm, "ENOUGH_BLOCKS", 4)
     graph = RandomGpuGraph(seed)
     outputs = graph.grow(graph.pick((2, 3, 4, 6)))
     check(graph, outputs, *(graph.sizes() for _ in range(4)), tolerance=1e-4)
