@@ -5,81 +5,90 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from ap_dialects import ap
-from ap_dialects.expr import expr, round_up
+from ap_dialects.expr import Expr, expr, round_up
 from ap_dialects.tensors import shape_of
 from ap_passes.cpu.blocks import RowBlocks
-from ap_passes.cpu.kernel import Site
+from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.microkernel import Microkernel
 from ap_passes.cpu.packing import left_operand, pack_right, staged_rows, staging
 from ap_passes.cpu.rows import RowProgram
-from ap_passes.cpu.tiles import Tiling
-from ap_passes.kernel.axes import Loops
-from ap_passes.kernel.body import Point, Source
+from ap_passes.kernel.anchors import reductions_in, second_matmul
+from ap_passes.kernel.axes import Loops, Place
+from ap_passes.kernel.body import Point
 from ap_passes.kernel.buffers import Memory
 from ap_passes.kernel.values import Value
 
 BLOCK_ROWS = 24
+_SOFTMAX_COST = 20
+"""In instructions for a vector of scores."""
 
 
 def attention(site: Site, first: ap.MatmulOp) -> bool:
-    _, *between = site.body.fusion.anchors
-    if not between or not isinstance(second := between.pop(), ap.MatmulOp):
+    second = second_matmul(site.body)
+    if second is None:
         return False
-    reductions = [op for op in between if isinstance(op, ap.ReduceOp)]
     *leading, queries, keys = first.shape
     heads = Loops.separate(first.shape, range(len(leading)))
-    scoring = Tiling.choose(site.target, queries, shape_of(first.lhs)[-1], keys, first.dtype)
-    mixing = Tiling.choose(site.target, queries, keys, second.shape[-1], second.dtype)
-    blocks = RowBlocks.of(
-        site, scoring, heads, Loops.separate(first.shape, [len(leading)]), BLOCK_ROWS
-    )
-    cost = (
-        scoring.cost(blocks.size, 20) * scoring.panels + mixing.cost(blocks.size, 0) * mixing.panels
-    )
+    query_loop = Loops.separate(first.shape, [len(leading)])
+    scoring = Microkernel.choose(site.target, queries, shape_of(first.lhs)[-1], keys, first.dtype)
+    mixing = Microkernel.choose(site.target, queries, keys, second.shape[-1], second.dtype)
+    blocks = RowBlocks.of(site, scoring, heads, query_loop, BLOCK_ROWS)
+    cost = scoring.cost(blocks.size, _SOFTMAX_COST) * scoring.panels
+    cost += mixing.cost(blocks.size, 0) * mixing.panels
+    grain = site.grain_for_setup(heads.count, blocks.per_outer)
 
-    with site.launch(
-        "attention", blocks.count, cost, site.shared_setup(heads.count, blocks.per_outer)
-    ) as k:
-        packed = [k.private(tiling.packed_size, tiling.dtype) for tiling in (scoring, mixing)]
-        scores, pitch = staging(k, blocks.most, round_up(keys, scoring.width), first.dtype)
-        weights = (
-            scores if second.dtype == first.dtype else k.private(pitch * blocks.most, second.dtype)
-        )
+    with site.launch("attention", blocks.count, cost, grain) as k:
+        packed_keys = k.private(scoring.packed_size, first.dtype)
+        packed_values = k.private(mixing.packed_size, second.dtype)
+        scores, pitch = staging(k, blocks.max_rows, round_up(keys, scoring.width), first.dtype)
+        weights = scores
+        if second.dtype != first.dtype:
+            weights = k.private(pitch * blocks.max_rows, second.dtype)
 
-        def score(line: Memory, point: Point) -> Value:
-            return k.load(line + point.lanes.at(point.index[-1], 0), point.lanes.width)
-
-        def keep_weight(line: Memory, point: Point) -> None:
-            k.store(line + point.lanes.at(point.index[-1], 0), point.vector(second.lhs))
-
-        for head, start, stop in k.groups(blocks.per_outer):
-            place = heads.locate(k, head)
-            for op, tiling, memory in zip((first, second), (scoring, mixing), packed, strict=True):
-                for panel in k.loop(tiling.panels):
-                    pack_right(k, tiling, memory + panel * tiling.panel_size, op.rhs, place, panel)
-            for number in k.loop(stop, start):
-                block = blocks.locate(k, place, number)
-                left = left_operand(k, first.lhs, block.rows, block.place, blocks.most)
+        for number, start, stop in k.groups(blocks.per_outer):
+            head = heads.locate(k, number)
+            _pack_whole(k, scoring, packed_keys, first.rhs, head)
+            _pack_whole(k, mixing, packed_values, second.rhs, head)
+            for part in k.loop(stop, start):
+                block = blocks.locate(k, head, part)
+                left = left_operand(block, first.lhs)
                 for panel in k.loop(scoring.panels):
-                    right, sums = (
-                        packed[0] + panel * scoring.panel_size,
-                        scores + panel * scoring.width,
-                    )
-                    scoring.multiply_into(
-                        k, block.rows, expr(scoring.width), left, right, sums, pitch
-                    )
+                    right = scoring.panel_at(packed_keys, panel)
+                    sums = scores + panel * scoring.width
+                    count = expr(scoring.width)
+                    scoring.multiply_into(k, block.rows, count, left, right, sums, pitch)
+
                 for row in k.loop(block.rows):
-                    given: dict[SSAValue, Source] = {
-                        first.result: partial(score, scores + row * pitch)
-                    }
-                    finish = partial(keep_weight, weights + row * pitch)
-                    RowProgram(k, reductions, [second.lhs], block.place(row), given).along(finish)
+                    line = row * pitch
+                    _weigh_row(k, first, second, block.place(row), scores + line, weights + line)
+
                 left = staged_rows(k, weights, pitch)
-                mixing.multiply(
-                    k,
-                    block.rows,
-                    (0, mixing.panels),
-                    left,
-                    mixing.panels_in(packed[1]),
-                    block.epilogue(second),
-                )
+                values = partial(mixing.panel_at, packed_values)
+                panels = 0, mixing.panels
+                mixing.multiply(k, block.rows, panels, left, values, block.epilogue(second))
     return True
+
+
+def _pack_whole(
+    k: Kernel, micro: Microkernel, packed: Memory, operand: SSAValue, head: Place
+) -> None:
+    for panel in k.loop(micro.panels):
+        pack_right(k, micro, micro.panel_at(packed, panel), operand, head, panel)
+
+
+def _weigh_row(
+    k: Kernel, first: ap.MatmulOp, second: ap.MatmulOp, row: Place, scores: Memory, weights: Memory
+) -> None:
+    """Takes one row of scores through the ops between the matmuls."""
+
+    def first_key(point: Point) -> Expr:
+        return point.lanes.at(point.index[-1], 0)
+
+    def load_score(point: Point) -> Value:
+        return k.load(scores + first_key(point), point.lanes.width)
+
+    def store_weight(point: Point) -> None:
+        k.store(weights + first_key(point), point.vector(second.lhs))
+
+    reductions = reductions_in(k.site.body)
+    RowProgram(k, reductions, [second.lhs], row, {first.result: load_score}).along(store_weight)

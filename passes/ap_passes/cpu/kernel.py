@@ -23,6 +23,8 @@ from ap_passes.kernel.schedules import AnchorKind, registrar
 
 SMALLEST_TASK = 12000
 """In vector instructions. Less than this is done sooner than another thread could take it up."""
+_PLENTY = 4
+"""With so many groups for each thread, it matters little if one has a group more."""
 
 
 class Kernel(Builder):
@@ -37,6 +39,7 @@ class Kernel(Builder):
         self.thread = self.name(self.parameter(INDEX), 0, THREADS - 1)
 
     def items(self) -> Iterator[Expr]:
+        """A loop over this call's items."""
         return self.loop(1) if self.count == 1 else self.loop(self.end, self.begin)
 
     def groups(self, size: Int) -> Iterator[tuple[Expr, Expr, Expr]]:
@@ -49,15 +52,21 @@ class Kernel(Builder):
             start = self.let(maximum(self.begin - group * size, 0), 0, size - 1)
             yield group, start, self.let(minimum(self.end - group * size, size), 1, size)
 
+    def piece(self, number: Expr, size: Int, length: Expr) -> tuple[Expr, Expr]:
+        """The start and stop of one piece of a length that is cut into pieces of `size`."""
+        start = self.let(number * size, 0, length - 1)
+        return start, self.let(minimum(start + size, length), 1, length)
+
     def private(self, count: Int, dtype: DType) -> Memory:
-        """Scratch memory for each thread."""
-        stride = round_up(count, 64)
+        """Scratch memory for each thread. No two share a cache line, even if elements are bytes."""
+        stride = round_up(count, self.target.cache_line_bytes)
         return self.site.host.scratch(stride * THREADS, dtype) + self.thread * stride
 
     def sweep(
         self, stop: Int, dtype: DType, start: Int = 0, vectors: int = 2, cuts: Sequence[int] = ()
     ) -> Iterator[tuple[Expr, Lanes]]:
-        native = self.site.target.lanes(dtype)
+        """A vector loop, each step of which is up to `vectors` registers wide."""
+        native = self.target.lanes(dtype)
         return sweep(self, start, stop, native * vectors, native, cuts)
 
 
@@ -77,11 +86,13 @@ class Site:
     def host(self) -> Requests:
         return self.body.host
 
-    def shared_setup(self, groups: Expr, size: Expr) -> Expr:
+    def grain_for_setup(self, groups: Expr, size: Expr) -> Expr:
         """The grain where each thread that takes items of a group has to prepare the group: whole
         groups if there are plenty, else about one share for each thread."""
-        uneven = maximum(minimum(4 * THREADS - groups, groups - 1, 1), 0)
-        return size // (ceil_div(THREADS, maximum(groups, 1)) + uneven)
+        threads_per_group = ceil_div(THREADS, maximum(groups, 1))
+        # 1 for a few groups, which may not divide evenly among the threads, and else 0.
+        is_uneven = maximum(minimum(_PLENTY * THREADS - groups, groups - 1, 1), 0)
+        return size // (threads_per_group + is_uneven)
 
     @contextmanager
     def launch(self, name: str, items: Int, cost: Int, grain: Int = 1) -> Generator[Kernel]:

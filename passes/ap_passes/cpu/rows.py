@@ -1,7 +1,7 @@
 """Reductions with what surrounds them. Each reduction is a pass over a row, and the results are
 written by a last pass, while the row is in the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from xdsl.ir import SSAValue
@@ -20,10 +20,16 @@ from ap_passes.kernel.values import Value
 
 VECTORS = 4
 """Independent accumulators, to hide the latency of an addition."""
-SHORT_ROW = 7
+_SHORT_ROW = 7
 """A row up to this long is held in registers, with a row in each lane."""
 _BLOCK = 256
 """A sum of more terms is a sum of blocks' sums, which keeps rounding errors small."""
+_MOST_BLOCKS = 4 * _BLOCK
+"""Beyond about so many, the blocks grow instead."""
+
+
+def is_short(length: Expr) -> bool:
+    return length.static is not None and 0 < length.static <= _SHORT_ROW
 
 
 class RowProgram:
@@ -36,65 +42,70 @@ class RowProgram:
         reductions: Sequence[ap.ReduceOp],
         results: Sequence[SSAValue],
         row: Place,
-        given: dict[SSAValue, Source],
+        given: Mapping[SSAValue, Source] | None = None,
     ) -> None:
-        self.k, self.body, self.reductions, self.row, self.given = (
-            k,
-            k.site.body,
-            reductions,
-            row,
-            given,
-        )
-        self.shape, self.axes = shape_of(reductions[0].source), reductions[0].axes
-        self.passes = [*([op.source] for op in reductions), list(results)]
-        roots = [value for roots in self.passes for value in roots]
+        self.k = k
+        self.body = k.site.body
+        self.reductions = reductions
+        self.results = results
+        self.row = row
+        self.given = dict(given or {})
+        first = reductions[0]
+        self.shape = shape_of(first.source)
+        self.axes = first.axes
+        self.native = k.target.lanes(first.dtype)
+        roots = [*(op.source for op in reductions), *results]
         self.loops = Loops.over(self.shape, self.axes, self.body.accesses(roots))
         self.outer, self.inner = self.loops.split()
         self.cuts = [cut for axis in self.inner.axes for cut in self.body.cuts(roots, axis)]
-        self.native = k.site.target.lanes(reductions[0].dtype)
 
-    def _point(self, lanes: Lanes, *places: Place) -> Point:
+    def point(self, lanes: Lanes, *places: Place) -> Point:
+        """In the row, with the results of the reductions so far."""
         return self.body.at(lanes, index_of(len(self.shape), self.row, *places), self.given)
 
     def along(self, finish: Callable[[Point], None]) -> None:
         """With the lanes along the row."""
-        k, length = self.k, self.inner.count
-        for op, keep in zip(
-            self.reductions, worth_keeping(self.body, self.passes, self.axes), strict=False
-        ):
-            saved = {v: k.private(self.loops.count + self.native, dtype_of(v)) for v in keep}
-            self.given[op.result] = self._sum(
-                op, self.outer.count, 1, partial(self._line, op, saved)
-            )
+        k = self.k
+        passes = [*([op.source] for op in self.reductions), self.results]
+        *to_keep, _ = worth_keeping(self.body, passes, self.axes)
+        for op, values in zip(self.reductions, to_keep, strict=True):
+            room = self.loops.count + self.native
+            saved = {value: k.private(room, dtype_of(value)) for value in values}
+            reduce_line = partial(self._reduce_line, op, saved)
+            self.given[op.result] = self._accumulate(op, self.outer.count, 1, reduce_line)
             self.given |= {value: partial(self._recall, memory) for value, memory in saved.items()}
-        for step in k.loop(self.outer.count) if self.passes[-1] else ():
-            place, width = self.outer.locate(k, step), self.native * VECTORS
-            for position, lanes in sweep(
-                k, 0, length, width, self.native, self.cuts, overlap=False
-            ):
-                finish(self._point(lanes, place, self.inner.locate(k, position)))
+        if not self.results:
+            return
+        width = self.native * VECTORS
+        for step in k.loop(self.outer.count):
+            place = self.outer.locate(k, step)
+            line = sweep(k, 0, self.inner.count, width, self.native, self.cuts, overlap=False)
+            for position, lanes in line:
+                finish(self.point(lanes, place, self.inner.locate(k, position)))
 
     def across(self, lanes: Lanes, finish: Callable[[Point], None]) -> None:
         """With a row in each lane."""
-        k, count = self.k, self.loops.count
+        count = self.loops.count
 
         def point_at(step: Int) -> Point:
-            return self._point(lanes, self.loops.locate(k, step))
+            return self.point(lanes, self.loops.locate(self.k, step))
 
-        held = (
-            list(map(point_at, range(int(count)))) if 0 < (count.static or 0) <= SHORT_ROW else []
-        )
+        def term(op: ap.ReduceOp, step: Expr) -> Value:
+            return point_at(step).vector(op.source)
+
+        # Points remember what they have read, so a short row is loaded only once.
+        held = [point_at(step) for step in range(int(count))] if is_short(count) else []
         for op in self.reductions:
             if held:
-                result = _combined(op, [point.vector(op.source) for point in held])
+                result = _combine_as_tree(op, [point.vector(op.source) for point in held])
             else:
-                result = self._sum(
-                    op, count, lanes.width, lambda step: point_at(step).vector(op.source)
-                )
-            for known in (self.given, *(point.known for point in held)):
-                known[op.result] = result
-        for point in (held or map(point_at, k.loop(count))) if self.passes[-1] else ():
-            finish(point)
+                result = self._accumulate(op, count, lanes.width, partial(term, op))
+            self.given[op.result] = result
+            for point in held:
+                point.known[op.result] = result
+        if self.results:
+            for point in held or map(point_at, self.k.loop(count)):
+                finish(point)
 
     def _saved_at(self, memory: Memory, point: Point) -> Memory:
         offset = flatten([point.index[axis] for axis in self.loops.axes], self.loops.sizes)
@@ -103,13 +114,15 @@ class RowProgram:
     def _recall(self, memory: Memory, point: Point) -> Value:
         return point.lanes.read(self._saved_at(memory, point), point.lanes.index)
 
-    def _line(self, op: ap.ReduceOp, saved: dict[SSAValue, Memory], step: Expr) -> Value:
-        """One run of the innermost loop, reduced to a scalar."""
-        k, place, native = self.k, self.outer.locate(self.k, step), self.native
+    def _reduce_line(self, op: ap.ReduceOp, saved: dict[SSAValue, Memory], step: Expr) -> Value:
+        """One run of the innermost loop, reduced to a scalar. It leaves the `saved` values."""
+        k = self.k
+        native = self.native
+        place = self.outer.locate(k, step)
 
         def element(run: Run, step: Expr) -> Value:
             position, lanes = run.at(step)
-            point = self._point(lanes, place, self.inner.locate(k, position))
+            point = self.point(lanes, place, self.inner.locate(k, position))
             for value, memory in saved.items():
                 k.store(self._saved_at(memory, point), point.vector(value))
             if lanes.count is None:
@@ -117,47 +130,52 @@ class RowProgram:
             in_use = k.first_lanes(lanes.count, lanes.width)
             return in_use.where(point.vector(op.source), ap.neutral(op.combiner, op.dtype))
 
-        found = runs(k, 0, self.inner.count, native * VECTORS, native, self.cuts)
-        parts = [self._sum(op, run.steps, run.width, partial(element, run)) for run in found]
-        # Whole vectors are combined first, so that lanes are crossed only once.
-        whole = [
-            p.lanes(range(i, i + native))
-            for p in parts
-            for i in range(0, p.width - native + 1, native)
+        line = runs(k, 0, self.inner.count, native * VECTORS, native, self.cuts)
+        parts = [self._accumulate(op, run.steps, run.width, partial(element, run)) for run in line]
+        # Whole registers are combined first, so that their lanes are crossed only once.
+        registers = [
+            part.lanes(range(start, start + native))
+            for part in parts
+            for start in range(0, part.width - native + 1, native)
         ]
-        vectors = [_combined(op, whole)] if whole else []
-        scalars = [v.reduce(op.combiner) for v in vectors + [p for p in parts if p.width < native]]
-        return _combined(op, scalars or [self._neutral(op, 1)])
+        vectors = [part for part in parts if part.width < native]
+        if registers:
+            vectors.insert(0, _combine_as_tree(op, registers))
+        if not vectors:
+            return self._neutral(op, 1)
+        return _combine_as_tree(op, [vector.reduce(op.combiner) for vector in vectors])
 
     def _neutral(self, op: ap.ReduceOp, width: int) -> Value:
         return self.k.constant(ap.neutral(op.combiner, op.dtype), op.dtype).spread(width)
 
-    def _sum(
+    def _accumulate(
         self, op: ap.ReduceOp, count: Expr, width: int, element: Callable[[Expr], Value]
     ) -> Value:
-        k, size = self.k, maximum(count // (4 * _BLOCK), _BLOCK)
+        """A loop that combines `count` elements."""
+        k = self.k
 
-        def run(start: Int, stop: Expr, term: Callable[[Expr], Value]) -> Value:
-            initial = [self._neutral(op, width)]
-            return k.fold(
-                stop, initial, lambda i, sums: [sums[0].combine(op.combiner, term(i))], start
-            )[0]
+        def combine(start: Int, stop: Expr, term: Callable[[Expr], Value]) -> Value:
+            def step(number: Expr, sums: list[Value]) -> list[Value]:
+                return [sums[0].combine(op.combiner, term(number))]
 
-        def block(number: Expr) -> Value:
-            return run(number * size, k.let(minimum((number + 1) * size, count), 1, count), element)
+            return k.fold(stop, [self._neutral(op, width)], step, start)[0]
 
         if count == 1:
             return element(expr(0))
         if op.combiner != "add" or k.ranges.proves(count, _BLOCK):
-            return run(0, count, element)
-        return run(0, ceil_div(count, size), block)
+            return combine(0, count, element)
+        size = maximum(count // _MOST_BLOCKS, _BLOCK)
+
+        def block(number: Expr) -> Value:
+            stop = k.let(minimum((number + 1) * size, count), 1, count)
+            return combine(number * size, stop, element)
+
+        return combine(0, ceil_div(count, size), block)
 
 
-def _combined(op: ap.ReduceOp, values: Sequence[Value]) -> Value:
-    """As a balanced tree."""
+def _combine_as_tree(op: ap.ReduceOp, values: Sequence[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
     half = len(values) // 2
-    return (
-        _combined(op, values[:half]).combine(op.combiner, _combined(op, values[half:]))
-        if half
-        else values[0]
-    )
+    low, high = _combine_as_tree(op, values[:half]), _combine_as_tree(op, values[half:])
+    return low.combine(op.combiner, high)

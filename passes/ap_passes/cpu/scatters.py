@@ -7,9 +7,9 @@ from ap_dialects import ap
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.expr.indexing import flatten, identity, offset_of, replaced
 from ap_dialects.tensors import shape_of
+from ap_passes.cpu.columns import ColumnStrips
 from ap_passes.cpu.kernel import Site
-from ap_passes.cpu.loops import write
-from ap_passes.cpu.strips import Strips
+from ap_passes.cpu.loops import store_elementwise
 from ap_passes.kernel.axes import index_of
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
@@ -19,23 +19,27 @@ _STRIP = 256
 
 
 def scatter(site: Site, op: ap.ScatterOp) -> bool:
-    body, [store, *more], shape = site.body, site.body.stores, op.shape
+    body = site.body
+    shape = op.shape
+    store, *other_stores = body.stores
     in_order = offset_of(identity(shape), shape, shape)
-    if more or store.value is not op.result or body.expression(store) != in_order:
+    if other_stores or store.value is not op.result or body.expression(store) != in_order:
         return False
-    result, [count] = body.memory(store.result), shape_of(op.positions)
     if not body.canonical.in_place:
-        write(site, store, op.base)
-    strips = Strips.beside(shape, op.axis, [in_order, *body.accesses([op.updates])], _STRIP)
-    native, size = site.target.lanes(op.dtype), shape[op.axis]
-    cost = ceil_div(strips.width, native) * (body.cost([op.updates]) + 2) + body.cost(
-        [op.positions]
-    )
-    with site.launch("scatter", strips.count, count * (cost + 4)) as k:
+        store_elementwise(site, store, op.base)
+
+    result = body.memory(store.result)
+    [count] = shape_of(op.positions)
+    size = shape[op.axis]
+    native = site.target.lanes(op.dtype)
+    strips = ColumnStrips.beside(shape, op.axis, [in_order, *body.accesses([op.updates])], _STRIP)
+    update_cost = ceil_div(strips.width, native) * (body.cost([op.updates]) + 2)
+    position_cost = body.cost([op.positions]) + 4
+    with site.launch("scatter", strips.count, count * (update_cost + position_cost)) as k:
         for item in k.items():
             place, start, stop = strips.locate(k, item)
 
-            def apply(number: Expr, position: Value, start: Expr, stop: Expr) -> None:
+            def apply(number: Expr, position: Value) -> None:
                 target = k.as_index(position, 0, size - 1)
                 for column, lanes in sweep(k, start, stop, 2 * native, native, overlap=False):
                     index = index_of(len(shape), place, strips.columns.locate(k, column))
@@ -49,7 +53,7 @@ def scatter(site: Site, op: ap.ScatterOp) -> bool:
                 position = body.at(Lanes(k), [number]).read(op.positions)
                 k.branch(
                     position.compare("ge", 0) & position.compare("lt", k.integer(size)),
-                    partial(apply, number, position, start, stop),
+                    partial(apply, number, position),
                     partial(body.out_of_range, k, op, position, k.integer(size)),
                 )
     return True

@@ -9,23 +9,21 @@ from ap_passes.kernel.axes import Loops, index_of
 from ap_passes.kernel.lanes import Lanes, sweep
 from ap_passes.kernel.values import Value
 
-_KEYS = 256
-"""In an item."""
+_ITEM_KEYS = 256
 _WIDTH = 16
 """Keys that are searched together."""
 _COST = 64
-"""Of a typical search, in instructions."""
+"""The instructions of a typical search."""
 
 
 def search(site: Site, op: ap.SearchOp) -> None:
     *outer, count = op.shape
-    rows = Loops(tuple(range(len(outer))), tuple(outer))
-    pieces = ceil_div(count, _KEYS)
-    with site.launch("search", rows.count * pieces, minimum(count, _KEYS) * _COST) as k:
+    rows = Loops.of(outer)
+    pieces = ceil_div(count, _ITEM_KEYS)
+    with site.launch("search", rows.count * pieces, minimum(count, _ITEM_KEYS) * _COST) as k:
         for item in k.items():
             row = index_of(len(outer), rows.locate(k, item // pieces))
-            start = k.let(item % pieces * _KEYS, 0, count - 1)
-            stop = k.let(minimum(start + _KEYS, count), 1, count)
+            start, stop = k.piece(item % pieces, _ITEM_KEYS, count)
             for position, lanes in sweep(k, start, stop, _WIDTH, _WIDTH):
                 point = site.body.at(lanes, [*row, position])
                 point.known[op.result] = _bisect(k, op, row, lanes, point.vector(op.keys))
@@ -33,7 +31,8 @@ def search(site: Site, op: ap.SearchOp) -> None:
 
 
 def _bisect(k: Kernel, op: ap.SearchOp, row: list[Expr], lanes: Lanes, keys: Value) -> Value:
-    """Each key has a range of bounds that are still in question, by its start and its size."""
+    """Each key has a range of bounds that are still in question, by its start and its size.
+    The search ends when the largest size that a range may have is 0."""
     length = shape_of(op.bounds)[-1]
     if length == 0:
         return k.constant(0, INT64)
@@ -47,11 +46,13 @@ def _bisect(k: Kernel, op: ap.SearchOp, row: list[Expr], lanes: Lanes, keys: Val
             return k.site.body.at(Lanes(k), index).read(op.bounds).cast(keys.dtype)
 
         bounds = lanes.assemble(keys.dtype, probe)
-        is_before = keys.compare("lt", bounds) ^ True if op.right else bounds.compare("lt", keys)
+        # "Not less" differs from "greater or equal" for NaN.
+        is_before = (keys.compare("lt", bounds) ^ True) if op.right else bounds.compare("lt", keys)
         moves = is_before & size.compare("gt", 0)
         start = moves.where(start + (size >> 1) + 1, start)
         return [largest >> 1, start, moves.where(size - 1, size) >> 1]
 
     whole = k.integer(length)
     initial = [whole, k.constant(0, INT64).spread(lanes.width), whole.spread(lanes.width)]
-    return k.repeat(initial, lambda state: state[0].compare("gt", 0), halve)[1]
+    _, start, _ = k.repeat(initial, lambda state: state[0].compare("gt", 0), halve)
+    return start

@@ -5,6 +5,8 @@ as candidates. Whenever there are 2k, they are sorted and cut back to k, and the
 bound that later elements must beat. Most elements cost only their share of a vector comparison.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ap_dialects import ap
@@ -23,6 +25,9 @@ _GROUP = 32
 _MOST_RANKED = 128
 """Up to this many candidates, comparing every pair is faster than a radix sort."""
 _DIGITS = 256
+"""The values of a byte."""
+_RESULT_COST = 60
+"""The instructions that sorting takes for each element of the result."""
 
 
 def _key_dtype(dtype: DType) -> DType:
@@ -30,22 +35,29 @@ def _key_dtype(dtype: DType) -> DType:
 
 
 def _key(x: Value, descending: bool) -> Value:
+    """An integer that sorts as x does, with NaN as the greatest."""
     dtype = _key_dtype(x.dtype)
     if x.dtype.kind == "f":
         x = x.cast(x.dtype if dtype == INT64 else FLOAT32) + 0  # which turns -0 into 0
-        bits, most = x.convert("bitcast", dtype), np.iinfo(dtype).max
-        ordered = bits ^ ((bits >> 8 * dtype.itemsize - 1) & most)
-        x = x.compare("eq", x).where(ordered, most)
-    return x.cast(dtype) ^ -1 if descending else x.cast(dtype)
+        info = np.iinfo(dtype)
+        bits = x.convert("bitcast", dtype)
+        sign = bits >> (info.bits - 1)
+        ordered = bits ^ (sign & info.max)  # a negative number has its magnitude flipped
+        x = x.compare("eq", x).where(ordered, info.max)
+    key = x.cast(dtype)
+    return key ^ -1 if descending else key
 
 
 class _Candidates:
     """Keys with their positions. Behind each list is as much room again, for sorting it."""
 
     def __init__(self, k: Kernel, capacity: Expr, dtype: DType) -> None:
-        self.k, self.dtype, self.capacity = k, dtype, capacity
+        self.k = k
+        self.dtype = dtype
+        self.capacity = capacity
         self.room = capacity + _GROUP
-        self.keys, self.positions = k.private(2 * self.room, dtype), k.private(2 * self.room, INT64)
+        self.keys = k.private(2 * self.room, dtype)
+        self.positions = k.private(2 * self.room, INT64)
 
     def slot(self, number: Value) -> Expr:
         return self.k.as_index(number.cast(INT64), 0, self.capacity)
@@ -61,39 +73,46 @@ class _Candidates:
         """Stably, so that equal keys stay in the order of their positions."""
         k = self.k
         is_few = k.at_most((count, _MOST_RANKED))
-        k.branch(is_few, lambda: self._sort_by_rank(count), lambda: self._sort_by_digits(count))
+        k.branch(is_few, lambda: self._sort_by_rank(count), lambda: self._radix_sort(count))
 
     def _sort_by_rank(self, count: Expr) -> None:
         """An element's place is the number of those that come before it."""
-        k, copy, width = self.k, self.keys + self.room, self.k.site.target.lanes(self.dtype)
+        k = self.k
+        copy = self.keys + self.room
+        width = k.target.lanes(self.dtype)
         for i in k.loop(count):
             self.move(i, self.room + i)
         k.store(copy + count, k.constant(np.iinfo(self.dtype).max, self.dtype).spread(width))
         for i in k.loop(count):
-            key, own = k.load(copy + i), k.integer(i).cast(self.dtype)
+            key = k.load(copy + i)
+            own_place = k.integer(i).cast(self.dtype)
 
-            def step(j: Expr, sums: list[Value], key: Value = key, own: Value = own) -> list[Value]:
-                others, (ahead, places) = k.load(copy + j * width, width), sums
-                tied = others.compare("eq", key) & places.compare("lt", own)
-                return [ahead + (others.compare("lt", key) | tied).cast(self.dtype), places + width]
+            def step(j: Expr, carried: list[Value]) -> list[Value]:
+                ahead, places = carried
+                others = k.load(copy + j * width, width)
+                wins_tie = others.compare("eq", key) & places.compare("lt", own_place)
+                is_ahead = others.compare("lt", key) | wins_tie
+                return [ahead + is_ahead.cast(self.dtype), places + width]
 
             start = [k.constant(0, self.dtype).spread(width), k.constant(range(width), self.dtype)]
             ahead, _ = k.fold(ceil_div(count, width), start, step)
             self.move(self.room + i, self.slot(ahead.reduce("add")))
 
-    def _sort_by_digits(self, count: Expr) -> None:
+    def _radix_sort(self, count: Expr) -> None:
         """A byte at a time from the lowest, to and fro between the halves."""
-        k, starts = self.k, self.k.stack(_DIGITS, INT64)
+        k = self.k
+        starts = k.stack(_DIGITS, INT64)
 
-        def take(source: Expr, byte: Expr) -> Value:
+        def count_digit(source: Expr, byte: Expr) -> Value:
             """The counter of a key's digit, which then goes up by one."""
             unsigned = k.load(self.keys + source) ^ np.iinfo(self.dtype).min
-            digit = (unsigned >> k.integer(8 * byte).cast(self.dtype)) & _DIGITS - 1
+            digit = (unsigned >> k.integer(8 * byte).cast(self.dtype)) & (_DIGITS - 1)
             counter = starts + k.as_index(digit.cast(INT64), 0, _DIGITS - 1)
-            k.store(counter, (before := k.load(counter)) + 1)
+            before = k.load(counter)
+            k.store(counter, before + 1)
             return before
 
-        def accumulate(digit: Expr, total: list[Value]) -> list[Value]:
+        def prefix_sum(digit: Expr, total: list[Value]) -> list[Value]:
             size = k.load(starts + digit)
             k.store(starts + digit, total[0])
             return [total[0] + size]
@@ -103,73 +122,97 @@ class _Candidates:
             for digit in k.loop(_DIGITS):
                 k.store(starts + digit, k.constant(0, INT64))
             for i in k.loop(count):
-                take(source + i, byte)
-            k.fold(_DIGITS, [k.constant(0, INT64)], accumulate)
+                count_digit(source + i, byte)
+            k.fold(_DIGITS, [k.constant(0, INT64)], prefix_sum)
             for i in k.loop(count):
-                self.move(source + i, self.room - source + self.slot(take(source + i, byte)))
+                self.move(source + i, self.room - source + self.slot(count_digit(source + i, byte)))
 
 
-def _select(k: Kernel, op: ap.SortOp, row: list[Expr]) -> Memory:
-    """The positions of the row's first elements."""
-    length, wanted = shape_of(op.source)[op.axis], op.shape[op.axis]
-    dtype, enough = _key_dtype(dtype_of(op.source)), maximum(2 * wanted, _GROUP)
-    candidates = _Candidates(k, minimum(length, enough + _GROUP), dtype)
-    staged = k.stack(_STAGED, dtype)
+class _TopK:
+    """Selects the first elements of a row. Its loops carry the number of candidates, and the bound
+    that a key must not exceed to become one."""
 
-    def cut_back(count: Value) -> list[Value]:
-        candidates.sort(candidates.slot(count))
-        last = k.load(candidates.keys + (wanted - 1))
-        return [k.integer(wanted), last.maximum(np.iinfo(dtype).min + 1) - 1]
+    def __init__(self, k: Kernel, op: ap.SortOp, row: list[Expr]) -> None:
+        self.k = k
+        self.op = op
+        self.row = row
+        self.length = shape_of(op.source)[op.axis]
+        self.wanted = op.shape[op.axis]
+        self.dtype = _key_dtype(dtype_of(op.source))
+        self.enough = maximum(2 * self.wanted, _GROUP)
+        self.candidates = _Candidates(k, minimum(self.length, self.enough + _GROUP), self.dtype)
+        self.staged = k.stack(_STAGED, self.dtype)
 
-    def admit(keys: Memory, first: Expr, count: Value, bound: Value) -> list[Value]:
+    def positions(self) -> Memory:
+        k = self.k
+        unbounded = [k.constant(0, INT64), k.constant(np.iinfo(self.dtype).max, self.dtype)]
+        k.fold(ceil_div(self.length, _STAGED), unbounded, self._take_chunk)
+        return self.candidates.positions
+
+    def _take_chunk(self, number: Expr, state: list[Value]) -> list[Value]:
+        k = self.k
+        op = self.op
+        start = number * _STAGED
+        size = minimum(self.length, _STAGED)
+        if size != self.length:
+            size = k.let(minimum(self.length - start, _STAGED), 1, size)
+        for offset, lanes in k.sweep(size, self.dtype):
+            point = k.site.body.at(lanes, replaced(self.row, op.axis, start + offset))
+            lanes.write(self.staged, offset, _key(point.read(op.source), op.descending))
+        return k.fold(ceil_div(size, _GROUP), state, partial(self._take_group, start))
+
+    def _take_group(self, chunk_start: Expr, number: Expr, state: list[Value]) -> list[Value]:
+        """The last group is never passed over, since it may be short and it ends with a sort."""
+        k = self.k
+        count, bound = state
+        keys = self.staged + number * _GROUP
+        first = chunk_start + number * _GROUP
+        is_last = self._is_last(first)
+        [has_any] = k.branch(
+            is_last,
+            lambda: [is_last],
+            lambda: [k.load(keys, _GROUP).reduce("min").compare("le", bound)],
+        )
+        return k.branch(has_any, lambda: self._admit(keys, first, count, bound), lambda: state)
+
+    def _is_last(self, first: Expr) -> Value:
+        return self.k.integer(self.length).compare("le", self.k.integer(first + _GROUP))
+
+    def _admit(self, keys: Memory, first: Expr, count: Value, bound: Value) -> list[Value]:
         """A key is written in any case and counted if it is good, which needs no branch."""
+        k = self.k
 
-        def step(i: Expr, counts: list[Value]) -> list[Value]:
-            candidates.put(
-                candidates.slot(counts[0]), key := k.load(keys + i), k.integer(first + i)
-            )
-            return [counts[0] + key.compare("le", bound).cast(INT64)]
+        def step(i: Expr, carried: list[Value]) -> list[Value]:
+            [count] = carried
+            slot = self.candidates.slot(count)
+            key = k.load(keys + i)
+            self.candidates.put(slot, key, k.integer(first + i))
+            return [count + key.compare("le", bound).cast(INT64)]
 
-        [count] = k.fold(k.let(minimum(length - first, _GROUP), 1, _GROUP), [count], step)
-        is_due = count.compare("ge", k.integer(enough)) | is_last(first)
-        return k.branch(is_due, lambda: cut_back(count), lambda: [count, bound])
+        [count] = k.fold(k.let(minimum(self.length - first, _GROUP), 1, _GROUP), [count], step)
+        is_due = count.compare("ge", k.integer(self.enough)) | self._is_last(first)
+        return k.branch(is_due, lambda: self._cut_back(count), lambda: [count, bound])
 
-    def is_last(first: Expr) -> Value:
-        return k.integer(length).compare("le", k.integer(first + _GROUP))
-
-    def stretch(number: Expr, state: list[Value]) -> list[Value]:
-        start, most = number * _STAGED, minimum(length, _STAGED)
-        size = most if most == length else k.let(minimum(length - start, _STAGED), 1, most)
-        for offset, lanes in k.sweep(size, dtype):
-            point = k.site.body.at(lanes, replaced(row, op.axis, start + offset))
-            lanes.write(staged, offset, _key(point.read(op.source), op.descending))
-
-        def group(number: Expr, state: list[Value]) -> list[Value]:
-            keys, first = staged + number * _GROUP, start + number * _GROUP
-            has_any = k.branch(
-                is_last(first),
-                lambda: [is_last(first)],
-                lambda: [k.load(keys, _GROUP).reduce("min").compare("le", state[1])],
-            )[0]
-            return k.branch(has_any, lambda: admit(keys, first, *state), lambda: state)
-
-        return k.fold(ceil_div(size, _GROUP), state, group)
-
-    unbounded = [k.constant(0, INT64), k.constant(np.iinfo(dtype).max, dtype)]
-    k.fold(ceil_div(length, _STAGED), unbounded, stretch)
-    return candidates.positions
+    def _cut_back(self, count: Value) -> list[Value]:
+        """A later key loses a tie, so the bound is one under the last key that is kept."""
+        self.candidates.sort(self.candidates.slot(count))
+        last = self.k.load(self.candidates.keys + (self.wanted - 1))
+        return [self.k.integer(self.wanted), last.maximum(np.iinfo(self.dtype).min + 1) - 1]
 
 
 def sort(site: Site, op: ap.SortOp) -> None:
-    body, shape, wanted = site.body, shape_of(op.source), op.shape[op.axis]
-    roots = [op.source, *(store.result for store in body.stores)]
+    body = site.body
+    shape = shape_of(op.source)
+    wanted = op.shape[op.axis]
+    roots = [op.source, *body.fusion.yielded]
     others = [axis for axis in range(len(shape)) if axis != op.axis]
     rows = Loops.over(shape, others, body.accesses(roots))
-    cost = ceil_div(shape[op.axis] * (body.cost(roots) + 4), site.target.lanes(INT32)) + 60 * wanted
+    key_cost = ceil_div(shape[op.axis] * (body.cost(roots) + 4), site.target.lanes(INT32))
+    cost = key_cost + _RESULT_COST * wanted
     with site.launch("sort", rows.count * minimum(wanted, 1), cost) as k:
         for item in k.items():
             row = index_of(len(shape), rows.locate(k, item))
-            positions = _select(k, op, row)
+            positions = _TopK(k, op, row).positions()
             for place, lanes in k.sweep(wanted, INT32, vectors=1):
                 index = replaced(row, op.axis, place)
                 body.at(lanes, index, {op.result: lanes.read(positions, place)}).store()

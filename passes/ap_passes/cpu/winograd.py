@@ -1,43 +1,40 @@
-"""Dense convolutions by Winograd's transforms, which leave a matrix product over the channels for
-each point of a tile. A long or strided filter is cut into pieces that count as more channels."""
+"""Dense convolutions by Winograd's transforms, which leave a matmul over the channels for each
+point of a tile. A long or strided filter is cut into pieces that count as more channels."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from ap_dialects import ap
-from ap_dialects.expr import Expr, ceil_div, expr, product
+from ap_dialects.expr import Expr, ceil_div, expr
 from ap_dialects.expr.indexing import unflatten
 from ap_dialects.tensors import FLOAT32, Array, shape_of
 from ap_passes.cpu.blocks import Block, RowBlocks
-from ap_passes.cpu.convolution import stage_windows
-from ap_passes.cpu.kernel import Kernel, Site
+from ap_passes.cpu.convolution import stage_im2col
+from ap_passes.cpu.kernel import Site
+from ap_passes.cpu.microkernel import Microkernel, Prefetch
 from ap_passes.cpu.packing import filter_in_panels, in_panels, staged_rows, staging
-from ap_passes.cpu.tiles import Stream, Tiling
 from ap_passes.cpu.winograd_axes import (
     Axis,
     best_axes,
+    count_pieces,
     count_points,
     filter_matrix,
     transformed_filter,
 )
 from ap_passes.cpu.winograd_guard import Guard, can_guard, with_probes
 from ap_passes.cpu.winograd_transforms import TRANSFORMS, Transform
-from ap_passes.kernel.axes import Loops, Place, index_of
+from ap_passes.kernel.anchors import Im2col, window_positions
+from ap_passes.kernel.axes import NO_LOOPS, Loops, Place, index_of
+from ap_passes.kernel.body import Weights
 from ap_passes.kernel.buffers import Memory
-from ap_passes.kernel.lanes import sweep
+from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.values import Value
 from ap_passes.support.exactness import looks_trained
 
-_AHEAD = 8
-"""In pixels, for prefetching."""
-
-
-def _corner(axes: Sequence[Axis], block: Block, tile: Expr) -> list[Expr]:
-    """A tile's image, and the coordinates of its first output."""
-    batch, *cell = index_of(1 + len(axes), block.place(tile))
-    return [batch, *map(Axis.first_output, axes, cell)]
+_PIXELS_AHEAD = 8
+"""How far ahead to prefetch."""
 
 
 def suits_winograd(op: ap.ConvOp, weights: Array) -> bool:
@@ -57,6 +54,14 @@ def _transformed_panels(weights: Array, matrix: Array, native: int, width: int) 
     return in_panels(transformed, width).swapaxes(0, 1)
 
 
+def _block_limit(site: Site, micro: Microkernel, points: int) -> int:
+    """A block's transformed input should stay cached, but large weights need many tiles to pay."""
+    cache = site.target.cache_bytes // micro.dtype.itemsize
+    per_tile = points * int(micro.depth)
+    fewest = 12 if per_tile * int(micro.columns) <= 4 * cache else 30
+    return min(max(cache // 3 // per_tile, fewest), 48)
+
+
 def winograd(site: Site, op: ap.ConvOp) -> bool:
     inputs, outputs = shape_of(op.filter)[-2:]
     weights = site.body.weights(op.filter)
@@ -68,182 +73,202 @@ def winograd(site: Site, op: ap.ConvOp) -> bool:
     points = count_points(axes)
     if points == 1:
         return False
-    depth = inputs * math.prod(axis.pieces for axis in axes)
+
     grid = (op.shape[0], *(site.host.define(axis.tiles) for axis in axes))
-    tiling = Tiling.choose(site.target, product(grid), depth, outputs, op.dtype)
-    # A block's transformed input should stay cached, but large weights need many rows to pay.
-    cache = site.target.cache_bytes // op.dtype.itemsize
-    most = cache // 3 // (points * int(depth))
-    most = min(max(most, 12 if points * int(depth * outputs) <= 4 * cache else 30), 48)
-    blocks = RowBlocks.of(site, tiling, Loops((), ()), Loops.separate(grid, range(len(grid))), most)
-    guard = Guard.of(axes, tiling, weights)
-    matrix = filter_matrix(axes)
-    packed = weights.packed(
-        partial(_transformed_panels, matrix=matrix, native=tiling.native, width=tiling.width)
-    )
-    direct = _DirectSum(
-        replace(tiling, depth=product(shape_of(op.filter)[:-1]), rows=axes[-1].transform.outputs),
-        weights.packed(partial(filter_in_panels, groups=1, width=tiling.width)),
-    )
+    tiles = Loops.separate(grid, range(len(grid)))
+    depth = inputs * count_pieces(axes)
+    micro = Microkernel.choose(site.target, tiles.count, depth, outputs, op.dtype)
+    blocks = RowBlocks.of(site, micro, NO_LOOPS, tiles, _block_limit(site, micro, points))
     for block, _, panels in blocks.launch(site, "winograd", repeats=points):
-        k = block.k
-        spectra, pitch = staging(k, blocks.most, depth * points, op.dtype)
-        results, stride = staging(k, blocks.most, expr(tiling.width * points), op.dtype)
-        _transform_input(op, axes, block, spectra, pitch)
-
-        def emit(panel: Expr, count: Expr) -> None:
-            for point in k.loop(points):
-                right = packed + (panel * points + point) * tiling.panel_size
-                left, sums = (
-                    staged_rows(k, spectra + point * depth, pitch),
-                    results + point * tiling.width,
-                )
-                ahead = Stream(right + tiling.panel_size * 2, tiling.panel_size)
-                tiling.multiply_into(k, block.rows, count, left, right, sums, stride, ahead)
-            pixels = k.stack(math.prod(a.transform.outputs for a in axes) * tiling.width, op.dtype)
-            for tile in k.loop(block.rows):
-                corner = _corner(axes, block, tile)
-                products = results + tile * stride
-                _transform_output(k, axes, tiling, count, products, pixels)
-                k.branch(
-                    guard.rejects(k, corner, panel, count, products, pixels),
-                    lambda: direct.compute(k, op, axes, corner, panel, count, pixels),
-                )
-                _store_tile(k, op, axes, corner, tiling, panel, count, pixels)
-
-        tiling.each_panel(k, panels, emit)
+        tile_block = _TileBlock(op, axes, micro, weights, block)
+        tile_block.transform_input()
+        micro.each_panel(block.k, panels, tile_block.compute_panel)
     return True
 
 
-def _on_both_axes(
-    k: Kernel,
-    apply: Callable[[Transform, Sequence[Value]], list[Value]],
-    axes: Sequence[Axis],
-    read: Callable[[int, Expr], Value],
-    write: Callable[[Expr, int, Value], None],
-) -> None:
-    """Transforms the columns of a rectangle of vectors, and then the rows."""
-    down, across = (axis.transform for axis in axes[-2:])
-    between, rows, size = None, list[Value](), across.size
-    for column in k.loop(size):
-        rows = apply(down, [read(row, column) for row in range(down.size)])
-        between = k.stack(len(rows) * size * rows[0].width, rows[0].dtype)
-        for row, value in enumerate(rows):
-            k.store(between + (column + row * size) * value.width, value)
-    assert between is not None
-    width = rows[0].width
-    for row in k.loop(len(rows)):
-        values = [k.load(between + (row * size + column) * width, width) for column in range(size)]
-        for column, value in enumerate(apply(across, values)):
-            write(row, column, value)
+class _TileBlock:
+    """A block of tiles, which are the rows of each point's matmul."""
 
-
-def _transform_input(
-    op: ap.ConvOp, axes: Sequence[Axis], block: Block, spectra: Memory, pitch: Expr
-) -> None:
-    k, body, (_, *sizes, inputs) = block.k, block.k.site.body, shape_of(op.source)
-    counts, (down, across) = [axis.pieces for axis in axes], axes[-2:]
-    cuts, depth = body.cuts([op.source], len(axes) + 1), inputs * math.prod(counts)
-    for tile in k.loop(block.rows):
-        batch, *corner = _corner(axes, block, tile)
-        for piece in k.loop(math.prod(counts)):
-            placed = list(zip(axes, corner, unflatten(piece, counts), strict=True))
-            for channel, lanes in k.sweep(inputs, op.dtype, cuts=cuts):
-
-                def read(row: int, column: Expr) -> Value:
-                    elements = zip(placed, [0] * (len(axes) - 2) + [row, column], strict=True)
-                    pixel = [a.slide.position(o, a.tap(p, e)) for (a, o, p), e in elements]
-                    if row >= down.transform.taps - 1:  # those above were read for the tiles before
-                        later = [batch, *pixel[:-1], pixel[-1] + _AHEAD, channel]
-                        body.at(lanes, later).prefetch([op.source])
-                    return k.branch(
-                        k.inside(pixel, sizes),
-                        lambda: [body.at(lanes, [batch, *pixel, channel]).vector(op.source)],
-                        lambda: [k.constant(0, op.dtype).spread(lanes.width)],
-                    )[0]
-
-                def write(row: Expr, column: int, value: Value) -> None:
-                    point = row * across.transform.size + column
-                    lanes.write(
-                        spectra + tile * pitch + point * depth + piece * inputs, channel, value
-                    )
-
-                _on_both_axes(k, Transform.of_input, axes, read, write)
-
-
-def _transform_output(
-    k: Kernel, axes: Sequence[Axis], tiling: Tiling, count: Expr, results: Memory, pixels: Memory
-) -> None:
-    width = tiling.width
-    across = axes[-1].transform
-    vectors = 2 if ceil_div(count, tiling.native) % 2 == 0 else 1
-    wide = tiling.native * vectors
-    for part in k.loop(ceil_div(count, wide)):
-        start = part * wide
-
-        def read(row: int, column: Expr) -> Value:
-            return k.load(results + (row * across.size + column) * width + start, wide)
-
-        def write(row: Expr, column: int, value: Value) -> None:
-            k.store(pixels + (row * across.outputs + column) * width + start, value)
-
-        _on_both_axes(k, Transform.of_output, axes, read, write)
-
-
-@dataclass(frozen=True)
-class _DirectSum:
-    """For the tiles that the guard rejects. A row of a tile's outputs is one register tile."""
-
-    tiling: Tiling
-    packed: Memory
-
-    def compute(
+    def __init__(
         self,
-        k: Kernel,
         op: ap.ConvOp,
         axes: Sequence[Axis],
-        corner: Sequence[Expr],
-        panel: Expr,
-        count: Expr,
-        pixels: Memory,
+        micro: Microkernel,
+        weights: Weights,
+        block: Block,
     ) -> None:
+        self.k = k = block.k
+        self.body = k.site.body
+        self.op = op
+        self.axes = axes
+        self.down, self.across = axes[-2:]
+        self.points = count_points(axes)
+        self.micro = micro
+        self.block = block
+
+        self.guard = Guard.of(axes, micro, weights)
+        matrix = filter_matrix(axes)
+        self.transformed_filter = weights.packed(
+            partial(_transformed_panels, matrix=matrix, native=micro.native, width=micro.width)
+        )
+        self.plain_filter = weights.packed(partial(filter_in_panels, groups=1, width=micro.width))
+
+        # These are [tile, point, depth] and [tile, point, column of a panel].
+        rows = block.max_rows
+        self.inputs, self.input_pitch = staging(k, rows, micro.depth * self.points, op.dtype)
+        self.products, self.product_pitch = staging(
+            k, rows, expr(micro.width * self.points), op.dtype
+        )
+
+    def _corner(self, tile: Expr) -> list[Expr]:
+        """A tile's image, and the coordinates of its first output."""
+        image, *numbers = index_of(1 + len(self.axes), self.block.place(tile))
+        return [image, *map(Axis.first_output, self.axes, numbers)]
+
+    def _output(self, corner: Sequence[Expr], row: Expr, column: Expr) -> list[Expr]:
+        """The image and the coordinates of one of a tile's outputs."""
         *outer, top, left = corner
-        down, across = axes[-2:]
-        side, width = self.tiling.rows, self.tiling.width
-        for row in k.loop(down.outputs_from(top)):
+        return [*outer, top + row * self.down.output_step, left + column * self.across.output_step]
+
+    def _on_both_axes(
+        self,
+        apply: Callable[[Transform, Sequence[Value]], list[Value]],
+        read: Callable[[int, Expr], Value],
+        write: Callable[[Expr, int, Value], None],
+    ) -> None:
+        """Transforms the columns of a rectangle of vectors, and then the rows."""
+        k = self.k
+        down, across = self.down.transform, self.across.transform
+        size = across.size
+        between: Memory | None = None
+        values: list[Value] = []
+        for column in k.loop(size):
+            values = apply(down, [read(row, column) for row in range(down.size)])
+            between = k.stack(len(values) * size * values[0].width, values[0].dtype)
+            for row, value in enumerate(values):
+                k.store(between + (row * size + column) * value.width, value)
+        assert between is not None
+        width = values[0].width
+        for row in k.loop(len(values)):
+            line = [
+                k.load(between + (row * size + column) * width, width) for column in range(size)
+            ]
+            for column, value in enumerate(apply(across, line)):
+                write(row, column, value)
+
+    def transform_input(self) -> None:
+        k = self.k
+        source = self.op.source
+        channels = shape_of(source)[-1]
+        cuts = self.body.cuts([source], len(self.axes) + 1)
+        for tile in k.loop(self.block.rows):
+            corner = self._corner(tile)
+            for piece in k.loop(count_pieces(self.axes)):
+                target = self.inputs + tile * self.input_pitch + piece * channels
+                for channel, lanes in k.sweep(channels, self.op.dtype, cuts=cuts):
+
+                    def write(row: Expr, column: int, value: Value) -> None:
+                        point = row * self.across.transform.size + column
+                        lanes.write(target + point * self.micro.depth, channel, value)
+
+                    read = partial(self._read_input, corner, piece, channel, lanes)
+                    self._on_both_axes(Transform.of_input, read, write)
+
+    def _read_input(
+        self,
+        corner: Sequence[Expr],
+        piece: Expr,
+        channel: Expr,
+        lanes: Lanes,
+        row: int,
+        column: Expr,
+    ) -> Value:
+        """One element of the input tile that meets a piece of the filter, or 0 in the padding."""
+        k = self.k
+        source = self.op.source
+        image, *outputs = corner
+        pieces = unflatten(piece, [axis.pieces for axis in self.axes])
+        elements = [*(0 for _ in self.axes[:-2]), row, column]
+        taps = list(map(Axis.tap, self.axes, pieces, elements))
+        pixel = window_positions(self.op.slides, outputs, taps)
+        if row >= self.down.transform.taps - 1:  # those above were read for the tiles before
+            later = [image, *pixel[:-1], pixel[-1] + _PIXELS_AHEAD, channel]
+            self.body.at(lanes, later).prefetch([source])
+        return k.branch(
+            k.inside(pixel, shape_of(source)[1:-1]),
+            lambda: [self.body.at(lanes, [image, *pixel, channel]).vector(source)],
+            lambda: [k.constant(0, self.op.dtype).spread(lanes.width)],
+        )[0]
+
+    def compute_panel(self, panel: Expr, count: Expr) -> None:
+        """From the transformed input to the stores, for `count` output channels."""
+        k = self.k
+        micro = self.micro
+        tiles = self.block.rows
+        for point in k.loop(self.points):
+            left = staged_rows(k, self.inputs + point * micro.depth, self.input_pitch)
+            right = micro.panel_at(self.transformed_filter, panel * self.points + point)
+            sums = self.products + point * micro.width
+            ahead = Prefetch(right + 2 * micro.panel_size, micro.panel_size)
+            micro.multiply_into(k, tiles, count, left, right, sums, self.product_pitch, ahead)
+
+        outputs = math.prod(axis.transform.outputs for axis in self.axes)
+        pixels = k.stack(outputs * micro.width, self.op.dtype)
+        for tile in k.loop(tiles):
+            corner = self._corner(tile)
+            products = self.products + tile * self.product_pitch
+            self._transform_output(count, products, pixels)
+            is_rejected = self.guard.rejects(k, corner, panel, count, products, pixels)
+            k.branch(is_rejected, partial(self._sum_directly, corner, panel, count, pixels))
+            self._store(corner, panel, count, pixels)
+
+    def _transform_output(self, count: Expr, products: Memory, pixels: Memory) -> None:
+        k = self.k
+        pitch = self.micro.width
+        across = self.across.transform
+        vectors = 2 if ceil_div(count, self.micro.native) % 2 == 0 else 1
+        width = vectors * self.micro.native
+        for part in k.loop(ceil_div(count, width)):
+            start = part * width
+
+            def read(row: int, column: Expr) -> Value:
+                return k.load(products + (row * across.size + column) * pitch + start, width)
+
+            def write(row: Expr, column: int, value: Value) -> None:
+                k.store(pixels + (row * across.outputs + column) * pitch + start, value)
+
+            self._on_both_axes(Transform.of_output, read, write)
+
+    def _sum_directly(
+        self, corner: Sequence[Expr], panel: Expr, count: Expr, pixels: Memory
+    ) -> None:
+        """For a tile that the guard rejects. Each row of its outputs is one microkernel's tile."""
+        k = self.k
+        side = self.across.transform.outputs
+        micro = replace(self.micro, depth=Im2col.of(self.op).depth, rows=side)
+        right = micro.panel_at(self.plain_filter, panel)
+        for row in k.loop(self.down.outputs_from(corner[-2])):
 
             def place(column: Expr) -> Place:
-                pixel = top + row * down.output_step, left + column * across.output_step
-                return dict(enumerate([*outer, *pixel]))
+                return dict(enumerate(self._output(corner, row, column)))
 
-            line = Block(k, expr(side), place, is_streamed=False)
-            windows = stage_windows(op, line, side, expr(0))
-            weights = self.packed + panel * self.tiling.panel_size
-            sums = pixels + row * side * width
-            self.tiling.multiply_into(k, line.rows, count, windows, weights, sums, width)
+            line = Block(k, expr(side), side, place, is_streamed=False)
+            left = stage_im2col(self.op, line, first_channel=expr(0))
+            sums = pixels + row * side * micro.width
+            micro.multiply_into(k, line.rows, count, left, right, sums, micro.width)
 
-
-def _store_tile(
-    k: Kernel,
-    op: ap.ConvOp,
-    axes: Sequence[Axis],
-    corner: Sequence[Expr],
-    tiling: Tiling,
-    panel: Expr,
-    count: Expr,
-    pixels: Memory,
-) -> None:
-    body, width = k.site.body, tiling.width
-    *outer, top, left = corner
-    down, across = axes[-2:]
-    side = across.transform.outputs
-    for row in k.loop(down.outputs_from(top)):
-        for column in k.loop(across.outputs_from(left)):
-            y, x = top + row * down.output_step, left + column * across.output_step
-            for position, lanes in sweep(k, 0, count, width, tiling.native):
-                value = k.load(
-                    pixels + (row * side + column) * width + lanes.at(position, 0), lanes.width
-                )
-                channel = panel * width + position
-                body.at(lanes, [*outer, y, x, channel], {op.result: value}).store()
-                body.at(lanes, [*outer, y, x + _AHEAD, channel]).prefetch(body.fusion.yielded)
+    def _store(self, corner: Sequence[Expr], panel: Expr, count: Expr, pixels: Memory) -> None:
+        k = self.k
+        body = self.body
+        width = self.micro.width
+        top, left = corner[-2:]
+        for row in k.loop(self.down.outputs_from(top)):
+            for column in k.loop(self.across.outputs_from(left)):
+                *line, x = self._output(corner, row, column)
+                sums = pixels + (row * self.across.transform.outputs + column) * width
+                for position, lanes, value in self.micro.load_row(k, sums, count):
+                    channel = panel * width + position
+                    body.at(lanes, [*line, x, channel], {self.op.result: value}).store()
+                    body.at(lanes, [*line, x + _PIXELS_AHEAD, channel]).prefetch(
+                        body.fusion.yielded
+                    )

@@ -17,6 +17,8 @@ from ap_passes.support.estimates import typical
 
 _CYCLES_PER_WEIGHT = 0.6
 """To bring one from memory."""
+_CYCLES_PER_TRANSFORM = 4
+"""For a vector at one point. Copying it for a direct sum takes 1."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Axis:
 
     @property
     def pieces(self) -> int:
-        return -(-self.slide.size // (self.tap_step * self.transform.taps)) * self.tap_step
+        """How many filters of the transform's length the taps are dealt into."""
+        return math.ceil(self.slide.size / (self.tap_step * self.transform.taps)) * self.tap_step
 
     @property
     def tiles(self) -> Expr:
@@ -51,29 +54,34 @@ class Axis:
         return self.pieces * self.transform.taps
 
     def tap(self, piece: Int, element: Int) -> Expr:
-        piece, step = expr(piece), self.tap_step
-        return piece % step + (piece // step * self.transform.taps + element) * step
+        """The filter's tap that an element of a piece is."""
+        step = self.tap_step
+        return expr(piece) % step + (piece // step * self.transform.taps + element) * step
 
     def first_output(self, tile: Expr) -> Expr:
         step = self.output_step
         return tile // step * step * self.transform.outputs + tile % step
 
     def outputs_from(self, first: Expr) -> Int:
+        """How many outputs of the tile that starts at `first` are inside the result."""
         most = self.transform.outputs
         return minimum(ceil_div(self.length - first, self.output_step), most) if most > 1 else 1
 
     def filter_matrix(self) -> Array:
         """[point, piece, tap]. A piece that reaches past the filter has zeros there."""
-        taps = [
-            [int(self.tap(p, e)) for p in range(self.pieces)] for e in range(self.transform.taps)
-        ]
-        return np.tensordot(
-            self.transform.filter_matrix, np.equal.outer(taps, range(self.slide.size)), 1
-        )
+        pieces = range(self.pieces)
+        elements = range(self.transform.taps)
+        taps = [[int(self.tap(piece, element)) for piece in pieces] for element in elements]
+        one_hot = np.equal.outer(taps, range(self.slide.size))
+        return np.tensordot(self.transform.filter_matrix, one_hot, 1)
 
 
 def count_points(axes: Sequence[Axis]) -> int:
     return math.prod(axis.transform.size for axis in axes)
+
+
+def count_pieces(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.pieces for axis in axes)
 
 
 def filter_matrix(axes: Sequence[Axis]) -> Array:
@@ -92,22 +100,26 @@ def best_axes(site: Site, op: ap.ConvOp) -> tuple[Axis, ...]:
     the last two axes are transformed."""
     inputs, outputs = map(int, shape_of(op.filter)[-2:])
     native = site.target.lanes(op.dtype)
-    products = inputs * math.ceil(outputs / native) / 2
+    input_vectors = math.ceil(inputs / native)
+    output_vectors = math.ceil(outputs / native)
+    multiplying = inputs * output_vectors / 2  # at two multiply-adds a cycle
 
     def cycles(axes: Sequence[Axis]) -> float:
-        points, pieces = count_points(axes), math.prod(axis.pieces for axis in axes)
+        points = count_points(axes)
+        pieces = count_pieces(axes)
         tiles = typical(product(axis.tiles for axis in axes))
-        vectors = pieces * math.ceil(inputs / native) + math.ceil(outputs / native) * (points > 1)
-        busy = tiles * points * (pieces * products + vectors * (4 if points > 1 else 1))
+        moving = pieces * input_vectors
+        if points > 1:
+            moving = (moving + output_vectors) * _CYCLES_PER_TRANSFORM
+        busy = tiles * points * (pieces * multiplying + moving)
         waiting = points * pieces * inputs * outputs * _CYCLES_PER_WEIGHT
-        return max(busy, waiting) + min(busy, waiting) / 4
+        return max(busy, waiting) + min(busy, waiting) / 4  # they mostly overlap
 
     def choices(number: int) -> list[Axis]:
         slide = op.slides[number]
-        may_transform = number >= len(op.slides) - 2 and 1 in (slide.stride, slide.dilation)
-        fitting = (
-            t for t in TRANSFORMS if may_transform and slide.size > (t.taps - 1) * slide.stride
-        )
-        return [Axis(slide, transform, op.shape[1 + number]) for transform in (DIRECT, *fitting)]
+        transforms = [DIRECT]
+        if number >= len(op.slides) - 2 and 1 in (slide.stride, slide.dilation):
+            transforms += [t for t in TRANSFORMS if slide.size > (t.taps - 1) * slide.stride]
+        return [Axis(slide, transform, op.shape[1 + number]) for transform in transforms]
 
     return min(itertools.product(*map(choices, range(len(op.slides)))), key=cycles)

@@ -13,7 +13,7 @@ import numpy as np
 from ap_dialects.expr import Expr, ceil_div
 from ap_dialects.tensors import FLOAT32, INT32, Array
 from ap_passes.cpu.kernel import Kernel
-from ap_passes.cpu.tiles import Tiling
+from ap_passes.cpu.microkernel import Microkernel
 from ap_passes.cpu.winograd_axes import Axis, count_points
 from ap_passes.kernel.body import Weights
 from ap_passes.kernel.buffers import Memory
@@ -59,13 +59,13 @@ def _gains(weights: Array, native: int) -> Array:
 @dataclass(frozen=True)
 class Guard:
     axes: Sequence[Axis]
-    tiling: Tiling
+    micro: Microkernel
     gains: Memory
     """For each output channel, the factor that puts it on one scale with the others."""
 
     @staticmethod
-    def of(axes: Sequence[Axis], tiling: Tiling, weights: Weights) -> "Guard":
-        return Guard(axes, tiling, weights.packed(partial(_gains, native=tiling.native)))
+    def of(axes: Sequence[Axis], micro: Microkernel, weights: Weights) -> "Guard":
+        return Guard(axes, micro, weights.packed(partial(_gains, native=micro.native)))
 
     def rejects(
         self,
@@ -77,12 +77,12 @@ class Guard:
         pixels: Memory,
     ) -> Value:
         """For one panel of a tile, given before and after the output transform."""
-        native, width = self.tiling.native, self.tiling.width
+        native = self.micro.native
+        width = self.micro.width
         starts = range(0, int(ceil_div(count, native)) * native, native)
         gains = [k.load(self.gains + panel * width + start, native) for start in starts]
-        *_, top, left = corner
-        down, across = self.axes[-2:]
-        side = across.transform.outputs
+        height, side = (axis.transform.outputs for axis in self.axes[-2:])
+        magnitudes = k.stack(height * side * native, INT32)
 
         def magnitude(pixel: Memory) -> Value:
             """In each lane, as bits, which keep their order and put NaN above infinity."""
@@ -91,31 +91,44 @@ class Guard:
             sizes = (value.convert("bitcast", INT32) & _ALL_BUT_SIGN for value in scaled)
             return reduce(Value.maximum, sizes)
 
-        magnitudes = k.stack(down.transform.outputs * side * native, INT32)
+        def measure_row(row: Expr, carried: list[Value]) -> list[Value]:
+            [largest] = carried
+            for column in range(side):
+                pixel = row * side + column
+                own = magnitude(pixels + pixel * width)
+                k.store(magnitudes + pixel * native, own)
+                largest = largest.maximum(own)
+            return [largest]
 
-        def measure_row(row: Expr, largest: list[Value]) -> list[Value]:
-            for pixel in (row * side + column for column in range(side)):
-                k.store(magnitudes + pixel * native, own := magnitude(pixels + pixel * width))
-                largest = [largest[0].maximum(own)]
-            return largest
+        def measure_product(point: Expr, carried: list[Value]) -> list[Value]:
+            [largest] = carried
+            return [largest.maximum(magnitude(products + point * width) - _PRODUCT_GROWTH)]
 
-        def measure_product(point: Expr, largest: list[Value]) -> list[Value]:
-            return [largest[0].maximum(magnitude(products + point * width) - _PRODUCT_GROWTH)]
-
-        largest = k.fold(down.transform.outputs, [k.constant(0, INT32).spread(native)], measure_row)
+        carried = k.fold(height, [k.constant(0, INT32).spread(native)], measure_row)
         if any(axis.covered_taps > axis.slide.size for axis in self.axes):
             # What meets only the zeros that fill up the filter shows in no output.
-            largest = k.fold(count_points(self.axes), largest, measure_product)
-        tile = largest[0].reduce("max")
+            carried = k.fold(count_points(self.axes), carried, measure_product)
+        largest = carried[0].reduce("max")
+        has_faint_pixel = self._has_faint_pixel(k, corner, magnitudes, largest)
+        return has_faint_pixel | largest.compare("ge", _INFINITY)
 
-        def note_row(row: Expr, passed: list[Value]) -> list[Value]:
-            def note_pixel(column: Expr, passed: list[Value]) -> list[Value]:
-                own = k.load(magnitudes + (row * side + column) * native, native)
-                return [(passed[0] << 1) | own.compare("gt", tile - _MAX_CONTRAST).cast(INT32)]
+    def _has_faint_pixel(
+        self, k: Kernel, corner: Sequence[Expr], magnitudes: Memory, largest: Value
+    ) -> Value:
+        """Each pixel shifts a bit into a mask, and sets it in the lanes where it is large enough.
+        A bit that no lane has set is a faint pixel."""
+        native = self.micro.native
+        top, left = corner[-2:]
+        down, across = self.axes[-2:]
 
-            return k.fold(across.outputs_from(left), passed, note_pixel)
+        def note_row(row: Expr, masks: list[Value]) -> list[Value]:
+            def note_pixel(column: Expr, masks: list[Value]) -> list[Value]:
+                pixel = row * across.transform.outputs + column
+                own = k.load(magnitudes + pixel * native, native)
+                shifted = masks[0] << 1
+                return [shifted | own.compare("gt", largest - _MAX_CONTRAST).cast(INT32)]
 
-        # A bit for each pixel, which is set in the lanes where that pixel is large enough.
-        [passed] = k.fold(down.outputs_from(top), [k.constant(-1, INT32).spread(native)], note_row)
-        has_faint_pixel = passed.combine_lanes(Value.__or__).compare("ne", -1)
-        return has_faint_pixel | tile.compare("ge", _INFINITY)
+            return k.fold(across.outputs_from(left), masks, note_pixel)
+
+        [mask] = k.fold(down.outputs_from(top), [k.constant(-1, INT32).spread(native)], note_row)
+        return mask.combine_lanes(Value.__or__).compare("ne", -1)

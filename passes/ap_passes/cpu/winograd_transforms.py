@@ -20,6 +20,7 @@ from ap_passes.kernel.values import Value
 @dataclass(frozen=True)
 class Transform:
     pairs: tuple[float, ...]
+    """The p of each pair of points."""
     taps: int
 
     @property
@@ -28,10 +29,12 @@ class Transform:
 
     @property
     def size(self) -> int:
+        """The number of points, which is also that of a tile's inputs."""
         return 2 * len(self.pairs) + 2 if self.pairs else 1
 
     @cached_property
     def points(self) -> list[float]:
+        """All but infinity."""
         return [0, *(sign * point for point in self.pairs for sign in (1, -1))]
 
     @cached_property
@@ -59,14 +62,16 @@ class Transform:
         if not self.pairs:
             return list(values)
         pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
-        parts = [a + b for a, b in pairs], [a - b for a, b in pairs]
-        return [
-            _dot(
-                [*(p**j for p in self.pairs), j == 0, j == self.outputs - 1],
-                [*parts[j % 2], values[0], values[-1]],
-            )
-            for j in range(self.outputs)
-        ]
+        sums = [a + b for a, b in pairs]
+        differences = [a - b for a, b in pairs]
+        outputs: list[Value] = []
+        for j in range(self.outputs):
+            at_zero = 1 if j == 0 else 0
+            at_infinity = 1 if j == self.outputs - 1 else 0
+            factors = [*(p**j for p in self.pairs), at_zero, at_infinity]
+            terms = [*(differences if j % 2 else sums), values[0], values[-1]]
+            outputs.append(_dot(factors, terms))
+        return outputs
 
 
 DIRECT = Transform((), 1)
@@ -75,6 +80,7 @@ TRANSFORMS = (Transform((1,), 3), Transform((0.5, 1.5), 3), Transform((0.5, 1.5)
 
 
 def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
+    """It skips factors of 0, and starts with one of 1 if it can, which spares a multiplication."""
     terms = [(f, v) for f, v in zip(factors, values, strict=False) if abs(f) > 1e-12]
     (factor, first), *rest = sorted(terms, key=lambda term: term[0] != 1)
     result = first if factor == 1 else first * factor

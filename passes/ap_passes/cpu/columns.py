@@ -5,23 +5,25 @@ from dataclasses import dataclass
 
 from ap_dialects.expr import Expr, ceil_div, expr, minimum
 from ap_dialects.expr.indexing import Shape
-from ap_passes.kernel.axes import Loops, Place
-from ap_passes.kernel.builder import Builder
+from ap_passes.cpu.kernel import Kernel
+from ap_passes.kernel.axes import NO_LOOPS, Loops, Place
 
 
 @dataclass(frozen=True)
-class Strips:
-    """The other axes. `columns` is their innermost loop if that lies behind the axis, and is cut
-    into strips for the lanes to run along."""
+class ColumnStrips:
+    """The loops over the other axes. `columns` is the innermost if that lies behind the ordered
+    axis, and is cut into strips of at most `limit` for the lanes to run along."""
 
     outer: Loops
     columns: Loops
     limit: int
 
     @staticmethod
-    def beside(shape: Shape, axis: int, accesses: Sequence[Expr], limit: int) -> "Strips":
+    def beside(shape: Shape, axis: int, accesses: Sequence[Expr], limit: int) -> "ColumnStrips":
         others = Loops.over(shape, [a for a in range(len(shape)) if a != axis], accesses)
-        return Strips(*others.split(int(max(others.axes, default=axis) > axis)), limit)
+        if others.innermost is None or others.innermost < axis:
+            return ColumnStrips(others, NO_LOOPS, limit)
+        return ColumnStrips(*others.split(), limit)
 
     @property
     def width(self) -> Expr:
@@ -31,11 +33,11 @@ class Strips:
     def count(self) -> Expr:
         return self.outer.count * ceil_div(self.columns.count, self.limit)
 
-    def locate(self, k: Builder, item: Expr) -> tuple[Place, Expr, Expr]:
+    def locate(self, k: Kernel, item: Expr) -> tuple[Place, Expr, Expr]:
         """An item's outer coordinates, and the start and stop of its columns."""
         length = self.columns.count
-        if (pieces := ceil_div(length, self.limit)) == 1:
+        pieces = ceil_div(length, self.limit)
+        if pieces == 1:
             return self.outer.locate(k, item), expr(0), length
-        start = k.let(item % pieces * self.limit, 0, length - 1)
-        stop = k.let(minimum(start + self.limit, length), 1, length)
+        start, stop = k.piece(item % pieces, self.limit, length)
         return self.outer.locate(k, item // pieces), start, stop
