@@ -104,7 +104,8 @@ class Site:
         function.sym_visibility = StringAttr("private")
         worthwhile = ceil_div(SMALLEST_TASK, maximum(cost, 1))
         split = Split(k.count, maximum(grain, worthwhile))
-        self.host.launch(Launch(name, function, k.entry.arg_types, tuple(k.captures), split))
+        types = tuple(k.entry.arg_types)
+        self.host.launch(Launch(name, function, types, tuple(k.captures), split))
 
 
 ScheduleT = TypeVar("ScheduleT", bound=Callable[[Site, Any], bool | None])

@@ -52,8 +52,8 @@ class _Row:
         zero = k.constant(0, INT64)
         k.repeat([zero, zero, k.constant(0, INT32), zero], self._goes_on, self._consider)
         for slot in k.loop(self.room):
-            given = {self.op.result: k.load(self.positions + slot)}
-            k.site.body.at(Lanes(k), [self.row, slot], given).store()
+            position = k.load(self.positions + slot)
+            k.site.body.at(Lanes(k), [self.row, slot], {self.op.result: position}).store()
 
     def _goes_on(self, state: list[Value]) -> Value:
         position, kept, _, _ = state

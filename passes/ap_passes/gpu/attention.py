@@ -236,6 +236,7 @@ def _through_memory(site: Site, first: ap.MatmulOp, second: ap.MatmulOp) -> None
         return Stored(queries, keys, is_k_major=True, memory=weights + batch * queries * keys)
 
     matmul(site, first, epilogue=store_scores)
-    given = {first.result: load_score}
-    reduce_rows(site, RowWork(reductions_in(site.body), [second.lhs], store_weight, given=given))
+    reductions = reductions_in(site.body)
+    work = RowWork(reductions, [second.lhs], store_weight, given={first.result: load_score})
+    reduce_rows(site, work)
     matmul(site, second, left=stored_weights)

@@ -74,7 +74,8 @@ class Site:
                 f"{k.target.cache_bytes}; give it smaller tiles"
             )
         k.place(gpu.ReturnOp([]))
-        function = gpu.FuncOp(name, (k.entry.arg_types, ()), Region(k.entry))
+        types = tuple(k.entry.arg_types)
+        function = gpu.FuncOp(name, (types, ()), Region(k.entry))
         function.attributes |= {
             "gpu.kernel": UnitAttr(),  # MLIR has it as an attribute, and xDSL as a property
             nvvm.BLOCK_SIZE: DenseArrayBase.from_list(i32, [k.threads, 1, 1]),
@@ -82,7 +83,7 @@ class Site:
         }
         blocks = self.host.define(k.blocks) * self.host.define(when)
         grid = Grid(blocks, k.threads, k.shared_bytes)
-        self.host.launch(Launch(name, function, k.entry.arg_types, tuple(k.captures), grid))
+        self.host.launch(Launch(name, function, types, tuple(k.captures), grid))
 
     def vector_width(self, roots: Iterable[SSAValue], axis: int | None = None) -> int:
         """The elements in a full vector of the narrowest floats that computing these values
