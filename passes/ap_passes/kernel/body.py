@@ -29,7 +29,6 @@ Source: TypeAlias = Value | Callable[["Point"], Value]
 
 _COSTLY_INSTRUCTIONS = 14
 """For a function such as exp."""
-_CACHE_LINE_BYTES = 64
 
 
 @dataclass
@@ -180,7 +179,8 @@ class Point:
         for op in self.body.cone(values):
             access = op if isinstance(op, ap.StoreOp) else self.body.plain_load(op.results[0])
             if access and not _reads_anchor(op) and wide <= self.body.expression(op).symbols:
-                for first in range(0, self.lanes.width, _CACHE_LINE_BYTES // access.dtype.itemsize):
+                line = self.lanes.k.target.per_cache_line(access.dtype)
+                for first in range(0, self.lanes.width, line):
                     self.lanes.k.prefetch(self.address(access) + first)
 
     def _here(self, op: Operation, *more: Expr) -> Expr:

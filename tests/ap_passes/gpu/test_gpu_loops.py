@@ -5,8 +5,11 @@ import pytest
 
 import apc
 from ap_dialects import ap
+from ap_dialects.errors import Unsupported
 from ap_dialects.expr import ceil_div, expr
 from ap_dialects.interpreter import interpret
+from ap_dialects.target import CUDA
+from ap_passes.gpu.kernel import schedules
 from ap_passes.tracing.tensor import concat, elementwise
 from gpu.checking import assert_assembles, check, kinds, ptx_of, scheduled
 from gpu.simulator import simulate
@@ -156,3 +159,14 @@ def test_power(dtype, error):
     np.testing.assert_allclose(
         simulate(scheduled(module), feed), interpret(module, feed), error, 1e-44
     )
+
+
+def test_a_kernel_with_too_much_shared_memory_is_refused(own_registrations):
+    @schedules(None)
+    def greedy(site, _):
+        for k in site.kernels("greedy", 32):
+            k.shared(CUDA.cache_bytes + 1, np.dtype("int8"))
+
+    g = Graph()
+    with pytest.raises(Unsupported, match="greedy needs 98432 bytes of shared memory"):
+        scheduled(g.module([g.input(4) + 1]))
