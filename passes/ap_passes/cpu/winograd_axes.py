@@ -19,6 +19,7 @@ _CYCLES_PER_WEIGHT = 0.6
 """To bring one from memory."""
 _CYCLES_PER_TRANSFORM = 4
 """For a vector at one point. Copying it for a direct sum takes 1."""
+_INPUTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,15 @@ def filter_matrix(axes: Sequence[Axis]) -> Array:
 
 def transformed_filter(matrix: Array, weights: Array) -> Array:
     """[window..., inputs, outputs] as [point, pieces * inputs, outputs]."""
-    values = np.tensordot(matrix, weights.reshape(-1, *weights.shape[-2:]).astype(np.float64), 1)
-    return values.astype(weights.dtype).reshape(len(matrix), -1, weights.shape[-1])
+    points, pieces, taps = matrix.shape
+    inputs, outputs = weights.shape[-2:]
+    result = np.empty((points * pieces, inputs, outputs), weights.dtype)
+    # A few inputs at a time, so that the float64 sums stay in the cache.
+    for start in range(0, inputs, _INPUTS_AT_ONCE):
+        some = slice(start, start + _INPUTS_AT_ONCE)
+        by_tap = weights[..., some, :].astype(np.float64, order="C").reshape(taps, -1, outputs)
+        result[:, some] = np.tensordot(matrix.reshape(-1, taps), by_tap, 1)
+    return result.reshape(points, -1, outputs)
 
 
 def best_axes(site: Site, op: ap.ConvOp) -> tuple[Axis, ...]:

@@ -33,22 +33,25 @@ _INFINITY = 255 * _OCTAVE
 def can_guard(weights: Array) -> bool:
     """Whether any output channel speaks for the others: each reads every tap, and most of the
     inputs. A masked or block-diagonal filter does not."""
-    live = weights[..., is_live(largest_by_output(weights))]
-    reads = live.reshape(-1, *live.shape[-2:]) != 0  # tap, input, output
-    reads_input = reads.any(axis=0)
+    live = is_live(largest_by_output(weights))
+    reads = (weights != 0).reshape(-1, *weights.shape[-2:])  # tap, input, output
+    reads_tap = reads.any(axis=1)[:, live]
+    reads_input = reads.any(axis=0)[:, live]
     live_inputs = reads_input.any(axis=1).sum()
     reads_most = reads_input.sum(axis=0) >= 0.75 * live_inputs
-    return bool(reads.any(axis=1).all() and reads_most.all())
+    return bool(reads_tap.all() and reads_most.all())
 
 
 def with_probes(weights: Array, native: int) -> Array:
     """Fills up the last vector of outputs with filters that only the guard reads. Without them, a
     layer with one output would seem faint wherever that is near 0."""
     spare = -weights.shape[-1] % native
+    if not spare:
+        return weights
     strongest = weights[..., [largest_by_output(weights).argmax()]]
     signs = np.random.default_rng(0).choice([-1, 1], (*weights.shape[:-1], spare))
     probes = strongest * signs.astype(weights.dtype)
-    return np.concatenate([weights, probes], axis=-1) if spare else weights
+    return np.concatenate([weights, probes], axis=-1)
 
 
 def _gains(weights: Array, native: int) -> Array:
