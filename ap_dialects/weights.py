@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -50,11 +51,31 @@ class Blob:
     """An array that lives as long as the IR that holds it. It is hashed only if it is printed."""
 
     def __init__(self, array: Array) -> None:
-        self.array = array
+        self._array = array
+        self.nbytes = array.nbytes
+
+    @property
+    def array(self) -> Array:
+        return self._array
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(np.ravel(self.array).view(np.uint8).data).hexdigest()[:32]
+
+
+class DeferredBlob(Blob):
+    """One that is computed whenever it is asked for, so that a model's packed weights are never in
+    memory beside their final copies."""
+
+    def __init__(self, compute: Callable[[], Array], nbytes: int) -> None:
+        self._compute = compute
+        self.nbytes = nbytes
+
+    @property
+    def array(self) -> Array:
+        array = self._compute()
+        assert array.nbytes == self.nbytes, f"expected {self.nbytes} bytes, not {array.nbytes}"
+        return array
 
 
 @irdl_attr_definition

@@ -2,7 +2,7 @@
 # Puts Windows' Python and this project's dependencies in a folder, to run under wine:
 #
 #   scripts/set_up_windows.sh /tmp/windows
-#   APC_WINDOWS_DIR=/tmp/windows pytest tests/apc/test_windows.py
+#   APC_WINDOWS_DIR=/tmp/windows pytest tests/apc/test_under_wine.py
 #
 # It needs wine, micromamba, and a python3 of 3.11 or later with pip.
 set -euo pipefail

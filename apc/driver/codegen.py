@@ -98,7 +98,7 @@ def variant_of(
     else:
         ptx = ""
         images = [_image(units_of(defined_functions(module), target), EXPORTS, farm, kernels)]
-    weights = Weights.pack(weights_of(module))
+    weights = Weights.compute(weights_of(module))
     return Variant(processor_of(target), interface_of(module), weights, images, ptx)
 
 

@@ -1,8 +1,9 @@
 """A model's weights, as extents of one block of memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +14,8 @@ _SAMPLES = 61
 """How many elements of a weight are compared before all of them are. A prime spreads them over
 the columns too."""
 _THREADED_BYTES = 16 << 20
+_MAX_THREADS = 8
+"""Memory limits the copying before cores do."""
 
 
 class Extent(NamedTuple):
@@ -20,32 +23,32 @@ class Extent(NamedTuple):
     size: int
 
 
+class Source(Protocol):
+    nbytes: int
+
+    @property
+    def array(self) -> Array: ...
+
+
 class Weights(NamedTuple):
     block: Array
     """Bytes. The variants that were read from one file share them."""
     extents: tuple[Extent, ...]
-    """One for each weight. They are aligned, and equal weights have the same one."""
+    """One for each weight. They are aligned, and equal weights may have the same one."""
 
     @staticmethod
     def pack(arrays: Sequence[Array]) -> "Weights":
         """Copies each distinct array once, in row-major order. It may be a strided view."""
         extents, distinct = lay_out(arrays)
-        size = _block_size(extents)
-        block = np.frombuffer(new_pages(max(size, 1)), np.uint8, size)
+        return Weights(_filled(list(distinct), distinct.__getitem__), extents)
 
-        def copy(extent: Extent) -> None:
-            array = distinct[extent]
-            np.ndarray(array.shape, array.dtype, block, extent.offset)[...] = array
-
-        if size < _THREADED_BYTES or len(distinct) == 1:
-            for extent in distinct:
-                copy(extent)
-        else:
-            from concurrent.futures import ThreadPoolExecutor  # loading a model does without it
-
-            with ThreadPoolExecutor(usable_cores()) as threads:
-                list(threads.map(copy, distinct))
-        return Weights(block, extents)
+    @staticmethod
+    def compute(sources: Sequence[Source]) -> "Weights":
+        """Each array lasts only until it is copied, so equal ones are not found."""
+        offsets = accumulate((_padded(source.nbytes) for source in sources), initial=0)
+        extents = tuple(map(Extent, offsets, (source.nbytes for source in sources)))
+        by_extent = dict(zip(extents, sources, strict=True))
+        return Weights(_filled(extents, lambda extent: by_extent[extent].array), extents)
 
     @property
     def size(self) -> int:
@@ -62,8 +65,11 @@ class Weights(NamedTuple):
         return np.array([start + extent.offset for extent in self.extents], np.uint64)
 
     def compact(self) -> "Weights":
-        """In a block that holds nothing else, such as another variant's weights."""
-        return self if self.size == self.block.size else Weights.pack(self.arrays())
+        """In a block that holds each once, and nothing else, such as another variant's weights."""
+        arrays = self.arrays()
+        extents, _ = lay_out(arrays)
+        is_compact = extents == self.extents and _block_size(extents) == self.block.size
+        return self if is_compact else Weights.pack(arrays)
 
 
 def lay_out(arrays: Iterable[Array]) -> tuple[tuple[Extent, ...], dict[Extent, Array]]:
@@ -82,6 +88,25 @@ def lay_out(arrays: Iterable[Array]) -> tuple[tuple[Extent, ...], dict[Extent, A
             distinct[extent] = array
         extents.append(extent)
     return tuple(extents), distinct
+
+
+def _filled(extents: Sequence[Extent], array_at: Callable[[Extent], Array]) -> Array:
+    size = _block_size(extents)
+    block = np.frombuffer(new_pages(max(size, 1)), np.uint8, size)
+
+    def copy(extent: Extent) -> None:
+        array = array_at(extent)
+        np.ndarray(array.shape, array.dtype, block, extent.offset)[...] = array
+
+    if size < _THREADED_BYTES:
+        for extent in extents:
+            copy(extent)
+    else:
+        from concurrent.futures import ThreadPoolExecutor  # loading a model does without it
+
+        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as threads:
+            list(threads.map(copy, sorted(extents, key=lambda extent: -extent.size)))
+    return block
 
 
 def _block_size(extents: Iterable[Extent]) -> int:

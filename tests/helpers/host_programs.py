@@ -44,5 +44,5 @@ def gpu_variant(k: HostBuilder, ptx=""):
     replace_contents(module, declared, program.finish())
     with Farm() as farm:
         images = plan_images(module, farm)
-    weights = Weights.pack(weights_of(module))
+    weights = Weights.compute(weights_of(module))
     return Variant(processor_of(k.target), interface_of(module), weights, images, ptx)

@@ -42,7 +42,7 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
             ahead = None
         else:
             pack = partial(filter_in_panels, groups=op.groups, width=micro.width)
-            packed = weights.packed(pack) + group * micro.packed_size
+            packed = weights.packed(pack, op.groups * micro.packed_size) + group * micro.packed_size
             right = partial(micro.panel_at, packed)
             ahead = None if has_small_weights else partial(micro.panel_after, packed)
         left = stage(op, block, group * im2col.channels)

@@ -42,7 +42,9 @@ def matmul(site: Site, op: ap.MatmulOp) -> None:
             right = partial(pack_right, k, micro, panel, op.rhs, place)
             ahead = None
         else:
-            packed = weights.packed(partial(in_panels, width=micro.width))
+            packed = weights.packed(
+                partial(in_panels, width=micro.width), batch.count * micro.packed_size
+            )
             packed += flatten([place[axis] for axis in batch.axes], batch.sizes) * micro.packed_size
             right = partial(micro.panel_at, packed)
             if has_small_weights:

@@ -109,9 +109,14 @@ class _TileBlock:
         self.guard = Guard.of(axes, micro, weights)
         matrix = filter_matrix(axes)
         self.transformed_filter = weights.packed(
-            partial(_transformed_panels, matrix=matrix, native=micro.native, width=micro.width)
+            partial(_transformed_panels, matrix=matrix, native=micro.native, width=micro.width),
+            self.points * micro.packed_size,
         )
-        self.plain_filter = weights.packed(partial(filter_in_panels, groups=1, width=micro.width))
+        self.direct = replace(micro, depth=Im2col.of(op).depth, rows=self.across.transform.outputs)
+        """For the tiles that the guard rejects. A row of one's outputs is a tile of this."""
+        self.plain_filter = weights.packed(
+            partial(filter_in_panels, groups=1, width=micro.width), self.direct.packed_size
+        )
 
         # These are [tile, point, depth] and [tile, point, column of a panel].
         rows = block.max_rows
@@ -242,10 +247,9 @@ class _TileBlock:
     def _sum_directly(
         self, corner: Sequence[Expr], panel: Expr, count: Expr, pixels: Memory
     ) -> None:
-        """For a tile that the guard rejects. Each row of its outputs is one microkernel's tile."""
         k = self.k
-        side = self.across.transform.outputs
-        micro = replace(self.micro, depth=Im2col.of(self.op).depth, rows=side)
+        micro = self.direct
+        side = micro.rows
         right = micro.panel_at(self.plain_filter, panel)
         for row in k.loop(self.down.outputs_from(corner[-2])):
 

@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ap_dialects.expr import Expr, ceil_div
+from ap_dialects.expr import Expr, ceil_div, round_up
 from ap_dialects.tensors import FLOAT32, INT32, Array
 from ap_passes.cpu.kernel import Kernel
 from ap_passes.cpu.microkernel import Microkernel
@@ -68,7 +68,8 @@ class Guard:
 
     @staticmethod
     def of(axes: Sequence[Axis], micro: Microkernel, weights: Weights) -> "Guard":
-        return Guard(axes, micro, weights.packed(partial(_gains, native=micro.native)))
+        count = round_up(micro.columns, micro.native)
+        return Guard(axes, micro, weights.packed(partial(_gains, native=micro.native), count))
 
     def rejects(
         self,

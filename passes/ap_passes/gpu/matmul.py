@@ -100,6 +100,7 @@ def _pack(weights: Array, groups: int | None, is_k_major: bool, dtype: DType) ->
 
 def _packed_operand(
     weights: Weights | None,
+    batches: Int,
     depth: Expr,
     columns: Expr,
     arithmetic: Arithmetic,
@@ -111,11 +112,11 @@ def _packed_operand(
     is_k_major = arithmetic.mma_type is not None
     dtype = arithmetic.operands
     pack = partial(_pack, groups=groups, is_k_major=is_k_major, dtype=dtype)
-    memory = weights.packed(pack, dtype)
     if is_k_major:
         depth = round_up(depth, full_vector(dtype))
     else:
         columns = round_up(columns, full_vector(dtype))
+    memory = weights.packed(pack, batches * columns * depth, dtype)
     return lambda batch: Stored(columns, depth, is_k_major, memory + batch * columns * depth)
 
 
@@ -153,7 +154,7 @@ def matmul(
     depth, columns = shape_of(op.rhs)[-2:]
     batches, rows = matmul_loops(body, op)
     arithmetic = Arithmetic.of(op.dtype, site.precision)
-    packed = _packed_operand(body.weights(op.rhs), depth, columns, arithmetic)
+    packed = _packed_operand(body.weights(op.rhs), batches.count, depth, columns, arithmetic)
 
     def matrices(k: Kernel, batch: Expr) -> Matrices:
         place = batches.locate(k, batch)
@@ -228,7 +229,8 @@ def convolution(site: Site, op: ap.ConvOp) -> None:
     columns = im2col.columns
     rows = Loops.over(op.shape, im2col.pixels.axes, body.accesses(body.fusion.yielded))
     arithmetic = Arithmetic.of(op.dtype, site.precision)
-    packed = _packed_operand(body.weights(op.filter), im2col.depth, columns, arithmetic, op.groups)
+    weights = body.weights(op.filter)
+    packed = _packed_operand(weights, op.groups, im2col.depth, columns, arithmetic, op.groups)
 
     def matrices(k: Kernel, group: Expr) -> Matrices:
         return Matrices(

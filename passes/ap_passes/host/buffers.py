@@ -1,12 +1,14 @@
 """Carries out the memory plan: where each tensor is at each point of a run."""
 
 import operator
-from collections.abc import Iterable, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import i1
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ap_dialects import ap, host
 from ap_dialects.ap.base import int_attr
@@ -14,10 +16,12 @@ from ap_dialects.ap.control import steps_of
 from ap_dialects.ap.slots import Storage
 from ap_dialects.errors import InvalidProgram, Unsupported
 from ap_dialects.expr import Expr, Int, maximum, product, round_up, total
-from ap_dialects.tensors import BOOL, MAX_SIZE, DType, dtype_of, shape_of
+from ap_dialects.tensors import BOOL, MAX_SIZE, Array, DType, dtype_of, shape_of
+from ap_dialects.weights import DeferredBlob, read_contents
 from ap_passes.host.builder import HostBuilder
-from ap_passes.host.signature import declare_inputs, declare_weight, output_properties
+from ap_passes.host.signature import declare_blob, declare_inputs, output_properties
 from ap_passes.kernel.builder import memory_type
+from ap_passes.kernel.requests import Packing
 from ap_passes.kernel.values import Value
 from ap_passes.memory.plan import ALIGNMENT, largest, slot_bytes, slot_of, source_of, value_bytes
 
@@ -31,6 +35,7 @@ class Buffers:
     def __init__(self, k: HostBuilder, main: FuncOp) -> None:
         self._k = k
         self._fixed = declare_inputs(k, main)
+        self._packed: dict[tuple[Operation, bytes], SSAValue] = {}
         self._late_outputs = output_properties(main)
         for value in [value for value in self._late_outputs if self.growable(value) is None]:
             types = [memory_type(dtype_of(value))]
@@ -66,7 +71,8 @@ class Buffers:
     def _place(self, value: SSAValue) -> SSAValue:
         k = self._k
         if isinstance(value.owner, ap.ConstantOp):
-            return declare_weight(k, value.owner.read())
+            blob = DeferredBlob(_reader(value.owner), int(value_bytes(value)))
+            return declare_blob(k, blob, dtype_of(value))
         slot = slot_of(value)
         if slot is None or slot.storage is not Storage.ARENA:
             raise Unsupported("it reads a value that is not in memory")
@@ -75,6 +81,16 @@ class Buffers:
             room = k.index(self._slot_bytes[slot.number])
             offset = k.formula(_centred, offset, room, k.index(value_bytes(value)))
         return k.view(self._arena, offset, dtype_of(value))
+
+    def packed(self, constant: ap.ConstantOp, packing: Packing) -> SSAValue:
+        """Layers that share a weight and its recipe share the result."""
+        key = constant, pickle.dumps(packing.pack)
+        if key not in self._packed:
+            read = _reader(constant)
+            size = packing.count * packing.dtype.itemsize
+            blob = DeferredBlob(lambda: packing.pack(read()), size)
+            self._packed[key] = declare_blob(self._k, blob, packing.dtype)
+        return self._packed[key]
 
     def scratch(self, sizes: Sequence[Expr], user: str) -> list[SSAValue]:
         """Bytes for one fusion. Those of a data-dependent size are in growable buffers."""
@@ -124,6 +140,12 @@ class Buffers:
             if not k.is_given(*shape):
                 count = k.integer(product(maximum(size, 1) for size in shape))
                 k.require(count.compare("le", MAX_SIZE), _no_memory(user))
+
+
+def _reader(constant: ap.ConstantOp) -> Callable[[], Array]:
+    """It outlives the op, and does not keep the rest of the module alive."""
+    shape = tuple(map(int, constant.shape))
+    return partial(read_contents, constant.value, shape, constant.dtype)
 
 
 def _centred(start: Expr, room: Expr, size: Expr) -> Expr:

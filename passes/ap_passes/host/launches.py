@@ -104,7 +104,7 @@ class Binding:
             return declare_weight(self._k, source)
         constant = self._fusion.operands[source.operand].owner
         assert isinstance(constant, ap.ConstantOp)
-        return declare_weight(self._k, source.pack(constant.read()))
+        return self._buffers.packed(constant, source)
 
     def _declare_failure(self, number: int) -> host.FailureOp:
         failure = self._kernels.failures[number]

@@ -9,7 +9,7 @@ from ap_dialects.ap.base import int_attr, ints_attr
 from ap_dialects.program import initial_state, input_names, output_names, return_of, squeezed_axes
 from ap_dialects.shape_manager import ShapeManager
 from ap_dialects.support.text import text_attr
-from ap_dialects.tensors import Array, dtype_of, shape_of
+from ap_dialects.tensors import Array, DType, dtype_of, shape_of
 from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.host.builder import HostBuilder
 from ap_passes.kernel.builder import memory_type
@@ -40,9 +40,12 @@ def declare_conditions(k: HostBuilder, shapes: ShapeManager) -> None:
 
 
 def declare_weight(k: HostBuilder, array: Array) -> SSAValue:
-    return k.declare(host.WeightOp, (), [memory_type(array.dtype)], value=StoredAttr(Blob(array)))[
-        0
-    ]
+    return declare_blob(k, Blob(array), array.dtype)
+
+
+def declare_blob(k: HostBuilder, blob: Blob, dtype: DType) -> SSAValue:
+    [buffer] = k.declare(host.WeightOp, (), [memory_type(dtype)], value=StoredAttr(blob))
+    return buffer
 
 
 def declare_inputs(k: HostBuilder, main: FuncOp) -> dict[SSAValue, SSAValue]:

@@ -22,7 +22,7 @@ from ap_passes.kernel.builder import Builder
 from ap_passes.kernel.canonical import CanonicalFusion, WeightTest
 from ap_passes.kernel.lanes import Lanes
 from ap_passes.kernel.math import floor_divide
-from ap_passes.kernel.requests import Failure, Requests
+from ap_passes.kernel.requests import Failure, Packing, Requests
 from ap_passes.kernel.values import Value
 
 Source: TypeAlias = Value | Callable[["Point"], Value]
@@ -135,8 +135,12 @@ class Weights:
         """The test must be in the target's `ScheduleTable`."""
         return test.__name__ in self.body.canonical.operands[self.number].passes
 
-    def packed(self, pack: Callable[[Array], Array], dtype: DType | None = None) -> Memory:
-        return self.body.host.packed(self.number, pack, self.dtype if dtype is None else dtype)
+    def packed(
+        self, pack: Callable[[Array], Array], count: Int, dtype: DType | None = None
+    ) -> Memory:
+        """The `count` elements that `pack` makes of it."""
+        dtype = self.dtype if dtype is None else dtype
+        return self.body.host.packed(Packing(self.number, pack, int(count), dtype))
 
 
 def _reads_anchor(op: Operation) -> bool:

@@ -44,6 +44,9 @@ class Packing:
 
     operand: int
     pack: Callable[[Array], Array]
+    count: int
+    """Of the elements that it gives."""
+    dtype: DType
 
 
 class Failure(NamedTuple):
@@ -86,9 +89,9 @@ class Requests:
     def constant(self, array: Array) -> Memory:
         return self._constant(array, array.dtype)
 
-    def packed(self, operand: int, pack: Callable[[Array], Array], dtype: DType) -> Memory:
-        """What `pack` makes of a constant operand. The host calls it for each instance."""
-        return self._constant(Packing(operand, pack), dtype)
+    def packed(self, packing: Packing) -> Memory:
+        """The host follows the recipe for each instance."""
+        return self._constant(packing, packing.dtype)
 
     def _constant(self, source: Array | Packing, dtype: DType) -> Memory:
         self._constants.append(source)

@@ -15,8 +15,7 @@ from ap_dialects.host.signature import ResultOp, TensorOp
 from ap_dialects.host.steps import MAX_SHOWN, FailingOp
 from ap_dialects.support.locations import place
 from ap_dialects.support.text import text_of
-from ap_dialects.tensors import Array
-from ap_dialects.weights import StoredAttr
+from ap_dialects.weights import Blob, StoredAttr
 from ap_passes.lower.plan import Plan
 from ap_passes.lower.signature import Check, Signature
 
@@ -117,11 +116,9 @@ def interface_of(module: ModuleOp) -> str:
     return cast(StringAttr, module.attributes[_INTERFACE]).data
 
 
-def weights_of(module: ModuleOp) -> list[Array]:
-    """For a lowered module. Some are strided views, which copying lays out."""
-    return [
-        weight.data.array for weight in cast(ArrayAttr[StoredAttr], module.attributes[_WEIGHTS])
-    ]
+def weights_of(module: ModuleOp) -> list[Blob]:
+    """For a lowered module."""
+    return [weight.data for weight in cast(ArrayAttr[StoredAttr], module.attributes[_WEIGHTS])]
 
 
 def _numbered(ops: Sequence[Operation], first: int) -> Mapping[Any, int]:
