@@ -30,7 +30,7 @@ MAX_SHOWN = 2
 @irdl_op_definition
 class SizeOp(CheckedOp):
     """An expression in the symbols, and in its operands as `d0, d1, ...`. Divisors count as at
-    least 1. Past 2**62 either way it is 2**62, and so is what is computed from that."""
+    least 1. A run is refused if a step of it does not fit 64 bits."""
 
     name = "host.size"
     indices = var_operand_def(IndexType)

@@ -21,6 +21,7 @@ from ap_passes.lower.signature import Check, Signature
 
 _INTERFACE = "ap.interface"
 _WEIGHTS = "ap.weights"
+_OVERFLOW = "there is not enough memory for a size that this input's data give"
 
 Fields: TypeAlias = dict[str, object]
 
@@ -33,6 +34,12 @@ class Interface:
         self.weights = _numbered(signature.all_of(host.WeightOp), 0)
         self.failures = _numbered(signature.all_of(FailingOp), 1)
         self._launches: list[Fields] = []
+        self._may_overflow = False
+
+    def overflow_code(self) -> int:
+        """For a data-dependent size that does not fit 64 bits. It follows the ops' own."""
+        self._may_overflow = True
+        return len(self.failures) + 1
 
     def first_shown_word(self, failure: Operation) -> int:
         """In the status, whose first word is the code."""
@@ -65,12 +72,15 @@ class Interface:
     def _for_running(self, plan: Plan) -> Fields:
         signature = self._signature
         state = self._state()
+        failures = list(map(self._failure, self.failures))
+        if self._may_overflow:
+            failures.append({"text": [_OVERFLOW], "values": 0})
         return {
             "inputs": list(map(_tensor, signature.inputs)),
             "outputs": list(map(_output, signature.outputs)),
             **({"state": state} if state else {}),
             "checks": list(map(_check, signature.checks, plan.check_words)),
-            "failures": list(map(self._failure, self.failures)),
+            "failures": failures,
             "launches": self._launches,
             "plan_words": plan.length,
             "status_words": 1 + MAX_SHOWN * len(self.failures),

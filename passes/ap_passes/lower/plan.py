@@ -17,7 +17,7 @@ from ap_passes.lower.functions import Declarations, define_function
 from ap_passes.lower.instructions import LOWERINGS, POINTER, Writer
 from ap_passes.lower.signature import Signature, axis_symbol
 from ap_passes.lower.size_functions import CHECK_WORDS
-from ap_passes.lower.sizes import SizeWriter
+from ap_passes.lower.sizes import SizeWriter, new_overflow_flag
 
 PLAN = "apc_plan"
 
@@ -40,7 +40,8 @@ class Plan:
         self.length = first_check_word + CHECK_WORDS * len(signature.checks)
         self.check_words = range(first_check_word, self.length, CHECK_WORDS)
         self._symbols: dict[str, SSAValue] = {}
-        self._sizes = SizeWriter(self._writer, used, self._symbols)
+        self._overflow = new_overflow_flag(self._writer)
+        self._sizes = SizeWriter(self._writer, used, self._symbols, self._overflow)
         self._values: dict[SSAValue, SSAValue] = {}
         self._status = self._writer.integer(0)
         self._bind_symbols()
@@ -69,6 +70,7 @@ class Plan:
         return self._keep(reduce(partial(self._sizes.call, "add"), terms))
 
     def finish(self) -> llvm.FuncOp:
+        self._note_overflow()
         self._writer.emit(llvm.ReturnOp, [self._status], None)
         return define_function(PLAN, Region(self._writer.block), i64, "external")
 
@@ -100,8 +102,8 @@ class Plan:
         meet some of them."""
         for number, check in enumerate(self._signature.checks):
             sides = [self._sizes.size(check.left), self._sizes.size(check.right)]
-            for shown in sides[: len(check.text) - 1]:
-                self._note_overflow(shown)
+            if len(check.text) > 1:  # its message would show a wrong value
+                self._note_overflow()
             words = self._address(self.check_words[number])
             code = self._writer.integer(number + 1)
             self._status = self._sizes.call(
@@ -114,12 +116,10 @@ class Plan:
             if isinstance(op, host.OutputOp):
                 sizes |= dict(enumerate(op.shape, first))
         for word, size in sizes.items():
-            value = self._sizes.size(size)
-            self._note_overflow(value)
-            self._store(value, word)
+            self._store(self._sizes.size(size), word)
 
-    def _note_overflow(self, size: SSAValue) -> None:
-        self._status = self._sizes.call("note_overflow", self._status, size)
+    def _note_overflow(self) -> None:
+        self._status = self._sizes.call("note_overflow", self._overflow, self._status)
 
     def _evaluate(self, op: Operation) -> None:
         if not isinstance(op, host.SizeOp | index.ConstantOp | index.BinaryOp):

@@ -26,10 +26,11 @@ class ProgramLowering:
     def finish(self) -> list[llvm.FuncOp]:
         """Gives the plan's functions, and puts the interface and the weights on the module."""
         self.interface.attach(self._module, self.plan)
+        plan = self.plan.finish()
         helpers = [
             lower_function(size_function(name), self._declared) for name in sorted(self.used)
         ]
-        return [*helpers, self.plan.finish()]
+        return [*helpers, plan]
 
 
 def replace_contents(

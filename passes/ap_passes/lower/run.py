@@ -16,7 +16,7 @@ from ap_passes.lower.instructions import POINTER
 from ap_passes.lower.interface import Interface, kernel_name
 from ap_passes.lower.plan import Plan
 from ap_passes.lower.signature import Signature
-from ap_passes.lower.sizes import SizeWriter
+from ap_passes.lower.sizes import SizeWriter, new_overflow_flag
 
 RUN = "apc_run"
 
@@ -66,6 +66,7 @@ class RunLowering(FunctionLowering):
         self._arguments = w.alloca(max(longest, 1), i64)
         self._argument_words = [w.untyped(w.word(self._arguments, n)) for n in range(longest)]
         self._symbols = self._load_symbols()
+        self._overflow = new_overflow_flag(w)
 
     def lower(self) -> llvm.FuncOp:
         w = self.writer
@@ -103,7 +104,7 @@ class RunLowering(FunctionLowering):
             case host.SymbolOp() | host.RequireOp():
                 return []
             case host.SizeOp():
-                return [SizeWriter(w, self._used, self._symbols).size_op(op, operands)]
+                return [self._data_dependent_size(op, operands)]
             case host.InputOp():
                 return [self._from_frame(FrameWord.FIRST_TENSOR + op.position)]
             case host.OutputOp():
@@ -145,6 +146,13 @@ class RunLowering(FunctionLowering):
                 return []
             case _:
                 return super().op(op, operands)
+
+    def _data_dependent_size(self, op: host.SizeOp, operands: list[SSAValue]) -> SSAValue:
+        w = self.writer
+        size = SizeWriter(w, self._used, self._symbols, self._overflow).size_op(op, operands)
+        with self.unless(w.compare("eq", w.load(self._overflow, i64), w.integer(0))):
+            w.emit(llvm.ReturnOp, [w.integer(self._interface.overflow_code())], None)
+        return size
 
     def _output_word(self, position: int) -> int:
         return FrameWord.FIRST_TENSOR + len(self._signature.inputs) + position

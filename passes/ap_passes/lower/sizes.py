@@ -11,14 +11,18 @@ from ap_dialects.errors import InvalidProgram, blamed_on
 from ap_dialects.expr import Atom, Expr, Role
 from ap_dialects.support.locations import place
 from ap_passes.lower.instructions import Writer
-from ap_passes.lower.size_functions import TOO_LARGE, function_name
+from ap_passes.lower.size_functions import CHECKED, LARGEST, function_name
 
 
 class SizeWriter:
     """Each step is computed once, so one of these serves straight-line code."""
 
-    def __init__(self, writer: Writer, used: set[str], symbols: Mapping[str, SSAValue]) -> None:
-        """`used` gains the operations whose functions the module has to define."""
+    def __init__(
+        self, writer: Writer, used: set[str], symbols: Mapping[str, SSAValue], overflow: SSAValue
+    ) -> None:
+        """`used` gains the operations whose functions the module has to define, and `overflow`
+        is the address of their flag."""
+        self._overflow = overflow
         self._writer = writer
         self._used = used
         self._symbols = symbols
@@ -29,7 +33,8 @@ class SizeWriter:
         step = (operation, *operands)
         if step not in self._steps:
             self._used.add(operation)
-            self._steps[step] = self._writer.call(function_name(operation), operands, i64)
+            arguments = (self._overflow, *operands) if operation in CHECKED else operands
+            self._steps[step] = self._writer.call(function_name(operation), arguments, i64)
         return self._steps[step]
 
     def size_op(self, op: host.SizeOp, operands: list[SSAValue]) -> SSAValue:
@@ -47,7 +52,10 @@ class SizeWriter:
         return self._fold("add", terms) if terms else self._number(0)
 
     def _number(self, number: int) -> SSAValue:
-        return self._writer.integer(number if abs(number) < TOO_LARGE else TOO_LARGE)
+        if -LARGEST - 1 <= number <= LARGEST:
+            return self._writer.integer(number)
+        largest = self._writer.integer(LARGEST)
+        return self.call("add", largest, largest)  # which sets the flag
 
     def _fold(self, operation: str, values: list[SSAValue]) -> SSAValue:
         return reduce(lambda a, b: self.call(operation, a, b), values)
@@ -68,3 +76,9 @@ class SizeWriter:
         if len(arguments) == 1:
             return self.call(atom.kind, *arguments)
         return self._fold(atom.kind, arguments)
+
+
+def new_overflow_flag(writer: Writer) -> SSAValue:
+    flag = writer.untyped(writer.alloca(1, i64))
+    writer.store(writer.integer(0), flag)
+    return flag

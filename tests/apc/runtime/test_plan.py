@@ -2,20 +2,21 @@
 
 import math
 import random
+from collections import Counter
 
 import pytest
 
 import apc
 from algebra import FUNCTIONS, SIZES, VALUES, formula, value_of
 from ap_dialects import host
-from ap_dialects.expr import expr, minimum, symbol, total, varies
+from ap_dialects.expr import expr, maximum, minimum, symbol, total, varies
 from ap_dialects.target import CUDA
 from ap_passes.host.builder import HostBuilder
 from apc.runtime.image import LoadedImage
 from apc.runtime.plan import Plan
 from host_programs import declare_symbol, declare_tensor, gpu_variant
 
-TOO_LARGE = 2**62
+TOO_LARGE = 2**63
 HUGE = (2**20, 2**21 - 1, 2**31 - 1, 2**31, 2**31 + 1, 2**32, 3 * 2**38, 2**40)
 SAFE_FUNCTIONS = FUNCTIONS | {
     "floordiv": lambda a, b: a // max(b, 1),
@@ -48,29 +49,35 @@ def largest_step(size, values):
     return sum(abs(f) * math.prod(max(of_atom(atom), 1) for atom in atoms) for atoms, f in terms)
 
 
-def test_each_size_is_right_or_too_large_and_never_wraps():
-    rng = random.Random(0)
-    sizes = [formula(rng, depth=4).symbolic for _ in range(150)]
-    sizes += [
-        expr(2**63),
-        -A * B,
-        A * B * C - A * A * B,
-        varies(minimum(A * B, C)),
-        total(A // divisor for divisor in range(2, 300)),
-    ]
+@pytest.mark.parametrize("seed", range(3))
+def test_sizes_are_right_or_refused_and_never_wrap(seed):
+    rng = random.Random(seed)
+    counts = Counter()
+    special = [-A * B, A * B * C - A * A * B, varies(minimum(A * B, C)), A * 2**31 * B]
+    for extra in [*special, total(A // divisor for divisor in range(2, 300))]:
+        sizes = [extra, *(formula(rng, depth=4).symbolic for _ in range(10))]
+        plan = plan_for(sizes)
+        for _ in range(100):
+            values = {name: rng.choice(rng.choice([VALUES, HUGE])) for name in SIZES}
+            is_accepted = plan.accepts([(value,) for value in values.values()])
+            steps = [largest_step(size, values) for size in sizes]
+            assert is_accepted or max(steps) >= TOO_LARGE, values
+            for size, step, computed in zip(sizes, steps, plan.output_shape(0), strict=True):
+                if is_accepted or step < TOO_LARGE:
+                    assert computed == size.evaluate(values, SAFE_FUNCTIONS), (size, values)
+                    counts["huge and right" if abs(computed) > 2**53 else "right"] += 1
+            counts["refused"] += not is_accepted
+    assert min(counts.values()) > 20 and len(counts) == 3, counts
+
+
+def test_every_64_bit_integer_is_exact():
+    largest = 2**63 - 1
+    sizes = [minimum(A, largest), largest - A, maximum(A, -largest - 1), -A * 2**23, A * 2**22 + B]
     plan = plan_for(sizes)
-    counts = {"right": 0, "huge and right": 0, "too large": 0}
-    for _ in range(60):
-        values = {name: rng.choice(rng.choice([VALUES, HUGE])) for name in SIZES}
-        assert not plan.accepts([(value,) for value in values.values()])  # for 2**63, at least
-        for size, computed in zip(sizes, plan.output_shape(0), strict=True):
-            if computed >= TOO_LARGE:
-                assert largest_step(size, values) > TOO_LARGE - 2**12, (size, values)
-                counts["too large"] += 1
-            else:
-                assert computed == size.evaluate(values, SAFE_FUNCTIONS), (size, values)
-                counts["huge and right" if abs(computed) > 2**53 else "right"] += 1
-    assert min(counts.values()) > 20, counts
+    plan.update([(2**40,), (1,), (0,)])
+    assert plan.output_shapes == [(2**40, largest - 2**40, 2**40, -(2**63), 2**62 + 1)]
+    for size in (expr(2**63), A * 2**23, largest + B):
+        assert not plan_for([size]).accepts([(2**40,), (1,), (0,)])
 
 
 def test_only_a_size_that_overflows_is_refused():
