@@ -10,6 +10,7 @@ from apc.artifact import SUFFIX
 from apc.cli.options import PATH, model_options, open_artifact
 from apc.cli.terminal import show
 from apc.driver.cache import storing_meanwhile
+from apc.driver.garbage import no_collections
 
 
 @click.command()
@@ -28,7 +29,7 @@ def build(output: Path, **options: Any) -> None:
         raise apc.UnsupportedError(f"{output} must end in {SUFFIX}, or in .o for the C interface")
     if not output.parent.is_dir():  # known before the long part
         raise apc.Error(f"cannot write {output}: there is no folder {output.parent}")
-    with storing_meanwhile():
+    with no_collections(), storing_meanwhile():
         artifact, written = _write(output, options)
     targets = ", ".join(variant.processor.name for variant in artifact.variants)
     show(f"Built for {targets}: {', '.join(map(str, written))}")

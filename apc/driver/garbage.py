@@ -18,7 +18,19 @@ def rare_collections() -> Generator[None]:
     finally:
         if before != _THRESHOLDS:  # else a compile on another thread has the program's own
             gc.set_threshold(*before)
-        gc.collect(1)  # the IR holds the weights, and only a collection frees it
+        if gc.isenabled():
+            gc.collect(1)  # the IR holds the weights, and only a collection frees it
+
+
+@contextmanager
+def no_collections() -> Generator[None]:
+    """For a process that ends with its compile. Exiting frees the IR much sooner."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def collect_young() -> None:
