@@ -186,10 +186,10 @@ def test_a_compile_gives_linuxs_bytes_and_is_cached(windows):
     script = """
 apc.build(given, ["x86-64-v3", "aarch64"]).save("demo.apc")
 steps = []
-apc.build(given, "aarch64", progress=lambda *step: steps.append(step))
+apc.build(given, ["aarch64", "x86-64-v3"], progress=lambda *step: steps.append(step))
 result = steps, len(os.listdir("cache/models"))
 """
-    assert windows.run(script, f"Z:{DEMO}") == ([], 2)
+    assert windows.run(script, f"Z:{DEMO}") == ([], 1)
     apc.build(DEMO, ["x86-64-v3", "aarch64"]).save(on_linux := windows.folder / "linux.apc")
     assert (windows.folder / "demo.apc").read_bytes() == on_linux.read_bytes()
 
