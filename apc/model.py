@@ -7,12 +7,13 @@ from numbers import Integral
 from typing import Any
 
 from apc.artifact import Artifact
+from apc.runtime.cores import usable_cores
 from apc.runtime.cpu import CpuRunner
 from apc.runtime.errors import Error, UnsupportedError
 from apc.runtime.feeds import check_names
 from apc.runtime.interface import Launch
 from apc.runtime.pool_layout import MAX_THREADS
-from apc.runtime.processor import Processor, cannot_run, usable_cores
+from apc.runtime.processor import Processor, cannot_run
 from apc.runtime.state import Run, State
 from apc.runtime.variant import Variant
 
@@ -150,7 +151,7 @@ def load(
 ) -> Model:
     """Load an `.apc` file. It is executable code, so load only one that you trust.
 
-    `threads` defaults to the number of cores that this process may use, and `device` is the number
+    `threads` defaults to the physical cores that this process may use, and `device` is the number
     of a GPU. With `mapped`, processes share the file's pages instead of each reading it: then
     replace it only by renaming another over it, as `save` does, and never write into it.
 

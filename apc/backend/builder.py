@@ -45,6 +45,17 @@ class Function:
         """Gives the value from before."""
         return self.b.atomic_rmw(operation, self.field(base, word), value, "seq_cst")
 
+    def replace_atomic(self, base: Any, word: int, expected: Any, value: Any) -> Any:
+        """Gives whether the word held `expected`, and so was replaced."""
+        outcome = self.b.cmpxchg(self.field(base, word), expected, value, "seq_cst")
+        return self.b.extract_value(outcome, 1)
+
+    def publish(self, base: Any, word: int, value: Any) -> None:
+        """Whoever reads the value also sees all that was written before it."""
+        place = self.field(base, word)
+        place.type = I64.as_pointer()  # the builder only does this through a typed pointer
+        self.b.store_atomic(value, place, "release", 8)
+
     def local(self, words: int) -> Any:
         """Memory on the stack."""
         with self.b.goto_entry_block():
@@ -54,6 +65,9 @@ class Function:
 
     def less(self, a: Any, b: Any) -> Any:
         return self.b.icmp_signed("<", a, b)
+
+    def minimum(self, a: Any, b: Any) -> Any:
+        return self.b.select(self.less(a, b), a, b)
 
     def equal(self, a: Any, b: Any) -> Any:
         return self.b.icmp_unsigned("==", a, b)

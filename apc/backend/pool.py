@@ -1,8 +1,9 @@
 """The thread pool that is linked into each model.
 
-A launch splits its items evenly, so that a thread meets the same part of each tensor from one
-kernel to the next. A thread that finishes its share takes from the others'. The caller only waits
-for workers that have joined, so one that is asleep or has no core holds nothing up.
+A launch has a team: as many threads as it has grains of work for. It splits its items evenly, so
+that a thread meets the same part of each tensor from one kernel to the next. A thread that finishes
+its share takes from the others'. Each worker watches a word of its own for an invitation, and the
+caller waits only for those that accept, so one that is asleep or has no core holds nothing up.
 
 Kernels run in the default floating-point mode, whatever the caller's is. Workers inherit the mode
 of the moment they start, so a result would otherwise depend on which thread computed it.
@@ -18,9 +19,8 @@ from apc.backend.windows import calling_convention
 from apc.runtime import pool_layout as layout
 from apc.runtime.processor import X86_64
 
-# The state word is the launch's number, then a bit that says it is open, then the workers in it.
-_OPEN = 1 << 15
-_NEXT_LAUNCH = 1 << 16
+_IDLE, _INVITED, _WORKING = range(3)
+"""A worker's states."""
 
 _WORD_BYTES = 8
 _CHUNKS_PER_THREAD = 16
@@ -33,7 +33,7 @@ _THREAD_ATTRIBUTE_WORDS = 16
 """Twice the largest `pthread_attr_t`."""
 _DEFAULT_MXCSR = 0x1F80
 _MXCSR_CONTROLS = 0xFFC0
-_AARCH64_YIELD = 1
+_AARCH64_FULL_BARRIER = 15
 
 
 def define_pool(module: Module) -> None:
@@ -57,24 +57,19 @@ def _define_work(module: Module) -> Any:
     f = Function(module, "apc_work", VOID, POINTER, I64)
     b = f.b
     pool, thread = f.args
-    threads = f.get(pool, layout.THREADS)
+    team = f.get(pool, layout.TEAM)
     chunk = f.get(pool, layout.CHUNK)
-    with f.repeat(lambda step: f.less(step, threads)) as step:
-        share = _share(f, pool, b.urem(b.add(thread, step), threads))
+    with f.repeat(lambda step: f.less(step, team)) as step:
+        share = _share(f, pool, b.urem(b.add(thread, step), team))
         end = f.get(share, layout.END)
-        claimed = f.local(1)
-
-        def claim(_: Any) -> Any:
-            f.set(claimed, 0, f.update_atomic("add", share, layout.NEXT, chunk))
-            return f.less(f.get(claimed, 0), end)
-
-        with f.repeat(claim):
-            begin = f.get(claimed, 0)
-            stop = b.add(begin, chunk)
-            stop = b.select(f.less(stop, end), stop, end)
-            task = f.get(pool, layout.TASK, POINTER)
-            frame = f.get(pool, layout.FRAME, POINTER)
-            f.call_pointer(task, frame, begin, stop, thread, result=VOID)
+        # Looking first keeps every thread from writing to every share.
+        with f.repeat(lambda _: f.less(f.load_atomic(share, layout.NEXT), end)):
+            begin = f.update_atomic("add", share, layout.NEXT, chunk)
+            with b.if_then(f.less(begin, end)):
+                stop = f.minimum(b.add(begin, chunk), end)
+                task = f.get(pool, layout.TASK, POINTER)
+                frame = f.get(pool, layout.FRAME, POINTER)
+                f.call_pointer(task, frame, begin, stop, thread, result=VOID)
     b.ret_void()
     f.function.linkage = "internal"
     return f.function
@@ -84,29 +79,15 @@ def _define_launch(module: Module, work: Any) -> None:
     f = Function(module, "apc_launch", VOID, POINTER, POINTER, POINTER, I64, I64, I64)
     b = f.b
     pool, task, frame, items, grain, launch = f.args
-    threads = f.get(pool, layout.THREADS)
-    grains = b.sdiv(items, grain)
-    is_shared = b.and_(f.less(I64(1), threads), f.less(I64(1), grains))
-    with _default_float_mode(f), b.if_else(is_shared) as (shared, alone):
+    team = f.minimum(f.get(pool, layout.THREADS), b.sdiv(items, grain))
+    with _default_float_mode(f), b.if_else(f.less(I64(1), team)) as (shared, alone):
         with shared:
-            chunk = b.sdiv(items, b.mul(threads, I64(_CHUNKS_PER_THREAD)))
-            f.set(pool, layout.CHUNK, b.select(f.less(chunk, grain), grain, chunk))
             f.set(pool, layout.TASK, task)
             f.set(pool, layout.FRAME, frame)
-            with f.repeat(lambda thread: f.less(thread, threads)) as thread:
-                share = _share(f, pool, thread)
-                f.set(share, layout.NEXT, b.sdiv(b.mul(items, thread), threads))
-                f.set(share, layout.END, b.sdiv(b.mul(items, b.add(thread, I64(1))), threads))
-            f.update_atomic("add", pool, layout.STATE, I64(_NEXT_LAUNCH + _OPEN))
-            with b.if_then(f.is_set(f.load_atomic(pool, layout.SLEEPERS))):
-                _wake(f, pool)
+            _share_out(f, pool, team, items, grain)
+            _invite(f, pool, team)
             b.call(work, [pool, I64(0)])
-            f.update_atomic("sub", pool, layout.STATE, I64(_OPEN))
-
-            def has_workers(_: Any) -> Any:
-                return f.is_set(b.and_(f.load_atomic(pool, layout.STATE), I64(_OPEN - 1)))
-
-            _spin_while(f, has_workers)
+            _dismiss(f, pool, team)
         with alone, b.if_then(f.less(I64(0), items)):
             f.call_pointer(task, frame, I64(0), items, I64(0), result=VOID)
     with b.if_then(f.is_set(f.get(pool, layout.TRACE))):
@@ -118,20 +99,43 @@ def _define_launch(module: Module, work: Any) -> None:
     b.ret_void()
 
 
+def _share_out(f: Function, pool: Any, team: Any, items: Any, grain: Any) -> None:
+    b = f.b
+    chunk = b.sdiv(items, b.mul(team, I64(_CHUNKS_PER_THREAD)))
+    f.set(pool, layout.CHUNK, b.select(f.less(chunk, grain), grain, chunk))
+    f.set(pool, layout.TEAM, team)
+    with f.repeat(lambda thread: f.less(thread, team)) as thread:
+        share = _share(f, pool, thread)
+        f.set(share, layout.NEXT, b.sdiv(b.mul(items, thread), team))
+        f.set(share, layout.END, b.sdiv(b.mul(items, b.add(thread, I64(1))), team))
+
+
+def _invite(f: Function, pool: Any, team: Any) -> None:
+    with _each_worker(f, pool, team) as share:
+        f.publish(share, layout.STATE, I64(_INVITED))
+    # A worker counts itself as a sleeper before it looks, so one of the two sees the other.
+    f.b.fence("seq_cst")
+    with f.b.if_then(f.is_set(f.load_atomic(pool, layout.SLEEPERS))):
+        _wake(f, pool, team)
+
+
+def _dismiss(f: Function, pool: Any, team: Any) -> None:
+    """Takes back the invitations that are still open, and waits for the other workers."""
+    with _each_worker(f, pool, team) as share:
+        with f.b.if_then(_is_in(f, share, _INVITED)):
+            f.replace_atomic(share, layout.STATE, I64(_INVITED), I64(_IDLE))
+        _spin_while(f, lambda _: _is_in(f, share, _WORKING))
+
+
 def _define_worker(module: Module, work: Any) -> Any:
     f = Function(module, "apc_worker", POINTER, POINTER)
     b = f.b
     [share] = f.args
     pool = f.get(share, layout.POOL, POINTER)
     thread = f.get(share, layout.NUMBER)
-    last_launch = f.local(1)
-    f.set(last_launch, 0, I64(0))
-
-    def launch_number(state: Any) -> Any:
-        return b.and_(state, I64(-_NEXT_LAUNCH))
 
     def is_idle() -> Any:
-        return f.equal(launch_number(f.load_atomic(pool, layout.STATE)), f.get(last_launch, 0))
+        return _is_in(f, share, _IDLE)
 
     def is_running() -> Any:
         return b.not_(f.is_set(f.load_atomic(pool, layout.STOPPING)))
@@ -140,15 +144,14 @@ def _define_worker(module: Module, work: Any) -> Any:
         _spin_while(f, lambda spins: b.and_(is_idle(), f.less(spins, I64(_SPINS_BEFORE_SLEEP))))
         with b.if_then(is_idle()), _locked(f, pool):
             f.update_atomic("add", pool, layout.SLEEPERS, I64(1))
-            with f.repeat(lambda _: b.and_(is_idle(), is_running())):
-                condition = f.field(pool, layout.CONDITION)
+            # No loop: a worker that wakes too late for one launch should spin for the next.
+            with b.if_then(b.and_(is_idle(), is_running())):
+                condition = f.field(share, layout.CONDITION)
                 f.call("pthread_cond_wait", condition, f.field(pool, layout.MUTEX))
             f.update_atomic("sub", pool, layout.SLEEPERS, I64(1))
-        state = f.update_atomic("add", pool, layout.STATE, I64(1))
-        with b.if_then(f.is_set(b.and_(state, I64(_OPEN)))):
+        with b.if_then(f.replace_atomic(share, layout.STATE, I64(_INVITED), I64(_WORKING))):
             b.call(work, [pool, thread])
-        f.update_atomic("sub", pool, layout.STATE, I64(1))
-        f.set(last_launch, 0, launch_number(state))
+            f.publish(share, layout.STATE, I64(_IDLE))
     b.ret(POINTER(None))
     f.function.linkage = "internal"
     return f.function
@@ -160,7 +163,6 @@ def _define_start(module: Module, worker: Any) -> None:
     b = f.b
     pool, wanted = f.args
     f.call("pthread_mutex_init", f.field(pool, layout.MUTEX), POINTER(None))
-    f.call("pthread_cond_init", f.field(pool, layout.CONDITION), POINTER(None))
     attributes = f.local(_THREAD_ATTRIBUTE_WORDS)
     f.call("pthread_attr_init", attributes)
     f.call("pthread_attr_setstacksize", attributes, I64(_STACK_BYTES))
@@ -173,6 +175,7 @@ def _define_start(module: Module, worker: Any) -> None:
         share = _share(f, pool, thread)
         f.set(share, layout.POOL, pool)
         f.set(share, layout.NUMBER, thread)
+        f.call("pthread_cond_init", f.field(share, layout.CONDITION), POINTER(None))
         error = f.call("pthread_create", f.field(share, layout.HANDLE), attributes, worker, share)
         with b.if_then(b.not_(f.is_set(error))):
             f.set(pool, layout.THREADS, b.add(thread, I64(1)))
@@ -184,9 +187,10 @@ def _define_stop(module: Module) -> None:
     f = Function(module, layout.STOP, VOID, POINTER)
     [pool] = f.args
     f.update_atomic("xchg", pool, layout.STOPPING, I64(1))
-    _wake(f, pool)
-    with f.repeat(lambda thread: f.less(thread, f.get(pool, layout.THREADS)), start=1) as thread:
-        f.call("pthread_join", f.get(_share(f, pool, thread), layout.HANDLE), POINTER(None))
+    threads = f.get(pool, layout.THREADS)
+    _wake(f, pool, threads)
+    with _each_worker(f, pool, threads) as share:
+        f.call("pthread_join", f.get(share, layout.HANDLE), POINTER(None))
     free_buffers(f, pool)
     f.b.ret_void()
 
@@ -223,15 +227,28 @@ def _share(f: Function, pool: Any, thread: Any) -> Any:
 
 
 @contextmanager
+def _each_worker(f: Function, pool: Any, team: Any) -> Generator[Any]:
+    """A loop that yields their shares. The caller is thread 0."""
+    with f.repeat(lambda thread: f.less(thread, team), start=1) as thread:
+        yield _share(f, pool, thread)
+
+
+def _is_in(f: Function, share: Any, state: int) -> Any:
+    return f.equal(f.load_atomic(share, layout.STATE), I64(state))
+
+
+@contextmanager
 def _locked(f: Function, pool: Any) -> Generator[None]:
     f.call("pthread_mutex_lock", f.field(pool, layout.MUTEX))
     yield
     f.call("pthread_mutex_unlock", f.field(pool, layout.MUTEX))
 
 
-def _wake(f: Function, pool: Any) -> None:
+def _wake(f: Function, pool: Any, team: Any) -> None:
     with _locked(f, pool):
-        f.call("pthread_cond_broadcast", f.field(pool, layout.CONDITION))
+        pass  # whoever was on the way to sleep is now waiting
+    with _each_worker(f, pool, team) as share:
+        f.call("pthread_cond_broadcast", f.field(share, layout.CONDITION))
 
 
 def _spin_while(f: Function, holds: Callable[[Any], Any]) -> None:
@@ -243,7 +260,8 @@ def _spin_while(f: Function, holds: Callable[[Any], Any]) -> None:
                 if f.module.architecture == X86_64:
                     f.call("llvm.x86.sse2.pause", result=VOID)
                 else:
-                    f.call("llvm.aarch64.hint", I32(_AARCH64_YIELD), result=VOID)
+                    # `yield` takes no time on a core without hardware threads.
+                    f.call("llvm.aarch64.isb", I32(_AARCH64_FULL_BARRIER), result=VOID)
             with late:
                 f.call("sched_yield")
 

@@ -86,7 +86,7 @@ shape_option = click.option(
     metavar="NAME=1,3,48,320",
     help="A made-up input.",
 )
-threads_option = click.option("--threads", type=int, help="Default: one for each core.")
+threads_option = click.option("--threads", type=int, help="Default: one for each physical core.")
 
 
 def model_options(command: Command) -> Command:

@@ -48,7 +48,7 @@ def compile(
 ) -> Model:
     """Compile a model as `apc.build` does, with the same options, and load it.
 
-    `threads` defaults to the number of cores that this process may use, and `device` is the number
+    `threads` defaults to the physical cores that this process may use, and `device` is the number
     of a GPU.
     """
     check_runnable(processor_of(resolve(target, TARGETS)), threads, device)  # before the long part

@@ -23,9 +23,9 @@ from apc.driver import tasks
 from apc.driver.code_cache import CodeCache
 from apc.driver.tasks import BuildKernels, BuildSupport, CompileUnit, Task
 from apc.driver.workers import Workers
+from apc.runtime.cores import usable_cpus
 from apc.runtime.image import Image
 from apc.runtime.native import EXPORTS
-from apc.runtime.processor import usable_cores
 from apc.runtime.variant import Variant
 from apc.runtime.weights import Weights
 
@@ -47,7 +47,7 @@ class Farm(Workers):
 
     def expect(self, seconds: float) -> None:
         """Starts the workers that so much work is worth."""
-        self.start(min(int(seconds / _SECONDS_FOR_A_WORKER), usable_cores() - 1, _MAX_WORKERS))
+        self.start(min(int(seconds / _SECONDS_FOR_A_WORKER), usable_cpus() - 1, _MAX_WORKERS))
 
     def results(self, wanted: Sequence[Task[Result]]) -> Iterator[Result]:
         """In order. A task's error is raised where its result would come."""

@@ -12,7 +12,7 @@ NOW = "apc_now"
 """The functions that a model exports for its pool. BYTES gives its size for a number of threads,
 and NOW reads the clock, in nanoseconds."""
 
-STATE, TASK, FRAME, CHUNK, THREADS = range(5)
+TASK, FRAME, CHUNK, TEAM, THREADS = range(5)
 SLEEPERS = 16
 STOPPING = 17
 TRACE = 24
@@ -26,8 +26,7 @@ result other than 0 cancels the run."""
 POLLER = 29
 NEXT_POLL = 30
 MUTEX = 32
-CONDITION = 48
-"""Each has 128 bytes, twice what any system needs."""
+"""It has 128 bytes, twice what any system needs. So has each CONDITION."""
 
 BUFFERS = 64
 """The growable buffers. Each is the address and the capacity of memory that native code grows,
@@ -36,8 +35,9 @@ BUFFER_WORDS = 2
 MAX_BUFFERS = 1024
 
 SHARES = BUFFERS + BUFFER_WORDS * MAX_BUFFERS
-SHARE_WORDS = 16
-NEXT, END, POOL, NUMBER, HANDLE = range(5)
+SHARE_WORDS = 32
+STATE, NEXT, END, POOL, NUMBER, HANDLE = range(6)
+CONDITION = 16
 """In each thread's share."""
 
 MAX_THREADS = 1024

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from apc.runtime.cgroups import cpu_quota
 from apc.runtime.cpuid import x86_features
 from apc.runtime.errors import UnsupportedError
 
@@ -57,11 +56,3 @@ def cannot_run(processors: Iterable[Processor]) -> UnsupportedError:
 @cache
 def _features() -> frozenset[str]:
     return x86_features() if HOST_ARCHITECTURE == X86_64 else frozenset()
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, within its container's share of time."""
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    cores = len(os.sched_getaffinity(0))
-    return max(min(cores, int(cpu_quota() or cores)), 1)

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from apc.runtime.cores import usable_cpus
 from apc.runtime.memory import ALIGNMENT, Array, address, new_pages
-from apc.runtime.processor import usable_cores
 
 _SAMPLES = 61
 """How many elements of a weight are compared before all of them are. A prime spreads them over
@@ -104,7 +104,7 @@ def _filled(extents: Sequence[Extent], array_at: Callable[[Extent], Array]) -> A
     else:
         from concurrent.futures import ThreadPoolExecutor  # loading a model does without it
 
-        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as threads:
+        with ThreadPoolExecutor(min(usable_cpus(), _MAX_THREADS)) as threads:
             list(threads.map(copy, sorted(extents, key=lambda extent: -extent.size)))
     return block
 

@@ -114,6 +114,16 @@ assert not {"llvmlite", "elftools", "xdsl"} & set(sys.modules)
         np.testing.assert_array_equal(result, expected)
 
 
+def test_windows_says_how_many_cores_there_are(windows):
+    script = """
+import os
+from apc.runtime import cores
+result = cores._physical_cores(), os.cpu_count()
+"""
+    cores, cpus = windows.run(script, None)
+    assert 1 <= cores <= cpus
+
+
 def test_the_c_librarys_mathematics(windows):
     g = Graph()
     x = g.input(g.size(), dtype="float32")

@@ -27,7 +27,7 @@ def built(tmp_path, monkeypatch):
 
     monkeypatch.setenv("APC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(tasks.BuildKernels, "__call__", noted)
-    monkeypatch.setattr(codegen, "usable_cores", lambda: 1)
+    monkeypatch.setattr(codegen, "usable_cpus", lambda: 1)
     return names
 
 

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from apc.runtime import processor
 from apc.runtime.cgroups import cpu_quota
 
 V2 = "30 25 0:26 {root} {top}/two rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -72,10 +71,3 @@ def test_the_quota_is_the_least_on_the_way_to_the_root(tmp_path, groups, root, f
 
 def test_without_proc_there_is_no_quota(tmp_path):
     assert cpu_quota(tmp_path / "absent") is None
-
-
-@pytest.mark.parametrize(("quota", "threads"), [(None, 64), (0.2, 1), (2.5, 2), (100, 64)])
-def test_the_default_thread_count_follows_the_quota(monkeypatch, quota, threads):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr(processor, "cpu_quota", lambda: quota)
-    assert processor.usable_cores() == threads
