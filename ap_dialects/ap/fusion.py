@@ -73,6 +73,11 @@ class FusionOp(CheckedOp):
         return end.operands
 
     @property
+    def is_indexed(self) -> bool:
+        """Whether its loads and stores have their index programs."""
+        return all(isinstance(value.owner, StoreOp) for value in self.yielded)
+
+    @property
     def anchors(self) -> list[Anchor]:
         return [op for op in self.body.ops if isinstance(op, Anchor)]
 

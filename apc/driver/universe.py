@@ -38,6 +38,7 @@ UNIVERSE = Universe(
             "ap-keep-ties": "ap_passes.simplify.ties:KeepTiesPass",
             "ap-widen-broadcasts": "ap_passes.simplify.widen:WidenBroadcastsPass",
             "ap-fuse": "ap_passes.rule_passes:FusePass",
+            "ap-lift-scalars": "ap_passes.fuse.scalars:LiftScalarsPass",
             "ap-derive-indices": "ap_passes.indices.derive:DeriveIndicesPass",
             "ap-compose-indices": "ap_passes.indices.steps:ComposeIndicesPass",
             "ap-simplify-indices": "ap_passes.indices.steps:SimplifyIndicesPass",

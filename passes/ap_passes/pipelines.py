@@ -12,6 +12,7 @@ from ap_dialects.errors import InvalidProgram
 from ap_passes.cpu.schedule import ScheduleCpuPass
 from ap_passes.decompose.decomposer import DecomposePass
 from ap_passes.drr.sweeps import outside_rules
+from ap_passes.fuse.scalars import LiftScalarsPass
 from ap_passes.gpu.schedule import ScheduleGpuPass
 from ap_passes.indices.derive import DeriveIndicesPass
 from ap_passes.layout.assign import AssignLayoutsPass
@@ -42,6 +43,7 @@ class Pipeline(RulePass):
         options = self.rules, self.disable, self.explain
         has_rewrites = not all(rule.fuses() for rule in outside_rules(self.rules).values())
         rewrites = [RewritePass(*options)] if has_rewrites else []
+        lifting = [] if self.IS_FOR_GPU else [LiftScalarsPass()]  # only a CPU's kernels are cached
         return [
             InferShapesPass(self.dims),
             *rewrites,
@@ -54,6 +56,7 @@ class Pipeline(RulePass):
             KeepTiesPass(),
             WidenBroadcastsPass(),
             FusePass(*options),
+            *lifting,
             DeriveIndicesPass(),
             PlanMemoryPass(),
         ]

@@ -102,7 +102,7 @@ def _needs_kernel(step: Operation) -> bool:
     """Whether it is a fusion that may have any element to write."""
     if not isinstance(step, ap.FusionOp):
         return False
-    if not all(isinstance(value.owner, ap.StoreOp) for value in step.yielded):
+    if not step.is_indexed:
         raise Unsupported(f"{origin(step)} has no index programs: run ap-derive-indices")
     return not all(0 in shape_of(result) for result in step.results)
 

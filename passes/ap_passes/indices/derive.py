@@ -232,7 +232,7 @@ class DeriveIndices(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.FusionOp, rewriter: PatternRewriter) -> None:
-        if not all(isinstance(value.owner, ap.StoreOp) for value in op.yielded):
+        if not op.is_indexed:
             rewriter.replace(op, derived(op, self.stepwise, self.shapes.shorten))
 
 

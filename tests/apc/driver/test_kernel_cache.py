@@ -48,6 +48,16 @@ def test_equal_layers_are_built_once_and_other_weights_and_symbols_need_no_new_c
     assert built == ["matmul"]
 
 
+def test_trained_scalars_share_a_kernel_and_keep_their_own_values(built):
+    x = np.array([0, -0.0, 1, -3, 1e9, 1e-40, np.inf, np.nan, 0.3], np.float32)
+    for scale, shift in np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32):
+        g = Graph()
+        y = g.input(g.size()) * float(scale) + float(shift)
+        [result] = apc.compile(g.module([y])).run({"x0": x})
+        np.testing.assert_array_equal(result, x * scale + shift)
+    assert len(built) == 1
+
+
 def test_fusions_that_differ_in_a_constant_or_in_the_order_of_their_sizes_do_not_share(built):
     g = Graph()
     rows, columns = g.size(), g.size()
