@@ -120,13 +120,16 @@ def write_archive(
         info.create_system = _UNIX
         return info
 
+    pieces = list(pieces)
+    # Python's releases differ in how they write ZIP64 for a member that does not need it.
+    is_large = sum(memoryview(piece).nbytes for piece in pieces) > zipfile.ZIP64_LIMIT
     with zipfile.ZipFile(file, "w") as archive:
         aligned = entry(first)
         aligned.CRC = 0
-        spare = _PAGE - len(aligned.FileHeader(zip64=True)) - _FIELD.size
+        spare = _PAGE - len(aligned.FileHeader(zip64=is_large)) - _FIELD.size
         padding = struct.pack("<H", _PAGE).ljust(spare, b"\0")
         aligned.extra = _FIELD.pack(_ALIGNMENT_FIELD, spare) + padding
-        with archive.open(aligned, "w", force_zip64=True) as member:
+        with archive.open(aligned, "w", force_zip64=is_large) as member:
             for piece in pieces:
                 member.write(piece)
         aligned.extra = b""  # the directory needs no padding
