@@ -79,13 +79,18 @@ def _has_sizes(iota: ap.IotaOp) -> bool:
     return iota.element.depends_on_sizes
 
 
+def _is_fused(constant: ap.ConstantOp) -> bool:
+    """A fusion reads its operands from memory, so a splat there would need a kernel."""
+    return any(isinstance(use.operation, ap.FusionOp) for use in constant.result.uses)
+
+
 class SingleValueToSplat(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ap.ConstantOp | ap.IotaOp, rewriter: PatternRewriter) -> None:
         if isinstance(op, ap.IotaOp):
             if not op.element.symbols:
                 replace(rewriter, op, ap.SplatOp(int(op.element), op.shape, op.dtype))
-        elif all(size == 1 for size in op.shape):
+        elif all(size == 1 for size in op.shape) and not _is_fused(op):
             replace(rewriter, op, ap.SplatOp(op.read().item(), op.shape, op.dtype))
 
 
